@@ -1,0 +1,51 @@
+"""Java servers: their jars, fetched with Maven, and the command that runs them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from headrace.testing.servers.cache import cached, require, run_fetcher
+
+_POM = """<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>headrace</groupId><artifactId>server</artifactId><version>1</version>
+  <packaging>pom</packaging>
+  {dependencies}
+</project>
+"""
+
+# Some poms name further repositories, which are slow or gone and hold nothing that is needed.
+_SETTINGS = """<settings><mirrors><mirror>
+  <id>central-only</id><mirrorOf>*,!central</mirrorOf><url>file:///nonexistent</url><blocked>true</blocked>
+</mirror></mirrors></settings>
+"""
+
+_FLAGS = (
+    # The cores belong to the code under test: no optimising compiler and no concurrent collector.
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    "-XX:-UsePerfData",
+    "-XX:+ExitOnOutOfMemoryError",
+    "-Xms256m",
+    "-Xmx768m",
+    "-Djava.net.preferIPv4Stack=true",
+)
+
+
+def java(name: str, dependencies: str) -> list[str]:
+    """Return a command, less its main class, whose class path holds the pom fragment `dependencies`."""
+    program = require("java", install="Java 17 or later (Debian: default-jre-headless)")
+
+    def fetch(directory: Path) -> None:
+        maven = require("mvn", install="Maven (Debian: maven)")
+        (directory / "pom.xml").write_text(_POM.format(dependencies=dependencies))
+        (directory / "settings.xml").write_text(_SETTINGS)
+        # As global settings, so that a mirror or proxy in the user's own still applies.
+        options = ["--batch-mode", "--no-transfer-progress", "--global-settings", "settings.xml"]
+        goal = ["dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=lib"]
+        run_fetcher([maven, *options, *goal], cwd=directory)
+
+    return [program, *_FLAGS, "-cp", str(cached(name, fetch) / "lib" / "*")]
+
+
+def properties(settings: Mapping[str, object]) -> str:
+    return "".join(f"{key}={value}\n" for key, value in settings.items())
