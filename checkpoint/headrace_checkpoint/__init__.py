@@ -1,0 +1,35 @@
+"""Positions, deltas, checkpoints and the metastores that hold them. Reach it through `headrace`."""
+
+from .checkpoint import Checkpoint, Conflict, Delta, Span
+from .database import Database, TransactionEnded, open_database
+from .dead_letters import DeadLetter
+from .errors import Busy, CheckpointGone, ConfigError, DatabaseError, HeadraceError, Unavailable
+from .heartbeats import HEARTBEAT_INTERVAL_S, Heartbeat, client_name
+from .metastore import Metastore
+from .positions import Position, format_position, parse_position
+from .sequences import Sequences
+
+__all__ = [
+    "HEARTBEAT_INTERVAL_S",
+    "Busy",
+    "Checkpoint",
+    "CheckpointGone",
+    "ConfigError",
+    "Conflict",
+    "Database",
+    "DatabaseError",
+    "DeadLetter",
+    "Delta",
+    "HeadraceError",
+    "Heartbeat",
+    "Metastore",
+    "Position",
+    "Sequences",
+    "Span",
+    "TransactionEnded",
+    "Unavailable",
+    "client_name",
+    "format_position",
+    "open_database",
+    "parse_position",
+]

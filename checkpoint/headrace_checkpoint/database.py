@@ -1,0 +1,125 @@
+"""What the metastore and the table sinks need from a database, whichever one it is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, ClassVar
+
+from .errors import ConfigError, DatabaseError, HeadraceError, Unavailable
+
+# How long a transaction waits for a lock before it gives up with `Busy`.
+LOCK_TIMEOUT_S = 5
+
+
+class Database(ABC):
+    """One connection, opened on first use and again after a loss. For one thread at a time."""
+
+    dialect: ClassVar[str]
+    # SQL that differs between databases: {now} in seconds since 1970, {bytes}, {serial}, {share}, {lock}.
+    fragments: ClassVar[Mapping[str, str]]
+    driver_error: ClassVar[type[Exception]]
+
+    def __init__(self, label: str) -> None:
+        self.label = label  # Safe to print.
+        self._connection: Any = None
+
+    @property
+    def connection(self) -> Any:
+        """The driver's own connection. Use it inside `transaction`."""
+        if self._connection is None:
+            self._connection = self._connect()
+        return self._connection
+
+    @contextmanager
+    def transaction(self, *, read_only: bool = False) -> Iterator[None]:
+        """Commit durably on leaving, or roll back on an exception. A read-only one sees one snapshot.
+
+        Driver errors leave as `Unavailable` if a retry can help, otherwise as `DatabaseError`. After
+        `Unavailable` it is unknown whether the commit happened.
+        """
+        try:
+            with self._transaction(read_only):
+                yield
+        except self.driver_error as error:
+            raise self.outage(error) or self._refusal(error) from error
+
+    def _refusal(self, error: Exception) -> HeadraceError:
+        cause = str(error).partition("\n")[0]  # Later lines can quote a row.
+        return DatabaseError(
+            f"{self.label} refused a statement: {cause}. Mend that in the database and start again; "
+            "nothing is lost."
+        )
+
+    def run(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        """Run one of the metastore's statements, with `?` placeholders. Returns the rows changed."""
+        return int(self.connection.execute(self._render(sql), parameters).rowcount)
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> int:
+        if not (rows := list(rows)):
+            return 0
+        cursor = self.connection.cursor()
+        cursor.executemany(self._render(sql), rows)
+        return int(cursor.rowcount)
+
+    def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        return list(self.connection.execute(self._render(sql), parameters).fetchall())
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close()
+
+    def _render(self, sql: str) -> str:
+        return sql.format_map(self.fragments)
+
+    @abstractmethod
+    def _connect(self) -> Any: ...
+
+    @abstractmethod
+    def _transaction(self, read_only: bool) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def outage(self, error: BaseException) -> Unavailable | None:
+        """`error` as an `Unavailable`, if it is the driver's and a retry can help."""
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def lock_definitions(self) -> None:
+        """Keep every other Headrace process from running DDL until this transaction ends."""
+
+    @abstractmethod
+    def lend(self) -> AbstractContextManager[Any]:
+        """Hand the connection to a user's code, which cannot end the open transaction.
+
+        Raises `TransactionEnded` on leaving if the transaction can no longer commit all that they wrote.
+        """
+
+    @abstractmethod
+    def terminate_others(self, prefix: str, spare: Collection[str]) -> list[str]:
+        """End the open transactions of clients named `prefix...` that are not in `spare`; name them."""
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """From any thread: make the statement in progress fail. Does not block."""
+
+
+class TransactionEnded(HeadraceError):
+    """A user's code ended or broke the transaction that it was lent."""
+
+
+def open_database(url: str, *, client: str = "headrace") -> Database:
+    """The database at `url`, not yet connected. `client` is the name by which its server knows us."""
+    scheme = url.partition("://")[0].lower()
+    if scheme == "sqlite":
+        from .sqlite import Sqlite
+
+        return Sqlite(url)
+    if scheme in ("postgresql", "postgres"):
+        try:
+            from .postgres import Postgres
+        except ImportError as error:
+            raise ConfigError("PostgreSQL needs psycopg: pip install 'headrace[postgres]'") from error
+        return Postgres(url, client)
+    raise ConfigError("a database URL starts with sqlite:///file.db or postgresql://user@host/database")

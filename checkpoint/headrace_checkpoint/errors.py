@@ -1,0 +1,32 @@
+"""The errors of the lowest layer. The type says whose fault it is, and whether a retry can help."""
+
+
+class HeadraceError(Exception):
+    """Something that stops an ingest until a person acts. The text names the cause and the remedy."""
+
+
+class ConfigError(HeadraceError):
+    """A wrong URL, option, name or credential."""
+
+
+class Unavailable(HeadraceError):
+    """A broker or a database cannot be used just now. Retrying can help, and nothing is lost."""
+
+
+class Busy(Unavailable):
+    """The database is up, but someone else holds a lock that this transaction needs."""
+
+
+class DatabaseError(HeadraceError):
+    """The database refused a statement, and would refuse it again."""
+
+
+class CheckpointGone(HeadraceError):
+    """The checkpoint was deleted under a running ingest."""
+
+    @classmethod
+    def of(cls, ingest: str) -> "CheckpointGone":
+        return cls(
+            f"the checkpoint of ingest {ingest!r} is no longer in the metastore. Restore the metastore, or "
+            "start the ingest again to read from `start` anew, which repeats rows that the sink still has."
+        )

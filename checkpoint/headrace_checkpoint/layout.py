@@ -1,0 +1,56 @@
+"""The metastore's own tables, and the version of their format."""
+
+from .database import Database
+from .errors import ConfigError
+
+VERSION = 1
+
+# Times are seconds since 1970, by the database's clock.
+_TABLES = (
+    "headrace_version (version INTEGER NOT NULL)",
+    """headrace_ingests (
+        ingest TEXT PRIMARY KEY, epoch TEXT NOT NULL, identity TEXT NOT NULL, topics TEXT NOT NULL)""",
+    """headrace_positions (
+        ingest TEXT NOT NULL, part TEXT NOT NULL, position TEXT NOT NULL, published_at DOUBLE PRECISION,
+        PRIMARY KEY (ingest, part))""",
+    """headrace_sequences (
+        ingest TEXT NOT NULL, part TEXT NOT NULL, block BIGINT NOT NULL, bits {bytes} NOT NULL,
+        PRIMARY KEY (ingest, part, block))""",
+    """headrace_history (
+        id {serial}, ingest TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, act TEXT NOT NULL,
+        detail TEXT NOT NULL)""",
+    """headrace_dead_letters (
+        id {serial}, ingest TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, topic TEXT NOT NULL,
+        part TEXT NOT NULL, position TEXT NOT NULL, cause TEXT NOT NULL, payload {bytes}, key {bytes},
+        timestamp_ms BIGINT, headers TEXT NOT NULL)""",
+    """headrace_heartbeats (
+        ingest TEXT NOT NULL, runner TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, protocol INTEGER NOT NULL,
+        pipelines TEXT NOT NULL, figures TEXT NOT NULL, PRIMARY KEY (ingest, runner))""",
+    "headrace_schemas (destination TEXT PRIMARY KEY, definition TEXT NOT NULL)",
+)
+
+
+def is_installed(database: Database) -> bool:
+    """Whether the tables are there. Raises `ConfigError` if a newer Headrace wrote them."""
+    if not database.has_table("headrace_version"):
+        return False
+    [(version,)] = database.rows("SELECT version FROM headrace_version")
+    if version > VERSION:
+        raise ConfigError(
+            f"the metastore in {database.label} has format version {version}, and this Headrace knows "
+            f"only up to {VERSION}. Upgrade Headrace; nothing was changed."
+        )
+    return True
+
+
+def install(database: Database) -> None:
+    """Create the tables unless they are there. Safe beside other processes doing the same."""
+    with database.transaction(read_only=True):
+        if is_installed(database):
+            return  # Without a lock or any DDL, so a role that may not create tables can run.
+    with database.transaction():
+        database.lock_definitions()
+        if not is_installed(database):
+            for table in _TABLES:
+                database.run(f"CREATE TABLE {table}")
+            database.run("INSERT INTO headrace_version VALUES (?)", (VERSION,))

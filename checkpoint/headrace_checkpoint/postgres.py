@@ -1,0 +1,163 @@
+"""PostgreSQL, through psycopg 3. Settings are made per transaction, so a pooler may sit in between."""
+
+import os
+import socket
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, ClassVar
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import Conninfo, TransactionStatus
+from psycopg.rows import tuple_row
+
+from .database import LOCK_TIMEOUT_S, Database, TransactionEnded
+from .errors import Busy, ConfigError, HeadraceError, Unavailable
+
+_DEFINITIONS_LOCK = int.from_bytes(b"headrace")
+_BUSY = ("55P03", "40001", "40P01")
+# Connection, resources (a full disk), operator intervention, system errors, a standby, an idle time-out.
+_OUTAGES = ("08", "53", "57", "58", "25006", "25P03", "25P04")
+# libpq gives no code for a failed login.
+_WRONG_LOGIN = ("authentication failed", "no password supplied", "does not exist", "pg_hba.conf", "invalid ")
+# Notice a dead peer in about half a minute, not in the kernel's two hours.
+_LIVENESS = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 4}
+
+# Every stronger setting is left alone; with `off` we would acknowledge what a crash can still undo.
+_BEGIN_WRITING = f"""
+    SELECT set_config('lock_timeout', '{LOCK_TIMEOUT_S}s', true),
+        CASE WHEN current_setting('synchronous_commit') = 'off'
+            THEN set_config('synchronous_commit', 'on', true) END"""
+# A held cursor is run at COMMIT, and this one fails, so nobody can commit until it is closed.
+_GUARD_SETTING = "headrace.a_handler_must_not_commit"
+_OPEN_GUARD = f"DECLARE headrace_guard CURSOR WITH HOLD FOR SELECT current_setting('{_GUARD_SETTING}')"
+
+
+class Postgres(Database):
+    dialect = "postgresql"
+    driver_error = psycopg.Error
+    fragments: ClassVar[Mapping[str, str]] = {
+        "now": "date_part('epoch', clock_timestamp())",
+        "bytes": "BYTEA",
+        "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+        "share": "FOR SHARE",
+        "lock": "FOR UPDATE",
+    }
+
+    def __init__(self, url: str, client: str) -> None:
+        given = _parse(url)
+        timeout = {} if "PGCONNECT_TIMEOUT" in os.environ else {"connect_timeout": 5}
+        self._parameters = {**timeout, **_LIVENESS, **given, "application_name": client}
+        self._parameters["client_encoding"] = "utf8"
+        place = ":".join(str(given[key]) for key in ("host", "port") if key in given)
+        super().__init__(f"PostgreSQL at {place or 'its default address'}/{given.get('dbname', '')}")
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        try:
+            return psycopg.connect(prepare_threshold=None, **self._parameters)
+        except psycopg.Error as error:
+            raise self._login_failure(error) from None
+
+    def _login_failure(self, error: psycopg.Error) -> HeadraceError:
+        cause = str(error).partition("\n")[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip()
+        if isinstance(error, psycopg.ProgrammingError) or any(text in cause for text in _WRONG_LOGIN):
+            return ConfigError(
+                f"cannot log in to {self.label}: {cause}. "
+                "Check the user, password, database and options in the URL, or the PG* variables."
+            )
+        return Unavailable(f"cannot reach {self.label}: {cause}. Check the address, and that it is running.")
+
+    @contextmanager
+    def _transaction(self, read_only: bool) -> Iterator[None]:
+        if self._connection is not None and self._connection.closed:
+            self.close()
+        connection = self.connection
+        levels = psycopg.IsolationLevel
+        connection.isolation_level = levels.REPEATABLE_READ if read_only else levels.READ_COMMITTED
+        with connection.transaction():
+            if not read_only:
+                connection.execute(_BEGIN_WRITING)
+            yield
+            # COMMIT of a failed transaction rolls back and reports success.
+            if connection.closed:
+                raise Unavailable(f"lost the connection to {self.label}")
+            if connection.info.transaction_status != TransactionStatus.INTRANS:
+                raise TransactionEnded("a statement failed inside the transaction, so it was rolled back")
+
+    def outage(self, error: BaseException) -> Unavailable | None:
+        if not isinstance(error, psycopg.Error):
+            return None
+        cause, state = str(error).partition("\n")[0], error.sqlstate or ""
+        if state in _BUSY:
+            return Busy(f"{self.label} is busy: {cause}")
+        if self._connection is None or self._connection.closed or state.startswith(_OUTAGES):
+            self.close()  # After a failover, a new connection finds the new primary.
+            return Unavailable(f"cannot use {self.label}: {cause}")
+        return None
+
+    def _render(self, sql: str) -> str:
+        return super()._render(sql).replace("?", "%s")
+
+    def has_table(self, name: str) -> bool:
+        # Not to_regclass: its cache can miss a table that was made while we waited for the lock.
+        query = "SELECT 1 FROM pg_tables WHERE tablename = ? AND schemaname = ANY(current_schemas(false))"
+        return bool(self.rows(query, (name,)))
+
+    def lock_definitions(self) -> None:
+        self.rows("SELECT pg_advisory_xact_lock(?)", (_DEFINITIONS_LOCK,))
+
+    @contextmanager
+    def lend(self) -> Iterator[psycopg.Connection[Any]]:
+        connection = self.connection
+        connection.execute(_OPEN_GUARD)
+        try:
+            yield connection
+            connection.execute("CLOSE headrace_guard")
+        except psycopg.Error as error:
+            if error.sqlstate == "25P02":
+                raise TransactionEnded(
+                    "the handler went on after a PostgreSQL error, which had aborted its transaction. "
+                    "Let the error out, or put the statement in a savepoint."
+                ) from error
+            if any(sign in str(error) for sign in (_GUARD_SETTING, "headrace_guard", "Transaction context")):
+                raise TransactionEnded(
+                    "the handler tried to end its transaction. Remove its commit or rollback: "
+                    "returning commits, and raising rolls back."
+                ) from error
+            raise
+        finally:
+            connection.row_factory = tuple_row
+
+    def terminate_others(self, prefix: str, spare: Collection[str]) -> list[str]:
+        # Only our own role's sessions show an xact_start, and those we may end.
+        query = """
+            SELECT application_name, pg_terminate_backend(pid) FROM pg_stat_activity
+            WHERE datname = current_database() AND usename = current_user AND pid <> pg_backend_pid()
+                AND starts_with(application_name, ?) AND application_name <> ALL(?)
+                AND xact_start < clock_timestamp() - make_interval(secs => ?)"""
+        return [name for name, ended in self.rows(query, (prefix, list(spare), LOCK_TIMEOUT_S)) if ended]
+
+    def interrupt(self) -> None:
+        # A cancel request needs a server that answers; shutting the socket does not.
+        if (connection := self._connection) is not None:
+            with suppress(psycopg.Error, OSError), socket.socket(fileno=os.dup(connection.fileno())) as link:
+                link.shutdown(socket.SHUT_RDWR)
+
+
+def _parse(url: str) -> dict[str, Any]:
+    """libpq's own complaints quote the URL, password and all, so none of them is passed on."""
+    rest = url.partition("://")[2]
+    authority, _, tail = rest.partition("/")
+    if authority.count("@") > 1 or (":" in authority and "@" not in authority and "@" in tail.split("?")[0]):
+        raise ConfigError("the PostgreSQL URL is ambiguous: in a password, write @ as %40 and / as %2F")
+    known = {option.keyword.decode() for option in Conninfo.get_defaults()} | {"ssl"}
+    for pair in rest.rpartition("@")[2].partition("?")[2].split("&"):
+        if (key := pair.partition("=")[0]) and key not in known:
+            raise ConfigError(f"PostgreSQL has no option {key!r}; remove it from the URL or correct it")
+    try:
+        return dict(conninfo_to_dict(f"postgresql://{rest}"))
+    except psycopg.Error:
+        raise ConfigError(
+            "cannot read the PostgreSQL URL. Write postgresql://user:password@host:5432/database, "
+            "with special characters percent-encoded."
+        ) from None

@@ -1,0 +1,112 @@
+"""SQLite: one writer at a time, in WAL mode, with every commit synced."""
+
+import sqlite3
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import ClassVar
+from urllib.parse import unquote
+
+from .database import LOCK_TIMEOUT_S, Database, TransactionEnded
+from .errors import Busy, ConfigError, Unavailable
+
+_BUSY = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL}
+_OUTAGES = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_INTERRUPT}
+
+
+class Sqlite(Database):
+    dialect = "sqlite"
+    driver_error = sqlite3.Error
+    # BEGIN IMMEDIATE has already locked everything that {share} and {lock} would.
+    fragments: ClassVar[Mapping[str, str]] = {
+        "now": "((julianday('now') - 2440587.5) * 86400)",
+        "bytes": "BLOB",
+        "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
+        "share": "",
+        "lock": "",
+    }
+
+    def __init__(self, url: str) -> None:
+        host, _, path = url.partition("://")[2].partition("/")
+        path, _, query = path.partition("?")
+        if host or not path or path == ":memory:":
+            raise ConfigError("SQLite needs a file: sqlite:///relative.db, or sqlite:////absolute/path.db")
+        if query:
+            raise ConfigError(f"SQLite has no option {query.partition('=')[0]!r}; remove it from the URL")
+        # Absolute now, so that a later change of directory does not change the database.
+        self.path = Path(unquote(path)).expanduser().absolute()
+        super().__init__(f"SQLite at {unquote(path)}")
+
+    def _connect(self) -> sqlite3.Connection:
+        if not self.path.parent.is_dir():
+            raise ConfigError(f"cannot open {self.label}: there is no folder {self.path.parent}. Create it.")
+        connection = None
+        try:
+            connection = sqlite3.connect(self.path, timeout=LOCK_TIMEOUT_S, check_same_thread=False)
+            connection.execute("PRAGMA journal_mode=WAL")
+            connection.execute("PRAGMA synchronous=FULL")
+        except sqlite3.Error as error:
+            if connection is not None:
+                connection.close()
+            raise self.outage(error) or ConfigError(
+                f"cannot open {self.label}: {error}. Name a SQLite file that this user may write."
+            ) from error
+        return connection
+
+    @contextmanager
+    def _transaction(self, read_only: bool) -> Iterator[None]:
+        connection = self.connection
+        connection.execute("BEGIN" if read_only else "BEGIN IMMEDIATE")
+        try:
+            yield
+            connection.commit()
+        except BaseException:
+            connection.rollback()
+            raise
+
+    def outage(self, error: BaseException) -> Unavailable | None:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in _BUSY:
+            return Busy(f"{self.label} is locked by another writer")
+        return Unavailable(f"{self.label} cannot be written: {error}") if code in _OUTAGES else None
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE", (name,)))
+
+    def lock_definitions(self) -> None:
+        """A writing transaction is alone already."""
+
+    @contextmanager
+    def lend(self) -> Iterator[sqlite3.Connection]:
+        connection = self.connection
+        denied = False
+
+        def authorize(action: int, *_: str | None) -> int:
+            nonlocal denied
+            denied |= action == sqlite3.SQLITE_TRANSACTION
+            # After an OR ROLLBACK, a write would be a transaction of its own.
+            ends_it = action == sqlite3.SQLITE_TRANSACTION or not connection.in_transaction
+            return sqlite3.SQLITE_DENY if ends_it else sqlite3.SQLITE_OK
+
+        connection.set_authorizer(authorize)
+        try:
+            yield connection
+        except sqlite3.DatabaseError:
+            if not denied:
+                raise
+        finally:
+            connection.set_authorizer(None)
+            connection.row_factory, connection.text_factory = None, str
+        if denied or not connection.in_transaction:
+            raise TransactionEnded(
+                "the handler tried to end its transaction, or went on after SQLite had rolled it back. "
+                "Remove its commit, rollback, executescript or `with connection`: returning commits."
+            )
+
+    def terminate_others(self, prefix: str, spare: Collection[str]) -> list[str]:
+        return []  # There is no server to ask: a frozen writer blocks everyone until it is killed.
+
+    def interrupt(self) -> None:
+        if (connection := self._connection) is not None:
+            with suppress(sqlite3.ProgrammingError):  # Closed meanwhile.
+                connection.interrupt()

@@ -1,0 +1,28 @@
+"""The types that the core, the connectors and users' code share."""
+
+from .errors import DrainFailed, RecordsLost, Reject, SourceChanged, TopicReplaced, UserCodeError
+from .options import Option
+from .records import RECORD_OVERHEAD_BYTES, Chunk, Envelope, Record
+from .source import Context, Description, Extent, Reader, Source, Subscription
+from .urls import Url
+
+__all__ = [
+    "RECORD_OVERHEAD_BYTES",
+    "Chunk",
+    "Context",
+    "Description",
+    "DrainFailed",
+    "Envelope",
+    "Extent",
+    "Option",
+    "Reader",
+    "Record",
+    "RecordsLost",
+    "Reject",
+    "Source",
+    "SourceChanged",
+    "Subscription",
+    "TopicReplaced",
+    "Url",
+    "UserCodeError",
+]

@@ -1,0 +1,135 @@
+"""Options, declared once, and the ways in which people write their values."""
+
+import difflib
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from headrace_checkpoint import ConfigError
+
+_QUANTITY = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*([a-z]*)\s*")
+_BYTES = {"": 1, "b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmg", 1)
+    for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
+}
+_SECONDS = {
+    unit: seconds
+    for seconds, units in (
+        (0.001, "ms"),
+        (1, "s sec secs second seconds"),
+        (60, "m min mins minute minutes"),
+        (3600, "h hr hour hours"),
+        (86400, "d day days"),
+    )
+    for unit in units.split()
+} | {"": 1}
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """One setting. `parse` takes text or a Python value, and raises ValueError saying what it expects."""
+
+    name: str
+    help: str
+    parse: Callable[[Any], Any] = str
+    default: Any = None
+    secret: bool = False
+
+    def read(self, value: object) -> Any:
+        if value is None and (value := self.default) is None:
+            return None
+        try:
+            return self.parse(value)
+        except ValueError as error:
+            shown = "its value" if self.secret else repr(value)
+            raise ConfigError(f"option {self.name}: {shown} is not valid; expected {error}") from None
+
+
+def read_options(declared: Iterable[Option], given: Mapping[str, object], *, of: str) -> dict[str, Any]:
+    """Every declared option with its value or default. `of` names their owner in an error."""
+    options = {option.name: option for option in declared}
+    for name in given:
+        if name not in options:
+            raise ConfigError(f"{of} has no option {name!r}. {suggest(name, options)}")
+    return {name: option.read(given.get(name)) for name, option in options.items()}
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest of the known names, or all of them."""
+    names = sorted(known)
+    if close := difflib.get_close_matches(wrong.lower(), names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(names)}."
+
+
+def _quantity(value: object, units: Mapping[str, float], expected: str) -> float:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        total = float(value)
+    else:
+        text = str(value).strip().lower()
+        parts = _QUANTITY.findall(text)
+        bare_among_others = len(parts) > 1 and any(not unit for _, unit in parts)
+        if _QUANTITY.sub("", text) or bare_among_others or any(unit not in units for _, unit in parts):
+            raise ValueError(expected)
+        total = sum(float(number) * units[unit] for number, unit in parts)
+    if not 0 < total < math.inf:
+        raise ValueError(expected)
+    return total
+
+
+def size(value: object) -> int:
+    """Bytes."""
+    return math.ceil(_quantity(value, _BYTES, "a size above zero, such as 5MiB or 500 kB"))
+
+
+def duration(value: object) -> float:
+    """Seconds."""
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    return _quantity(seconds, _SECONDS, "a duration above zero, such as 250ms, 30s or 5m")
+
+
+def count(value: object) -> int:
+    text = str(value).strip()
+    if not (text.isascii() and text.isdigit() and int(text) > 0):
+        raise ValueError("a whole number above zero")
+    return int(text)
+
+
+def flag(value: object) -> bool:
+    text = str(value).strip().lower()
+    if text not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("true or false")
+    return text in ("true", "yes", "on", "1")
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or not value.isprintable():
+        raise ValueError("text that is not blank, with no control characters")
+    return value
+
+
+def choice(*allowed: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if (word := str(value).strip().lower()) not in allowed:
+            raise ValueError(f"one of {', '.join(allowed)}")
+        return word
+
+    return parse
+
+
+def moment(value: object) -> datetime:
+    """A time with a zone. One without could mean any of two dozen."""
+    expected = "a time with its zone, such as 2026-01-31T09:00:00Z"
+    # A URL's query, pasted through a form, may have had the + of its offset turned into a space.
+    written = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", str(value).strip())
+    try:
+        parsed = datetime.fromisoformat(written)
+    except ValueError:
+        raise ValueError(expected) from None
+    if parsed.tzinfo is None:
+        raise ValueError(expected)
+    return parsed

@@ -1,0 +1,97 @@
+"""Records as a connector hands them over, a column at a time, and as a handler gets them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from headrace_checkpoint import DeadLetter, Position
+
+# Roughly what Python keeps beside each payload. Counting it bounds a batch of tiny records too.
+RECORD_OVERHEAD_BYTES = 256
+
+
+class Envelope(NamedTuple):
+    """What a record carries beside its payload."""
+
+    key: bytes | None = None
+    timestamp_ms: int | None = None
+    headers: Sequence[tuple[str, bytes | None]] = ()
+
+
+def _is_envelope(message: Envelope) -> Envelope:
+    return message
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Chunk:
+    """Records of one partition in the order that they were read, as lists of equal length.
+
+    `messages` are the connector's own objects, and come back in `Reader.ack`. `open_envelope` is called on
+    one, from any thread, only when someone wants its key, time or headers; by default the messages are
+    envelopes themselves. A connector that has neither may leave both out.
+
+    `through` is progress without records. On an ordered partition it says that nothing is left to read up to
+    and including that position. On a shared stream it is the broker's ack floor.
+    """
+
+    topic: str
+    partition: str
+    positions: Sequence[Position] = ()
+    payloads: Sequence[bytes | None] = ()
+    messages: Sequence[Any] = ()
+    open_envelope: Callable[[Any], Envelope] = _is_envelope
+    through: Position = ()
+
+    def __post_init__(self) -> None:
+        if len(self.payloads) != len(self.positions) or len(self.messages) not in (0, len(self.positions)):
+            raise ValueError(f"a chunk of {self.partition} needs one position and payload for each record")
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def payload_bytes(self) -> int:
+        return sum(map(len, filter(None, self.payloads)))
+
+    def envelope(self, index: int) -> Envelope:
+        return self.open_envelope(self.messages[index]) if self.messages else Envelope()
+
+    def select(self, indexes: Sequence[int]) -> "Chunk":
+        """The same chunk with only these records."""
+        return replace(
+            self,
+            positions=[self.positions[index] for index in indexes],
+            payloads=[self.payloads[index] for index in indexes],
+            messages=[self.messages[index] for index in indexes] if self.messages else (),
+        )
+
+    def dead_letter(self, index: int, cause: str) -> DeadLetter:
+        envelope = self.envelope(index)
+        return DeadLetter(
+            topic=self.topic,
+            partition=self.partition,
+            position=self.positions[index],
+            cause=cause,
+            payload=self.payloads[index],
+            key=envelope.key,
+            timestamp_ms=envelope.timestamp_ms,
+            headers=envelope.headers,
+        )
+
+
+@dataclass(slots=True, kw_only=True)
+class Record:
+    """One record, as a handler gets it. `value` follows the ingest's format.
+
+    `id` is the same on every delivery of the record and differs from every other record's, so it serves as
+    an idempotency key for effects outside the transaction.
+    """
+
+    id: str
+    topic: str
+    partition: str
+    position: Position
+    key: bytes | None
+    value: Any
+    timestamp: datetime | None
+    headers: Sequence[tuple[str, bytes | None]]

@@ -1,0 +1,184 @@
+"""What a connector implements. Batching, retries, trimming and draining are the core's job.
+
+Every method raises `Unavailable` when a retry can help, `ConfigError` for a wrong name or credential, and a
+`SourceChanged` when the broker no longer has what the checkpoint points at. None waits for ever on a broker
+that is down, and none blocks the event loop.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, ClassVar
+
+from headrace_checkpoint import Checkpoint, ConfigError, Position
+
+from .options import Option, moment, read_options, text
+from .records import Chunk
+from .urls import Url
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Extent:
+    """What a partition holds, as the checkpoint positions that cover none of it and all of it."""
+
+    topic: str
+    oldest: Position
+    end: Position
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Description:
+    """A source as it is now.
+
+    `identity` holds what must never change under one checkpoint, such as the cluster's id or a filter, and no
+    address or secret. `topics` maps each topic to an id that changes if it is made anew, or to "" if the
+    broker gives none. `blind_spots` are sentences for the user on what this source cannot detect.
+    """
+
+    identity: Mapping[str, str]
+    topics: Mapping[str, str]
+    partitions: Mapping[str, Extent]
+    blind_spots: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Subscription:
+    """The group, subscription or durable that the pipelines of an ingest share.
+
+    `checkpoint` is as it was stored a moment ago. Each of up to `max_pipelines` holds two batches at most,
+    of `batch_bytes` and `batch_records` each.
+    """
+
+    name: str
+    checkpoint: Checkpoint
+    max_pipelines: int
+    batch_bytes: int
+    batch_records: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Context:
+    """What a reader is opened with. `reload` reads the stored checkpoint anew; let its errors through."""
+
+    subscription: Subscription
+    consumer: str
+    reload: Callable[[], Awaitable[Checkpoint]]
+
+
+class Reader(ABC):
+    """One pipeline's consumer."""
+
+    @abstractmethod
+    async def read(self, max_bytes: int, timeout_s: float) -> Sequence[Chunk]:
+        """Return records as soon as there are any, about `max_bytes` at most, or none after `timeout_s`.
+
+        It may repeat records but must never skip one: on an ordered partition, each record either follows
+        one that this reader returned, or follows a position of a checkpoint that it was given. After an
+        error or a cancellation it is not called again, though `ack` may be.
+        """
+
+    @abstractmethod
+    async def ack(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> None:
+        """Tell the broker that `checkpoint` is durable. Idempotent, and may overlap `read`.
+
+        `chunks` are exactly those that `read` returned, repeats included, and the checkpoint covers them all.
+        """
+
+
+def _start(value: object) -> str | datetime:
+    if (word := str(value).strip().lower()) in ("earliest", "latest", "committed"):
+        return word
+    try:
+        return moment(value)
+    except ValueError as error:
+        raise ValueError(f"earliest, latest, committed or {error}") from None
+
+
+class Source(ABC):
+    """One source URL. It never joins the subscription, and its constructor does no I/O."""
+
+    # False for a shared stream, whose pipelines each get scattered positions of one integer.
+    ordered: ClassVar[bool] = True
+    # What this broker's users call a subscription; also the name of the option that sets it.
+    subscription_word: ClassVar[str] = "subscription"
+    options: ClassVar[Sequence[Option]] = ()
+    # Loggers that repeat, many times a second, what the core reports once. The command turns them down.
+    client_loggers: ClassVar[Sequence[str]] = ()
+
+    def __init__(self, url: Url, options: Mapping[str, object]) -> None:
+        self.url = url
+        self.settings: Mapping[str, Any] = read_options(
+            self.all_options(), {**options, **url.query}, of=f"a {url.scheme}:// source"
+        )
+        if self.settings["start"] == "committed" and not self.settings[self.subscription_word]:
+            word = self.subscription_word
+            raise ConfigError(f"start=committed takes over from an existing {word}: name it with {word}=")
+
+    @classmethod
+    def all_options(cls) -> list[Option]:
+        word = cls.subscription_word
+        return [
+            Option(
+                "start",
+                f"Where a new checkpoint begins: earliest, latest, a time, or committed (by the {word}).",
+                _start,
+                "earliest",
+            ),
+            Option(
+                word, f"The {word}'s name, which no one else may use. By default Headrace makes one.", text
+            ),
+            Option("consumer_name", "What the pipelines' consumer names start with.", text),
+            *cls.options,
+        ]
+
+    @property
+    def topics(self) -> Sequence[str]:
+        """The topics or streams by the names that a person would use: one may become a table's name."""
+        return list(dict.fromkeys(filter(None, map(str.strip, self.url.path.split(",")))))
+
+    def subscription_name(self, ingest: str, epoch: str) -> str:
+        """The default ends in the epoch, so that no zombie or namesake can move this checkpoint's cursor."""
+        explicit: str | None = self.settings[self.subscription_word]
+        return explicit or f"headrace-{re.sub(r'[^A-Za-z0-9_-]', '_', ingest)[:64]}-{epoch}"
+
+    @abstractmethod
+    async def describe(self) -> Description:
+        """Look at the broker and change nothing. A missing topic is a `ConfigError`."""
+
+    @abstractmethod
+    def open(self, context: Context) -> AbstractAsyncContextManager[Reader]:
+        """Join the subscription. Leaving releases what is unacknowledged, and never deletes anything."""
+
+    async def locate(self, moment: datetime) -> Mapping[str, Position]:
+        """Per partition, the position that covers everything sent before `moment`."""
+        raise ConfigError(f"a {self.url.scheme}:// source cannot start at a time; use earliest or latest")
+
+    async def committed(self, subscription: str) -> Mapping[str, Position]:
+        """Per partition, the position that an existing subscription has acknowledged."""
+        raise ConfigError(f"a {self.url.scheme}:// source has no committed positions; use earliest or latest")
+
+    async def subscribe(self, subscription: Subscription) -> None:
+        """Make sure that the subscription exists, is safe to use, and has acknowledged its checkpoint.
+
+        Called before a runner starts pipelines and after its last has drained, perhaps beside other runners.
+        """
+        return
+
+    async def unsubscribe(self, subscription: str) -> None:
+        """Delete the subscription, if it exists."""
+        return
+
+    async def lag(self, subscription: Subscription) -> Mapping[str, int] | None:
+        """Per partition, how many records the checkpoint does not cover; None if the broker cannot say."""
+        return None
+
+    async def evict(self, subscription: Subscription, consumer: str) -> None:
+        """Free a dead pipeline's partitions or messages at once, rather than after a time-out."""
+        return
+
+    async def close(self) -> None:
+        """Release connections. The source may be used again afterwards."""
+        return

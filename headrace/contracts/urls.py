@@ -1,0 +1,69 @@
+"""Source and sink URLs. `urlsplit` will not do: it takes one host, and its errors quote passwords."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+from headrace_checkpoint import ConfigError
+
+_SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*")
+_HOST = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+)(?::(\d{1,5}))?")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Url:
+    """A parsed URL. Printing it leaves out the credentials and the query, where secrets may be."""
+
+    scheme: str
+    authority: str
+    path: str
+    username: str | None = field(default=None, repr=False)
+    password: str | None = field(default=None, repr=False)
+    query: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def parse(cls, text: str) -> "Url":
+        scheme, separator, rest = text.strip().partition("://")
+        if not separator or not _SCHEME.fullmatch(scheme):
+            raise ConfigError(
+                "a source or sink is a URL, such as kafka://localhost:9092/orders or sqlite:///orders.db"
+            )
+        rest, _, query = rest.partition("?")
+        authority, _, path = rest.partition("/")
+        credentials, _, authority = authority.rpartition("@")
+        if authority and not credentials and ("@" in path or ("@" in query and not _are_hosts(authority))):
+            raise ConfigError(
+                f"the {scheme}:// URL is ambiguous: in a password or a name, "
+                "write / as %2F, ? as %3F and @ as %40"
+            )
+        username, colon, password = credentials.partition(":")
+        pairs = [pair.partition("=") for pair in query.split("&") if pair]
+        options = {unquote(key): unquote(value) for key, _, value in pairs}
+        if len(options) < len(pairs):
+            raise ConfigError(f"the {scheme}:// URL gives an option twice; keep one")
+        return cls(
+            scheme=scheme.lower(),
+            authority=authority,
+            path=unquote(path),
+            username=unquote(username) or None,
+            password=unquote(password) if colon else None,
+            query=options,
+        )
+
+    def hosts(self, default_port: int) -> list[str]:
+        """Each of the comma-separated addresses, as host:port."""
+        if not _are_hosts(self.authority):
+            raise ConfigError(
+                f"the {self.scheme}:// URL needs host:port, as in {self.scheme}://localhost:{default_port}/name"
+            )
+        found = [_HOST.findall(address)[0] for address in self.authority.split(",")]
+        return [f"{host}:{port or default_port}" for host, port in found]
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.authority}/{self.path}"
+
+
+def _are_hosts(authority: str) -> bool:
+    matches = [_HOST.fullmatch(address) for address in authority.split(",")]
+    return all(match and 0 < int(match[2] or 1) < 65536 for match in matches)
