@@ -1,0 +1,211 @@
+"""Apache Pulsar in standalone mode: a broker and a bookie in one process."""
+
+import contextlib
+import http.client
+import json
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from headrace.testing.servers import jvm
+from headrace.testing.servers.broker import CALL_TIMEOUT_S, Broker, Message, chunks
+from headrace.testing.servers.process import Backend, Launch, LocalProcess
+from headrace.testing.servers.server import HOST, free_port, fresh_name
+
+VERSION = "4.2.4"
+_DEPENDENCIES = f"""<dependencyManagement><dependencies><dependency>
+  <groupId>org.apache.pulsar</groupId><artifactId>pulsar</artifactId><version>{VERSION}</version>
+  <type>pom</type><scope>import</scope>
+</dependency></dependencies></dependencyManagement>
+<dependencies><dependency>
+  <groupId>org.apache.pulsar</groupId><artifactId>pulsar-broker</artifactId><version>{VERSION}</version>
+  <exclusions><exclusion>
+    <groupId>org.apache.pulsar</groupId><artifactId>jetcd-core-shaded</artifactId>
+  </exclusion></exclusions>
+</dependency></dependencies>"""
+_OPENED = (
+    "java.base/java.io",
+    "java.base/java.nio",
+    "java.base/java.util.zip",
+    "java.base/jdk.internal.misc",
+    "java.base/jdk.internal.platform",
+    "java.base/sun.net",
+    "java.base/sun.nio.ch",
+    "java.management/sun.management",
+    "jdk.management/com.sun.management.internal",
+)
+_NAMESPACE = "public/default"
+_TOPICS = f"persistent/{_NAMESPACE}"
+
+
+class Pulsar(Broker):
+    """Topics live in `public/default`, which keeps messages whether or not anyone has subscribed."""
+
+    scheme = "pulsar"
+
+    def __init__(self, *, backend: Callable[[Launch], Backend] = LocalProcess) -> None:
+        super().__init__(backend=backend)
+        self._admin_port = free_port()
+        self._bookie_port = free_port()
+        self._lock = threading.Lock()
+        self._client: Any = None
+        self._producers: dict[str, Any] = {}
+
+    @property
+    def admin_url(self) -> str:
+        return f"http://{HOST}:{self._admin_port}"
+
+    def start(self) -> None:
+        # The client would reconnect by itself, but only after a back-off that grew while the broker was down.
+        self._disconnect()
+        super().start()
+
+    def stop(self) -> None:
+        try:
+            self._disconnect()
+        finally:
+            super().stop()
+
+    def create_topic(self, name: str | None = None, *, partitions: int = 1) -> str:
+        """`partitions=0` makes a plain topic, which Pulsar tells apart from one with a single partition."""
+        topic = name or fresh_name("topic")
+        if partitions:
+            self._admin("PUT", f"{_TOPICS}/{topic}/partitions", partitions)
+        else:
+            self._admin("PUT", f"{_TOPICS}/{topic}")
+        return topic
+
+    def delete_topic(self, topic: str) -> None:
+        parts = self._parts(topic)
+        # A producer left open would reconnect, and so create the topic again.
+        with self._lock:
+            for part in self._producers.keys() & parts:
+                self._producers.pop(part).close()
+        self._admin("DELETE", f"{_TOPICS}/{topic}{'' if parts == [topic] else '/partitions'}?force=true")
+
+    def add_partitions(self, topic: str, total: int) -> None:
+        self._admin("POST", f"{_TOPICS}/{topic}/partitions", total)
+
+    def topics(self) -> set[str]:
+        listed = self._admin("GET", _TOPICS) + self._admin("GET", f"{_TOPICS}/partitioned")
+        names = {name.rpartition("/")[2].partition("-partition-")[0] for name in listed}
+        return {name for name in names if not name.startswith("__")}
+
+    def produce(
+        self,
+        topic: str,
+        values: Iterable[bytes | None],
+        *,
+        keys: Iterable[bytes | None] | None = None,
+        partition: int | None = None,
+    ) -> None:
+        """As `Broker.produce`, in batched entries. Keys must be UTF-8."""
+        producers = [self._producer(part) for part in self._parts(topic)]
+        for chunk in chunks(values, keys, partition, len(producers)):
+            _send(producers, chunk)
+
+    def backlog(self, topic: str, subscription: str) -> int:
+        """Count entries, as Pulsar does: a batch of messages is one."""
+        total = 0
+        for part in self._parts(topic):
+            stats = self._admin("GET", f"{_TOPICS}/{part}/stats?getPreciseBacklog=true")
+            if subscription in stats["subscriptions"]:
+                total += stats["subscriptions"][subscription]["msgBacklog"]
+            else:
+                total += self._admin("GET", f"{_TOPICS}/{part}/internalStats")["numberOfEntries"]
+        return total
+
+    def _launch(self) -> Launch:
+        settings = {
+            "clusterName": "standalone",
+            "bindAddress": HOST,
+            "advertisedAddress": HOST,
+            "brokerServicePort": self.port,
+            "webServicePort": self._admin_port,
+            "managedLedgerDefaultEnsembleSize": 1,
+            "managedLedgerDefaultWriteQuorum": 1,
+            "managedLedgerDefaultAckQuorum": 1,
+            "defaultRetentionTimeInMinutes": -1,
+            "defaultRetentionSizeInMB": -1,
+            "brokerDeleteInactiveTopicsEnabled": "false",
+            "loadBalancerEnabled": "false",
+            # The rest is for the bookie, which would otherwise listen on every interface.
+            "allowLoopback": "true",
+            "listeningInterface": "lo0" if os.uname().sysname == "Darwin" else "lo",
+            "diskUsageThreshold": 0.99,
+            "diskUsageWarnThreshold": 0.99,
+        }
+        return Launch(
+            files={"standalone.conf": jvm.properties(settings)},
+            command=[
+                *jvm.java(f"pulsar-{VERSION}", _DEPENDENCIES),
+                *(f"--add-opens={package}=ALL-UNNAMED" for package in _OPENED),
+                "org.apache.pulsar.PulsarStandaloneStarter",
+                *("--config", "standalone.conf", "--bookkeeper-port", str(self._bookie_port)),
+                *("--no-functions-worker", "--no-stream-storage"),
+            ],
+        )
+
+    def _probe(self) -> None:
+        # The ports open before the namespace exists. A lookup also makes the broker take it on.
+        self._admin("GET", f"namespaces/{_NAMESPACE}")
+        self._admin("GET", _TOPICS)
+
+    def _admin(self, method: str, path: str, body: object = None) -> Any:
+        # Not urllib, which would send this through a proxy named in the environment.
+        with contextlib.closing(http.client.HTTPConnection(HOST, self._admin_port, timeout=60)) as connection:
+            payload = None if body is None else json.dumps(body)
+            connection.request(method, f"/admin/v2/{path}", payload, {"Content-Type": "application/json"})
+            response = connection.getresponse()
+            text = response.read().decode()
+        if response.status >= 300:
+            error = LookupError if response.status == 404 else RuntimeError
+            raise error(f"Pulsar answered {method} {path} with {response.status}: {text}")
+        return json.loads(text) if text else None
+
+    def _parts(self, topic: str) -> list[str]:
+        """Return the topic of each partition. A plain topic is its own."""
+        count = self._admin("GET", f"{_TOPICS}/{topic}/partitions")["partitions"]
+        return [f"{topic}-partition-{index}" for index in range(count)] or [topic]
+
+    def _producer(self, part: str) -> Any:
+        import pulsar
+
+        with self._lock:
+            if self._client is None:
+                # The default logger writes to standard output.
+                quiet = pulsar.FileLogger(pulsar.LoggerLevel.Error, os.devnull)
+                self._client = pulsar.Client(f"pulsar://{self.address}", logger=quiet)
+            if part not in self._producers:
+                self._producers[part] = self._client.create_producer(
+                    part,
+                    batching_enabled=True,
+                    # `chunks` bounds what is in flight.
+                    max_pending_messages=0,
+                    send_timeout_millis=CALL_TIMEOUT_S * 500,
+                )
+            return self._producers[part]
+
+    def _disconnect(self) -> None:
+        with self._lock:
+            client, self._client = self._client, None
+            self._producers.clear()
+        if client is not None:
+            client.shutdown()
+
+
+def _send(producers: list[Any], messages: list[Message]) -> None:
+    import pulsar
+
+    results: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def confirm(result: Any, message_id: Any) -> None:
+        results.put(result)
+
+    for partition, key, value in messages:
+        producers[partition].send_async(value, confirm, partition_key=None if key is None else key.decode())
+    for _ in messages:
+        if (result := results.get(timeout=CALL_TIMEOUT_S)) != pulsar.Result.Ok:
+            raise RuntimeError(f"Pulsar did not confirm a message: {result}")
