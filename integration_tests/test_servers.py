@@ -4,10 +4,14 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
 import pytest
+
+from headrace.testing.servers import Kafka, ServerUnavailable
+from headrace.testing.servers.cache import cached
 
 
 @pytest.fixture(params=["kafka", "pulsar", "nats"])
@@ -98,6 +102,32 @@ def test_a_server_does_not_outlive_a_killed_launcher():
     assert not listening(port)
     with connection, pytest.raises(psycopg.OperationalError):
         connection.execute("SELECT 1")
+
+
+def test_a_missing_program_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(ServerUnavailable, match="install Java"):
+        Kafka().start()
+
+
+def test_a_failed_fetch_is_redone_once_however_many_ask(monkeypatch, tmp_path):
+    monkeypatch.setenv("HEADRACE_CACHE", str(tmp_path))
+    fetches = []
+
+    def fail(directory):
+        (directory / "half").touch()
+        raise ConnectionError
+
+    def succeed(directory):
+        fetches.append(directory)
+        (directory / "whole").touch()
+
+    with pytest.raises(ConnectionError):
+        cached("thing", fail)
+    with ThreadPoolExecutor(8) as pool:
+        (directory,) = set(pool.map(cached, ["thing"] * 8, [succeed] * 8))
+    assert [path.name for path in directory.iterdir()] == ["whole"]
+    assert len(fetches) == 1
 
 
 def listening(port):

@@ -134,6 +134,8 @@ class Pulsar(Broker):
             # The rest is for the bookie, which would otherwise listen on every interface.
             "allowLoopback": "true",
             "listeningInterface": "lo0" if os.uname().sysname == "Darwin" else "lo",
+            # Despite its name: without it, the bookie ignores the port that it is given.
+            "allowEphemeralPorts": "true",
             "diskUsageThreshold": 0.99,
             "diskUsageWarnThreshold": 0.99,
         }
