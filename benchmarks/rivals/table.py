@@ -1,0 +1,25 @@
+"""The sink that all rivals share: orjson and binary COPY, one transaction a batch."""
+
+from collections.abc import Iterable
+from operator import itemgetter
+
+import orjson  # type: ignore[import-not-found]
+import psycopg
+
+BATCH = 10_000
+
+
+class Table:
+    def __init__(self, database: str, name: str) -> None:
+        self._cursor = psycopg.connect(database, autocommit=True).cursor()
+        columns = self._cursor.execute(f"SELECT * FROM {name} LIMIT 0".encode()).description or []
+        self._types = [column.type_code for column in columns]
+        self._row = itemgetter(*(column.name for column in columns))
+        self._copy = f"COPY {name} FROM STDIN (FORMAT BINARY)".encode()
+
+    def store(self, payloads: Iterable[bytes]) -> None:
+        with self._cursor.copy(self._copy) as copy:
+            copy.set_types(self._types)
+            write_row = copy.write_row
+            for row in map(self._row, map(orjson.loads, payloads)):
+                write_row(row)
