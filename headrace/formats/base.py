@@ -1,0 +1,38 @@
+"""What a format implements. A new one needs `parse`, and a line in `decoder.FORMATS`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .schema import Column, Row
+
+
+class Shortcut(ABC):
+    """Payloads straight to the rows of fixed columns, many at a time. It judges no record."""
+
+    @abstractmethod
+    def rows(self, payloads: Sequence[bytes]) -> tuple[list[Row], set[int]]:
+        """A row for each payload, and the indexes of those that it cannot vouch for, whose rows are void."""
+
+    @abstractmethod
+    def learn(self, fields: Mapping[str, Any]) -> None:
+        """Be shown a record that it passed over and that turned out to fit."""
+
+
+class Format(ABC):
+    # The field under which a value that is not a mapping goes into a row. Without one it is refused.
+    bare_field: str | None = None
+
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self.settings = settings
+
+    @abstractmethod
+    def parse(self, payload: bytes) -> list[Any]:
+        """The values in a payload that is not empty. Raises `Reject` if the payload is at fault."""
+
+    def parse_for_storage(self, payload: bytes) -> list[Any]:
+        """The same, for a format that can keep more of a value when no user's code has to work with it."""
+        return self.parse(payload)
+
+    def shortcut(self, columns: Sequence[Column]) -> Shortcut | None:
+        return None

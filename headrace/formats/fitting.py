@@ -1,0 +1,232 @@
+"""A value as a column's type holds it, or the reason why it would not arrive unchanged."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from datetime import date, datetime, time
+from decimal import Decimal
+from functools import partial
+from typing import Annotated, Any
+from uuid import UUID
+
+import msgspec
+
+from .schema import Kind, Type
+from .values import as_double, is_single, show
+
+Fit = Callable[[Any], Any]
+
+# What msgspec reads the text of each kind as, and what to call it.
+SPELLED: Mapping[Kind, tuple[Any, str]] = {
+    Kind.TIMESTAMP: (Annotated[datetime, msgspec.Meta(tz=True)], "an RFC 3339 timestamp with a zone"),
+    Kind.LOCAL_TIMESTAMP: (Annotated[datetime, msgspec.Meta(tz=False)], "a timestamp without a zone"),
+    Kind.DATE: (date, "a date such as 2026-01-31"),
+    Kind.TIME: (Annotated[time, msgspec.Meta(tz=False)], "a time of day without a zone"),
+    Kind.UUID: (UUID, "a UUID"),
+}
+
+_FRACTION = re.compile(r"\.(\d*[1-9])")
+_PLAIN_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+_NUMERAL = re.compile(r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\s*")
+_ESCAPED_NUL = re.compile(r"(?<!\\)(\\\\)*\\u0000")
+# PostgreSQL's bounds on either side of the point. They also keep 1e999999999 from being written out.
+_MOST_WHOLE_DIGITS, _MOST_FRACTION_DIGITS = 131072, 16383
+_JSON = msgspec.json.Encoder(decimal_format="number")
+
+
+class Misfit(ValueError):
+    """The text ends a sentence that starts with the value."""
+
+
+def fitter(to: Type) -> Fit:
+    """A function that converts a value other than None, or raises `Misfit`."""
+    fit = partial(_FITS[to.kind], to)
+    return fit if to.holds_numerals else lambda value: _no_numeral(fit(value))
+
+
+def fits(to: Type, value: object) -> bool:
+    try:
+        fitter(to)(value)
+    except Misfit:
+        return False
+    return True
+
+
+def _no_numeral(value: object) -> object:
+    if isinstance(value, str) and _NUMERAL.fullmatch(value):
+        raise Misfit("is text that the column would turn into a number")
+    return value
+
+
+def _unknown(to: Type, value: object) -> None:
+    raise Misfit("fits no type of column")
+
+
+def _boolean(to: Type, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise Misfit("is not true or false")
+    return value
+
+
+def _exactly(value: object, expected: str) -> Decimal:
+    if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+        raise Misfit(f"is not {expected}")
+    return Decimal(float.__repr__(value) if isinstance(value, float) else value)
+
+
+def _integer(to: Type, value: Any) -> int:
+    if type(value) is not int:
+        value = _exactly(value, "an integer")
+        if not value.is_finite() or value != value.to_integral_value():
+            raise Misfit("is not an integer")
+    bound = 1 << to.bits - 1
+    if not -bound <= value < bound:
+        raise Misfit(f"is out of range for a {to.bits}-bit integer")
+    return int(value)
+
+
+def _float(to: Type, value: object) -> float:
+    double = float(value) if isinstance(value, float) else as_double(_exactly(value, "a number"))
+    # Past 2^53 an integer is an id or a count, and its neighbours would not be told apart.
+    if double is None or (isinstance(value, int) and abs(value) > 1 << (53 if to.bits == 64 else 24)):
+        raise Misfit(f"would be rounded in a {to.bits}-bit float")
+    if to.bits == 32 and not is_single(double):
+        raise Misfit("would be rounded in a 32-bit float")
+    if not to.holds_nan and math.isnan(double):
+        raise Misfit("would be stored as null")
+    return double
+
+
+def _number(to: Type, value: object) -> int | float:
+    if isinstance(value, int) and not isinstance(value, bool):
+        return _integer(to, value)
+    double = _float(to, value)
+    # Such a column stores a whole double as an integer: the one that was written, not the double's own.
+    return _integer(to, value) if 2**53 < abs(double) < 2**63 else double
+
+
+def _decimal(to: Type, value: object) -> Decimal | str:
+    # Money often travels as text. Where someone chose the type, they meant that to be read.
+    spelled = isinstance(value, str) and not to.numbers_only and _PLAIN_DECIMAL.fullmatch(value)
+    number = Decimal(spelled[0]) if spelled else _exactly(value, "a number")
+    if not number.is_finite():
+        raise Misfit("is not a finite number")
+    _, digits, exponent = number.as_tuple()
+    written = -int(exponent)
+    if written > _MOST_FRACTION_DIGITS or number.adjusted() >= _MOST_WHOLE_DIGITS:
+        raise Misfit("is out of range for a decimal")
+    if to.length is not None and to.scale is not None and number:
+        zeros = len(digits) - len(bytes(digits).rstrip(b"\0"))
+        if written - zeros > to.scale:
+            raise Misfit(f"would be rounded in a decimal({to.length},{to.scale})")
+        if number.adjusted() >= to.length - to.scale:
+            raise Misfit(f"is out of range for a decimal({to.length},{to.scale})")
+    return str(number) if to.as_text else number
+
+
+def _text(to: Type, value: object) -> str:
+    if not isinstance(value, str):
+        if not isinstance(value, date | time | UUID):
+            raise Misfit("is not text")
+        value = str(value) if isinstance(value, UUID) else value.isoformat()
+    if to.length is not None and len(value) > to.length:
+        raise Misfit(f"is longer than the column's {to.length} characters")
+    if not to.holds_nul and "\0" in value:
+        raise Misfit("has a NUL character, which the column cannot hold")
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise Misfit("has half a surrogate pair, so it is not Unicode text") from None
+    return str.__str__(value)  # The value of an enum, where `str` could give its name.
+
+
+def _bytes(to: Type, value: object) -> bytes:
+    if not isinstance(value, bytes | bytearray | memoryview):
+        raise Misfit("is not bytes")
+    return bytes(value)
+
+
+def _within_scale(to: Type, text: str) -> str:
+    if to.scale is not None and any(len(digits) > to.scale for digits in _FRACTION.findall(text)):
+        raise Misfit(f"would be rounded to {to.scale} digits after the point")
+    return text
+
+
+def _spelled(to: Type, value: object) -> object:
+    target, expected = SPELLED[to.kind]
+    try:
+        text = _text(to, value)
+        parsed = msgspec.convert(text, target)
+    except ValueError:
+        raise Misfit(f"is not {expected}") from None
+    _within_scale(to, text)
+    return text if to.as_text else parsed
+
+
+def _json(to: Type, value: object) -> str:
+    try:
+        _require_json(value)
+        text = _JSON.encode(value).decode()
+    except (TypeError, UnicodeEncodeError, msgspec.EncodeError) as error:
+        raise Misfit(f"cannot be written as JSON: {error}") from None
+    except RecursionError:
+        raise Misfit("is nested too deep") from None
+    if not to.holds_nul and "\\u0000" in text and _ESCAPED_NUL.search(text):
+        raise Misfit("has a NUL character, which the column cannot hold")
+    return text
+
+
+def _require_json(value: object) -> None:
+    """Refuse what the encoder would quietly change: NaN to null, and a key of 1 to "1"."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            if not isinstance(name, str):
+                raise Misfit(f"has the key {show(name)}, and JSON keys are text")
+            _require_json(item)
+    elif isinstance(value, list | tuple | set | frozenset):
+        for item in value:
+            _require_json(item)
+    elif isinstance(value, float | Decimal) and not Decimal(value).is_finite():
+        raise Misfit(f"holds {value}, which JSON cannot")
+
+
+def _array(to: Type, value: object) -> list[Any]:
+    if to.item is None or not isinstance(value, list | tuple):
+        raise Misfit("is not an array")
+    fit, items = fitter(to.item), []
+    for item in value:
+        try:
+            items.append(None if item is None else fit(item))
+        except Misfit as misfit:
+            raise Misfit(f"holds {show(item)}, which {misfit}") from None
+    return items
+
+
+def _any(to: Type, value: object) -> object:
+    if isinstance(value, bool | bytes):
+        return value
+    if isinstance(value, int | float | Decimal):
+        return _number(to, value)
+    return _json(to, value) if isinstance(value, dict | list | tuple) else _text(to, value)
+
+
+def _other(to: Type, value: object) -> str:
+    return _within_scale(to, _text(to, value))
+
+
+_FITS: Mapping[Kind, Callable[[Type, Any], Any]] = {
+    Kind.UNKNOWN: _unknown,
+    Kind.BOOLEAN: _boolean,
+    Kind.INTEGER: _integer,
+    Kind.FLOAT: _float,
+    Kind.NUMBER: _number,
+    Kind.DECIMAL: _decimal,
+    Kind.TEXT: _text,
+    Kind.BYTES: _bytes,
+    Kind.JSON: _json,
+    Kind.ARRAY: _array,
+    Kind.ANY: _any,
+    Kind.OTHER: _other,
+    **dict.fromkeys(SPELLED, _spelled),
+}

@@ -1,0 +1,99 @@
+"""How a schema grows to hold new records. Pure: the destination applies the result."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from .fitting import fits
+from .schema import Column, Kind, Schema, Type
+
+# Python types that can share a column, and the kinds to try for them, the narrowest first.
+_FAMILIES: Sequence[tuple[Any, Sequence[Kind]]] = (
+    (bool, [Kind.BOOLEAN]),
+    (int | float | Decimal, [Kind.INTEGER, Kind.FLOAT, Kind.NUMBER, Kind.DECIMAL]),
+    (str, [Kind.TIMESTAMP, Kind.TEXT]),
+    (dict | list | tuple, [Kind.JSON]),
+    (bytes | bytearray | memoryview, [Kind.BYTES]),
+    (datetime, [Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP, Kind.TEXT]),
+    (date, [Kind.DATE, Kind.TEXT]),
+    (time, [Kind.TIME, Kind.TEXT]),
+    (UUID, [Kind.UUID, Kind.TEXT]),
+)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Traits:
+    """What a kind of destination can do."""
+
+    types: Mapping[Kind, Type]  # Those that it gives to inferred columns.
+    widenings: Mapping[Kind, Kind]  # Those that change no stored value.
+    max_columns: int
+    max_name_bytes: int
+    reserved_names: frozenset[str] = frozenset()
+    fold: Callable[[str], str] = str  # Names that are equal after this are one name.
+
+    def wider(self, column: Column) -> Type | None:
+        kind = self.widenings.get(column.type.kind) if column.inferred else None
+        return self.types[kind] if kind else None
+
+    def infer(self, values: Sequence[Any]) -> Type:
+        """The narrowest type that holds the most of these values, none of which is None."""
+        families = [_family(value) for value in values]
+        votes = Counter(family for family in families if family is not None)
+        best, most = self.types[Kind.UNKNOWN], 0
+        for family, _ in votes.most_common(1):
+            members = [value for value, its in zip(values, families, strict=True) if its == family]
+            for kind in _FAMILIES[family][1]:
+                # Whoever wrote 2.0 will write 2.5.
+                whole = kind is not Kind.INTEGER or all(isinstance(value, int) for value in members)
+                if kind in self.types and whole and most < len(members):
+                    held = sum(fits(self.types[kind], value) for value in members)
+                    if held > most:
+                        best, most = self.types[kind], held
+        return best
+
+    def column_name(self, field: str, taken: Iterable[str]) -> str:
+        """The field's own name if that can be, or else as much of it as fits and a hash of the whole."""
+        used = set(map(self.fold, taken)) | self.reserved_names
+        encoded = field.encode()
+        name = field if 0 < len(encoded) <= self.max_name_bytes and "\0" not in field else None
+        stem = encoded.replace(b"\0", b"")[: self.max_name_bytes - 9].decode(errors="ignore")
+        while name is None or self.fold(name) in used:
+            encoded = hashlib.sha256(encoded).digest()
+            name = f"{stem}_{encoded[:4].hex()}"
+        return name
+
+
+def _family(value: object) -> int | None:
+    return next((index for index, (types, _) in enumerate(_FAMILIES) if isinstance(value, types)), None)
+
+
+def grow(schema: Schema, wishes: Iterable[Mapping[str, Any]], traits: Traits, max_columns: int) -> Schema:
+    """Add and widen columns. Each wish holds the fields of one row that `schema` has no room for."""
+    columns = {column.field: column for column in schema.columns}
+    values: dict[str, list[Any]] = {}
+    width = len(columns)
+    for wish in wishes:
+        added = sum(field not in columns and field not in values for field in wish)
+        if added and width + added > max_columns:
+            continue
+        width += added
+        for field, value in wish.items():
+            values.setdefault(field, []).extend([] if value is None else [value])
+
+    for field, seen in values.items():
+        if (column := columns.get(field)) is None:
+            name = traits.column_name(field, (column.name for column in columns.values()))
+            columns[field] = Column(name=name, field=field, type=traits.infer(seen), inferred=True)
+        elif column.type.kind is Kind.UNKNOWN:
+            columns[field] = replace(column, type=traits.infer(seen))
+        elif (wider := traits.wider(column)) and any(
+            fits(wider, value) and not fits(column.type, value) for value in seen
+        ):
+            columns[field] = replace(column, type=wider)
+    return replace(schema, columns=tuple(columns.values()))

@@ -1,0 +1,217 @@
+"""JSON objects to rows without any Python for each record.
+
+msgspec decodes each payload into a struct with a typed field for each column. What it would change without a
+word (a long number, a seventh digit of a second) is kept raw instead, and checked a column at a time. A
+record that raises any doubt is left to the long way, which alone decides what is a dead letter.
+"""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
+from functools import partial
+from itertools import compress, count, repeat
+from operator import add, attrgetter, is_, ne, sub
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import UNSET, Meta, Raw
+
+from .base import Shortcut
+from .fitting import SPELLED, fitter
+from .schema import DEFAULT, Column, Kind, Row, Type
+from .values import as_double
+
+# Takes a column's raw values, and adds to the set the indexes of those that it cannot vouch for.
+Convert = Callable[[list[Raw], set[int]], list[Any]]
+
+_NULL = Raw(b"null")
+_UNNAMEABLE = re.compile(r'["\\\x00-\x1f]')
+# A NUL, and the comma and colon that repeated fields are found by.
+_AWKWARD_ESCAPE = re.compile(rb"\\u00(?:00|2[cC]|3[aA])")
+_DOUBLE = msgspec.json.Decoder(Annotated[float, Meta(gt=-(2**53), lt=2**53)] | None).decode
+_TEXT = msgspec.json.Decoder(str | None).decode
+_SCALAR = msgspec.json.Decoder(float_hook=Decimal).decode
+_VERBATIM = msgspec.json.Decoder(float_hook=Raw).decode
+
+
+class JsonShortcut(Shortcut):
+    def __init__(self, columns: Sequence[Column], max_depth: int) -> None:
+        self._columns = {f"c{index}": column for index, column in enumerate(columns)}
+        self._converts = {
+            name: _converter(column.type, max_depth)
+            for name, column in self._columns.items()
+            if _native(column.type) is Raw
+        }
+        # A field is required until a good record lacks it, so that its absence need not be looked for.
+        self._optional: set[str] = set()
+        self._compile()
+
+    def learn(self, fields: Mapping[str, Any]) -> None:
+        absent = {name for name, column in self._columns.items() if column.field not in fields}
+        if not absent <= self._optional:
+            self._optional |= absent
+            self._compile()
+
+    def _compile(self) -> None:
+        fields: list[Any] = []
+        rename, blank = {}, {}
+        for name, column in self._columns.items():
+            native = _native(column.type)
+            blank[name] = _NULL if native is Raw else None
+            if column.nullable and native not in (Raw, None):
+                native = native | None
+            # msgspec cannot match such a name. A record that has it is then one with an unknown field.
+            rename[name] = f"\x7f{id(self)}{name}" if _UNNAMEABLE.search(column.field) else column.field
+            fields.append((name, native, UNSET) if name in self._optional else (name, native))
+        struct = msgspec.defstruct(
+            "Fields", fields, rename=rename, forbid_unknown_fields=True, kw_only=True, gc=False
+        )
+        self._decode = msgspec.json.Decoder(struct).decode
+        self._blank = partial(struct, **blank)
+
+    def rows(self, payloads: Sequence[bytes]) -> tuple[list[Row], set[int]]:
+        doubts: set[int] = set()
+        structs = _each(self._decode, payloads, doubts, self._blank())
+        if len(doubts) == len(payloads):
+            return [()] * len(payloads), doubts
+        if b"\\" in b"".join(payloads):
+            doubts.update(compress(count(), map(_AWKWARD_ESCAPE.search, payloads)))
+
+        commas = list(map(bytes.count, payloads, repeat(b",")))
+        changed: dict[str, list[Any]] = {}
+        absences: dict[str, list[bool]] = {}
+        for name in self._optional:
+            values = _column(structs, name)
+            if any(absent := list(map(is_, values, repeat(UNSET)))):
+                blank = _NULL if name in self._converts else None
+                changed[name] = [blank if value is UNSET else value for value in values]
+                absences[name] = absent
+                commas = list(map(add, commas, absent))
+        self._doubt_repeats(structs, changed, commas, doubts)
+
+        for name, convert in self._converts.items():
+            changed[name] = values = convert(changed.get(name) or _column(structs, name), doubts)
+            if not self._columns[name].nullable:
+                nulls = map(is_, values, repeat(None))
+                doubts.update(compress(count(), map(ne, nulls, absences.get(name, repeat(False)))))
+        for name, values in changed.items():
+            if name in absences and self._columns[name].has_default:
+                values = [DEFAULT if gone else v for v, gone in zip(values, absences[name], strict=True)]
+            deque(map(setattr, structs, repeat(name), values), maxlen=0)
+        return list(map(msgspec.structs.astuple, structs)), doubts
+
+    def _doubt_repeats(
+        self, structs: list[Any], changed: Mapping[str, list[Any]], commas: list[int], doubts: set[int]
+    ) -> None:
+        """A repeated field leaves a comma that neither parts two distinct fields nor lies within a value."""
+        between = len(self._columns) - 1
+        for index in doubts:
+            commas[index] = between
+        for name, column in self._columns.items():
+            if commas.count(between) == len(commas):
+                return
+            if name in self._converts:
+                raws = changed.get(name) or _column(structs, name)
+                if b"," in b"".join(raws):
+                    commas = list(map(sub, commas, map(bytes.count, map(bytes, raws), repeat(b","))))
+            elif column.type.kind is Kind.TEXT:
+                texts = changed.get(name) or _column(structs, name)
+                if "," in "".join(filter(None, texts)):
+                    commas = list(map(sub, commas, [text.count(",") if text else 0 for text in texts]))
+            for index in doubts:
+                commas[index] = between
+        doubts.update(compress(count(), map(ne, commas, repeat(between))))
+
+
+def _native(to: Type) -> Any:
+    """The type that msgspec checks in full, or `Raw` if there is none."""
+    match to.kind:
+        case Kind.UNKNOWN:
+            return None
+        case Kind.BOOLEAN:
+            return bool
+        case Kind.INTEGER:
+            return Annotated[int, Meta(ge=-(1 << to.bits - 1), le=(1 << to.bits - 1) - 1)]
+        case Kind.TEXT if to.holds_numerals:
+            return str if to.length is None else Annotated[str, Meta(max_length=to.length)]
+    return Raw
+
+
+def _converter(to: Type, max_depth: int) -> Convert:
+    if to.kind in (Kind.FLOAT, Kind.NUMBER) and to.bits == 64:
+        return _doubles  # They stay below 2^53, where a whole double and its integer are the same.
+    if to.kind is Kind.JSON and to.holds_numerals:
+        return partial(_documents, max_depth)
+    if to.kind in SPELLED and to.holds_numerals:
+        too_fine = None if to.scale is None else re.compile(rb"\\|\.\d{%d,}[1-9]" % to.scale)
+        return partial(_spelled, msgspec.json.Decoder(SPELLED[to.kind][0] | None).decode, too_fine, to)
+    fit = fitter(to)
+
+    def one(raw: Raw) -> object:
+        value = _SCALAR(raw)
+        flat = to.kind is Kind.ARRAY and isinstance(value, list) and max_depth > 1
+        if any(isinstance(item, dict | list) for item in (value if flat else [value])):
+            raise ValueError("nested, so its depth and its fields need a look")
+        return None if value is None else fit(value)
+
+    return partial(_each, one)
+
+
+def _doubles(raws: list[Raw], doubts: set[int]) -> list[Any]:
+    doubles = _each(_DOUBLE, raws, doubts)
+    written = b",".join(raws)
+    # A double holds any 15 digits, unless the exponent is extreme.
+    if max(map(len, raws)) > 15 or b"e-" in written or b"E-" in written:
+        for index in compress(count(), map(ne, map(bytes, raws), map(msgspec.json.encode, doubles))):
+            try:
+                if index not in doubts and as_double(Decimal(bytes(raws[index]).decode())) is None:
+                    doubts.add(index)
+            except ArithmeticError:
+                doubts.add(index)
+    return doubles
+
+
+def _spelled(
+    decode: Callable[[Raw], Any],
+    too_fine: re.Pattern[bytes] | None,
+    to: Type,
+    raws: list[Raw],
+    doubts: set[int],
+) -> list[Any]:
+    parsed = _each(decode, raws, doubts)
+    written = b"".join(raws)
+    if too_fine and (b"." in written or b"\\" in written) and too_fine.search(written):
+        doubts.update(compress(count(), map(too_fine.search, raws)))
+    return _each(_TEXT, raws, doubts) if to.as_text else parsed
+
+
+def _documents(max_depth: int, raws: list[Raw], doubts: set[int]) -> list[Any]:
+    written = list(map(bytes, raws))
+    compact = _each(msgspec.json.encode, _each(_VERBATIM, written, doubts), doubts, b"null")
+    # Of two fields with one name, only one colon is written again.
+    colons = (map(bytes.count, texts, repeat(b":")) for texts in (written, compact))
+    doubts.update(compress(count(), map(ne, *colons)))
+    if max(map(len, compact)) >= 2 * max_depth:
+        doubts.update(i for i, text in enumerate(compact) if text.count(b"{") + text.count(b"[") >= max_depth)
+    return [None if text == b"null" else text.decode() for text in compact]
+
+
+def _column(structs: list[Any], name: str) -> list[Any]:
+    return list(map(attrgetter(name), structs))
+
+
+def _each(
+    function: Callable[[Any], Any], items: Iterable[Any], failed: set[int], blank: Any = None
+) -> list[Any]:
+    """`map`, but an item that fails gives `blank`, and costs no more than its own exception."""
+    results: list[Any] = []
+    remaining = map(function, items)
+    while True:
+        try:
+            results.extend(remaining)  # Keeps what it had appended when the exception comes.
+        except (ValueError, ArithmeticError, RecursionError):
+            failed.add(len(results))
+            results.append(blank)
+        else:
+            return results

@@ -1,0 +1,68 @@
+"""Schemas: the columns of a destination, and what each can hold unchanged."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+from typing import Any, TypeAlias
+
+Row: TypeAlias = tuple[Any, ...]
+
+
+class _Default(Enum):
+    DEFAULT = auto()
+
+
+# In a row: the record lacks this field, and the column has a default. An explicit null is None.
+DEFAULT = _Default.DEFAULT
+
+
+class Kind(StrEnum):
+    UNKNOWN = auto()  # Only nulls so far.
+    BOOLEAN = auto()
+    INTEGER = auto()
+    FLOAT = auto()
+    NUMBER = auto()  # A 64-bit integer or a double, value by value.
+    DECIMAL = auto()
+    TEXT = auto()
+    BYTES = auto()
+    TIMESTAMP = auto()  # With a zone.
+    LOCAL_TIMESTAMP = auto()
+    DATE = auto()
+    TIME = auto()
+    UUID = auto()
+    JSON = auto()  # In a row, as its text.
+    ARRAY = auto()
+    ANY = auto()  # A number, text or bytes, value by value.
+    OTHER = auto()  # Text for the destination to parse.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Type:
+    kind: Kind
+    bits: int = 64  # Of an integer or a float.
+    length: int | None = None  # The most characters of text, or digits of a decimal.
+    scale: int | None = None  # The most digits after the point, of a decimal or of seconds.
+    item: "Type | None" = None  # Of an array.
+    as_text: bool = False  # Checked as its kind, but stored as it was written.
+    numbers_only: bool = False  # Of a decimal that does not read text such as "12.50".
+    holds_nul: bool = True
+    holds_nan: bool = True
+    holds_numerals: bool = True  # False if text such as "007" would be turned into a number.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Column:
+    name: str
+    field: str
+    type: Type
+    nullable: bool = True
+    has_default: bool = False
+    generated: bool = False
+    inferred: bool = False  # Its type came from the data, so it may widen.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Schema:
+    """`ours` says that Headrace created the destination, or will."""
+
+    columns: tuple[Column, ...] = ()
+    ours: bool = True

@@ -1,0 +1,40 @@
+"""Finds the records that the database refuses, and stores the rest in order."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+
+from .table import Refused
+
+
+def isolate(numbers: Sequence[int], attempt: Callable[[int, int], None]) -> dict[int, str]:
+    """Store every row that can be stored, and return the cause for each refused record.
+
+    Row i belongs to record `numbers[i]`, and these ascend. `attempt(start, stop)` stores those rows or none.
+    A record is blamed only when it was tried alone. The window shrinks at a refusal and doubles after each
+    success, so a bad record costs a few attempts the size of its distance from the one before.
+    """
+    causes: dict[int, str] = {}
+    start, size = 0, len(numbers)
+    suspect: int | None = None
+    while start < len(numbers):
+        wanted = start + size if suspect is None else max(suspect, start + 1)
+        stop = bisect_right(numbers, numbers[min(wanted, len(numbers)) - 1])
+        if suspect == start:
+            suspect = None
+        try:
+            attempt(start, stop)
+        except Refused as refused:
+            first, last = numbers[start], numbers[stop - 1]
+            if first == last:
+                causes[first] = str(refused)
+                start = stop
+            elif refused.index is not None and start + refused.index < stop:
+                suspect = bisect_left(numbers, numbers[start + refused.index])
+                size = max(suspect - start, 1)
+            else:
+                # Short of the last record, or a long one would be tried with the others for ever.
+                suspect, size = None, min((stop - start) // 2, bisect_left(numbers, last) - start)
+        else:
+            size = max(size, 2 * (stop - start))
+            start = stop
+    return causes

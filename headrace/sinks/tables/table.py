@@ -1,0 +1,97 @@
+"""What the table sink needs from a database. Every method runs inside the caller's transaction."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
+
+from headrace.formats.inference import Traits
+from headrace.formats.schema import DEFAULT, Column, Row
+from headrace_checkpoint import Busy, Database
+
+# Left on a table that Headrace creates, so that another one of the same name is not taken for it.
+MARK = "Created by Headrace"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Catalog:
+    """A table as the database describes it. `sql_types` is by column name."""
+
+    columns: tuple[Column, ...]
+    sql_types: dict[str, str]
+    marked: bool
+
+
+class Refused(Exception):
+    """The database refused a row for what it holds. `index` is its best guess at which."""
+
+    def __init__(self, cause: str, index: int | None = None) -> None:
+        super().__init__(cause)
+        self.index = index
+
+
+class Changed(Busy):
+    def __init__(self, table: str) -> None:
+        super().__init__(f"table {table!r} changed while a batch was being prepared for it")
+
+
+class Table(ABC):
+    traits: Traits
+
+    def __init__(self, database: Database, name: str) -> None:
+        self.database = database
+        self.name = name
+
+    @abstractmethod
+    def identity(self) -> str:
+        """The one name by which the metastore knows the table, however the user spelled it."""
+
+    @abstractmethod
+    def describe(self) -> Catalog | None:
+        """None if there is no such table."""
+
+    @abstractmethod
+    def check(self, *, exists: bool) -> None:
+        """Raise `ConfigError` if we could not write the table, or create it."""
+
+    @abstractmethod
+    def create(self, columns: Sequence[Column]) -> None: ...
+
+    @abstractmethod
+    def add(self, column: Column) -> None: ...
+
+    @abstractmethod
+    def retype(self, old: Column, new: Column) -> bool:
+        """Let the column hold the new type, with its values unchanged. False if that cannot be done."""
+
+    @abstractmethod
+    def hold(self) -> None:
+        """Keep the table's definition from changing until the transaction ends."""
+
+    @abstractmethod
+    def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
+        """Insert in order. Raises `Refused` if a row is at fault, with some perhaps inserted."""
+
+    @abstractmethod
+    def settle(self) -> None:
+        """Raise `Refused` now if a deferred constraint would refuse the commit."""
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def without_defaults(
+    columns: Sequence[Column], rows: Sequence[Row]
+) -> Iterator[tuple[Sequence[Column], Sequence[Row]]]:
+    """The rows in order, in runs that each leave out the columns that are to take their default."""
+    if not (optional := [index for index, column in enumerate(columns) if column.has_default]):
+        yield columns, rows
+        return
+    for absent, run in groupby(rows, lambda row: [index for index in optional if row[index] is DEFAULT]):
+        kept = [index for index in range(len(columns)) if index not in absent]
+        if len(kept) > 1:
+            yield [columns[index] for index in kept], list(map(itemgetter(*kept), run))
+        else:
+            yield [columns[index] for index in kept], [tuple(row[index] for index in kept) for row in run]
