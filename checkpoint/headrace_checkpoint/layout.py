@@ -27,6 +27,9 @@ _TABLES = (
         ingest TEXT NOT NULL, runner TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, protocol INTEGER NOT NULL,
         pipelines TEXT NOT NULL, figures TEXT NOT NULL, PRIMARY KEY (ingest, runner))""",
     "headrace_schemas (destination TEXT PRIMARY KEY, definition TEXT NOT NULL)",
+    """headrace_key_versions (
+        destination TEXT NOT NULL, digest {bytes} NOT NULL, version TEXT NOT NULL,
+        PRIMARY KEY (destination, digest))""",
 )
 
 

@@ -15,8 +15,8 @@ class Shortcut(ABC):
         """A row for each payload, and the indexes of those that it cannot vouch for, whose rows are void."""
 
     @abstractmethod
-    def learn(self, fields: Mapping[str, Any]) -> None:
-        """Be shown a record that it passed over and that turned out to fit."""
+    def learn(self, records: Sequence[Mapping[str, Any]]) -> None:
+        """Be shown the fields of records that it passed over and that turned out to fit."""
 
 
 class Format(ABC):

@@ -31,6 +31,7 @@ _NUMERAL = re.compile(r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\s*"
 _ESCAPED_NUL = re.compile(r"(?<!\\)(\\\\)*\\u0000")
 # PostgreSQL's bounds on either side of the point. They also keep 1e999999999 from being written out.
 _MOST_WHOLE_DIGITS, _MOST_FRACTION_DIGITS = 131072, 16383
+_JSON_SCALARS = (str, int, type(None), date, time, UUID)
 _JSON = msgspec.json.Encoder(decimal_format="number")
 
 
@@ -41,7 +42,15 @@ class Misfit(ValueError):
 def fitter(to: Type) -> Fit:
     """A function that converts a value other than None, or raises `Misfit`."""
     fit = partial(_FITS[to.kind], to)
-    return fit if to.holds_numerals else lambda value: _no_numeral(fit(value))
+    if not to.holds_numerals:
+        return lambda value: _no_numeral(fit(value))
+    # The commonest values skip the full check, which would take most of the time of a row.
+    if to.kind is Kind.INTEGER:
+        least, most = -(1 << to.bits - 1), (1 << to.bits - 1) - 1
+        return lambda value: value if type(value) is int and least <= value <= most else fit(value)
+    if to.kind is Kind.TEXT and to.length is None:
+        return lambda value: value if type(value) is str and value.isprintable() else fit(value)
+    return fit
 
 
 def fits(to: Type, value: object) -> bool:
@@ -148,7 +157,11 @@ def _bytes(to: Type, value: object) -> bytes:
 
 
 def _within_scale(to: Type, text: str) -> str:
-    if to.scale is not None and any(len(digits) > to.scale for digits in _FRACTION.findall(text)):
+    if (
+        to.scale is not None
+        and "." in text
+        and any(len(digits) > to.scale for digits in _FRACTION.findall(text))
+    ):
         raise Misfit(f"would be rounded to {to.scale} digits after the point")
     return text
 
@@ -168,7 +181,9 @@ def _json(to: Type, value: object) -> str:
     try:
         _require_json(value)
         text = _JSON.encode(value).decode()
-    except (TypeError, UnicodeEncodeError, msgspec.EncodeError) as error:
+    except Misfit:
+        raise
+    except (TypeError, ValueError, msgspec.EncodeError) as error:
         raise Misfit(f"cannot be written as JSON: {error}") from None
     except RecursionError:
         raise Misfit("is nested too deep") from None
@@ -184,11 +199,14 @@ def _require_json(value: object) -> None:
             if not isinstance(name, str):
                 raise Misfit(f"has the key {show(name)}, and JSON keys are text")
             _require_json(item)
-    elif isinstance(value, list | tuple | set | frozenset):
+    elif isinstance(value, list | tuple):
         for item in value:
             _require_json(item)
-    elif isinstance(value, float | Decimal) and not Decimal(value).is_finite():
-        raise Misfit(f"holds {value}, which JSON cannot")
+    elif isinstance(value, float | Decimal):
+        if not Decimal(value).is_finite():
+            raise Misfit(f"holds {value}, which JSON cannot")
+    elif not isinstance(value, _JSON_SCALARS):
+        raise Misfit(f"holds a {type(value).__name__}, which JSON cannot")
 
 
 def _array(to: Type, value: object) -> list[Any]:

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from .fitting import fits
+from .fitting import Misfit, fits, fitter
 from .schema import Column, Kind, Schema, Type
 
 # Python types that can share a column, and the kinds to try for them, the narrowest first.
@@ -40,6 +40,19 @@ class Traits:
     def wider(self, column: Column) -> Type | None:
         kind = self.widenings.get(column.type.kind) if column.inferred else None
         return self.types[kind] if kind else None
+
+    def objection(self, value: object) -> str | None:
+        """Why no new column could hold the value, if none could."""
+        family = _family(value)
+        why = ""
+        for kind in () if family is None else _FAMILIES[family][1][::-1]:
+            try:
+                if kind in self.types:
+                    fitter(self.types[kind])(value)
+                    return None
+            except Misfit as misfit:
+                why = why or str(misfit)
+        return why or f"is a {type(value).__name__}, which no column holds"
 
     def infer(self, values: Sequence[Any]) -> Type:
         """The narrowest type that holds the most of these values, none of which is None."""

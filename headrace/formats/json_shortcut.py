@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from itertools import compress, count, repeat
-from operator import add, attrgetter, is_, ne, sub
+from operator import add, attrgetter, is_, ne, not_, sub
 from typing import Annotated, Any
 
 import msgspec
@@ -29,7 +29,11 @@ _NULL = Raw(b"null")
 _UNNAMEABLE = re.compile(r'["\\\x00-\x1f]')
 # A NUL, and the comma and colon that repeated fields are found by.
 _AWKWARD_ESCAPE = re.compile(rb"\\u00(?:00|2[cC]|3[aA])")
-_DOUBLE = msgspec.json.Decoder(Annotated[float, Meta(gt=-(2**53), lt=2**53)] | None).decode
+# Beyond these bounds an integer would be rounded on its way to a float.
+_SAFE = Meta(gt=-(2**53), lt=2**53)
+_DOUBLE = msgspec.json.Decoder(Annotated[float, _SAFE] | None).decode
+_NUMBER = msgspec.json.Decoder(Annotated[int, _SAFE] | Annotated[float, _SAFE] | None).decode
+_DECIMAL = msgspec.json.Decoder(Decimal | None).decode
 _TEXT = msgspec.json.Decoder(str | None).decode
 _SCALAR = msgspec.json.Decoder(float_hook=Decimal).decode
 _VERBATIM = msgspec.json.Decoder(float_hook=Raw).decode
@@ -47,8 +51,9 @@ class JsonShortcut(Shortcut):
         self._optional: set[str] = set()
         self._compile()
 
-    def learn(self, fields: Mapping[str, Any]) -> None:
-        absent = {name for name, column in self._columns.items() if column.field not in fields}
+    def learn(self, records: Sequence[Mapping[str, Any]]) -> None:
+        always = set(records[0]).intersection(*records)
+        absent = {name for name, column in self._columns.items() if column.field not in always}
         if not absent <= self._optional:
             self._optional |= absent
             self._compile()
@@ -140,7 +145,13 @@ def _native(to: Type) -> Any:
 
 def _converter(to: Type, max_depth: int) -> Convert:
     if to.kind in (Kind.FLOAT, Kind.NUMBER) and to.bits == 64:
-        return _doubles  # They stay below 2^53, where a whole double and its integer are the same.
+        return partial(_doubles, _DOUBLE if to.kind is Kind.FLOAT else _NUMBER)
+    if to.kind is Kind.DECIMAL and not to.as_text and (to.length is None or 0 <= (to.scale or 0) < to.length):
+        whole, scale = (100, 100) if to.length is None else (to.length - (to.scale or 0), to.scale or 0)
+        plain = rb"-?(?:0|[1-9]\d{0,%d})(?:\.(?=\d)\d{0,%d}0{0,20})?" % (whole - 1, scale)
+        return partial(
+            _decimals, re.compile(b"null|" + plain + (b"" if to.numbers_only else b'|"%s"' % plain))
+        )
     if to.kind is Kind.JSON and to.holds_numerals:
         return partial(_documents, max_depth)
     if to.kind in SPELLED and to.holds_numerals:
@@ -158,14 +169,19 @@ def _converter(to: Type, max_depth: int) -> Convert:
     return partial(_each, one)
 
 
-def _doubles(raws: list[Raw], doubts: set[int]) -> list[Any]:
-    doubles = _each(_DOUBLE, raws, doubts)
+def _decimals(plain: re.Pattern[bytes], raws: list[Raw], doubts: set[int]) -> list[Any]:
+    doubts.update(compress(count(), map(not_, map(plain.fullmatch, raws))))
+    return _each(_DECIMAL, raws, doubts)
+
+
+def _doubles(decode: Callable[[Raw], Any], raws: list[Raw], doubts: set[int]) -> list[Any]:
+    doubles = _each(decode, raws, doubts)
     written = b",".join(raws)
     # A double holds any 15 digits, unless the exponent is extreme.
     if max(map(len, raws)) > 15 or b"e-" in written or b"E-" in written:
         for index in compress(count(), map(ne, map(bytes, raws), map(msgspec.json.encode, doubles))):
             try:
-                if index not in doubts and as_double(Decimal(bytes(raws[index]).decode())) is None:
+                if index not in doubts and as_double(Decimal(str(raws[index], "ascii"))) is None:
                     doubts.add(index)
             except ArithmeticError:
                 doubts.add(index)

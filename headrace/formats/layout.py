@@ -1,12 +1,14 @@
 """One mapping of fields to one row of a schema: the long way, which gives a reason for every refusal."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from headrace.contracts import Reject
+from headrace.contracts import Chunk, Reject
 
+from .blueprint import OVERFLOW, Blueprint
 from .fitting import Misfit, fits, fitter
-from .inference import Traits
+from .metadata import METADATA
 from .schema import DEFAULT, Column, Kind, Row, Schema
 from .values import show
 
@@ -20,24 +22,38 @@ class Outgrown(Reject):
 
 
 class Layout:
-    """Rows hold the values of `columns`, in that order."""
+    """A row holds the values of `columns`: those of `fields`, then any overflow, then any metadata."""
 
-    def __init__(self, schema: Schema, traits: Traits, settings: Mapping[str, Any]) -> None:
+    def __init__(self, schema: Schema, blueprint: Blueprint) -> None:
         self.schema = schema
-        self.columns = [column for column in schema.columns if not column.generated]
-        self._traits = traits
-        self._new_fields = settings["new_fields"] or ("add" if schema.ours else "reject")
-        self._max_columns = min(settings["max_columns"], traits.max_columns)
-        self._fits = [(column, column.field, fitter(column.type)) for column in self.columns]
-        self._known = {column.field for column in self.columns}
+        self.new_fields = blueprint.new_fields(schema)
+        self._blueprint = blueprint
+        self._lacking = blueprint.lacking(schema)
+        writable = {column.field: column for column in schema.columns if not column.generated}
+        self._fits = {field: fitter(column.type) for field, column in writable.items()}
+        reserved = [writable.pop(name) for name in blueprint.reserved if name in writable]
+        if blueprint.key in writable:
+            writable[blueprint.key] = replace(writable[blueprint.key], nullable=True)
+        self.fields = list(writable.values())
+        self.columns = self.fields + reserved
+        self._steps = [(column, column.field, self._fits[column.field]) for column in self.fields]
+        self._overflow = next((column for column in reserved if column.field == OVERFLOW), None)
+        self.no_overflow = (DEFAULT if self._overflow and self._overflow.has_default else None,)
+        self._metadata = [column for column in reserved if column.field in METADATA]
+        self._known = {*writable, *blueprint.declared}
         self._generated = {column.field for column in schema.columns if column.generated}
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether it has every column that the options ask for. Until then it makes no row."""
+        return bool(self.columns) and not self._lacking
+
     def row(self, fields: Mapping[str, Any]) -> Row:
-        """Raises `Reject`, or `Outgrown` if nothing is wrong that a change of the schema could not mend."""
+        """A row up to its metadata. Raises `Reject`, or `Outgrown` if a change of schema is all it needs."""
         row: list[Any] = []
         wish: dict[str, Any] = {}
-        cause = ""
-        for column, field, fit in self._fits:
+        cause = "the record has no field to make a column of"
+        for column, field, fit in self._steps:
             if (value := fields.get(field)) is None:
                 row.append(_nothing(column, given=field in fields))
                 continue
@@ -47,47 +63,71 @@ class Layout:
                 cause = f"field {show(field)}: {show(value)} {misfit}"
                 if column.type.kind is Kind.UNKNOWN:
                     self._require_storable(field, value)
-                elif not ((wider := self._traits.wider(column)) and fits(wider, value)):
+                elif not ((wider := self._blueprint.traits.wider(column)) and fits(wider, value)):
                     raise Reject(cause) from None
                 wish[field] = value
-        if not self._known.issuperset(fields) and (new := self._new(fields)):
+        new = {} if self._known.issuperset(fields) else self._new(fields)
+        if self._overflow:
+            row.append(self._cell(self._overflow, new or None))
+        elif new and self.new_fields == "add":
+            cause = self._require_room(new)
             wish |= new
-            cause = f"field {show(next(iter(new)))} has no column, and max_columns is {self._max_columns}"
-            if len(self.schema.columns) + len(new) > self._max_columns:
-                raise Reject(cause)
-            for field, value in new.items():
-                self._require_storable(field, value)
-        if wish:
+        if wish or not self.is_complete:
             raise Outgrown(cause, wish)
-        if not row:
-            raise Reject("the record has no field to make a column of")
         return tuple(row)
 
+    def metadata(self, chunk: Chunk, index: int) -> Row:
+        """The end of each of a record's rows. Raises `Reject`."""
+        return tuple(
+            [self._cell(column, METADATA[column.field].read(chunk, index)) for column in self._metadata]
+        )
+
+    def _cell(self, column: Column, value: object) -> object:
+        try:
+            return _nothing(column, given=False) if value is None else self._fits[column.field](value)
+        except Misfit as misfit:
+            raise Reject(f"column {column.name}: {show(value)} {misfit}") from None
+
     def _new(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        new = {field: value for field, value in fields.items() if field not in self._known}
-        if self._new_fields == "ignore":
+        if self.new_fields == "ignore":
             return {}
+        new = {field: value for field, value in fields.items() if field not in self._known}
+        if self.new_fields == "overflow":
+            return new
         for field in new:
             if not isinstance(field, str) or field != field.encode(errors="replace").decode():
                 raise Reject(f"the name of field {show(field)} is not text")
             if field in self._generated:
                 raise Reject(f"field {show(field)}: its column is generated, so it takes no value")
-            if self._new_fields == "reject":
+            if field in self._blueprint.reserved:
+                raise Reject(
+                    f"field {show(field)}: Headrace fills that column itself; rename it in a transform"
+                )
+            if self.new_fields == "reject" and field != self._blueprint.key:
                 twins = [known for known in self._known if known.casefold() == field.casefold()]
-                hint = f"names must match in case, unlike {twins[0]!r}" if twins else "see new_fields"
-                raise Reject(f"field {show(field)} has no column; add one, or {hint}")
+                hint = f"{twins[0]!r} differs in case" if twins else "add one, or set new_fields"
+                raise Reject(f"field {show(field)} has no column; {hint}")
         return new
 
+    def _require_room(self, new: Mapping[str, Any]) -> str:
+        """Returns the cause for the case that other records take the room first."""
+        limit = self._blueprint.max_columns
+        cause = f"field {show(next(iter(new)))} has no column, and max_columns is {limit}"
+        if len(self.schema.columns) + len(new) > limit:
+            raise Reject(cause)
+        for field, value in new.items():
+            self._require_storable(field, value)
+        return cause
+
     def _require_storable(self, field: str, value: object) -> None:
-        if value is not None and self._traits.infer([value]).kind is Kind.UNKNOWN:
-            raise Reject(f"field {show(field)}: no type of column would hold {show(value)} unchanged")
+        if value is not None and (why := self._blueprint.traits.objection(value)):
+            raise Reject(f"field {show(field)}: {show(value)} {why}")
 
 
 def _nothing(column: Column, *, given: bool) -> object:
     if column.has_default and not given:
         return DEFAULT
     if not column.nullable:
-        raise Reject(
-            f"field {show(column.field)} is {'null' if given else 'missing'}, but its column is NOT NULL"
-        )
+        state = "null" if given else "missing"
+        raise Reject(f"field {show(column.field)} is {state}, but its column is NOT NULL")
     return None

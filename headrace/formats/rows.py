@@ -2,27 +2,31 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, chain
+from itertools import accumulate, chain, repeat
+from operator import add, itemgetter
 from typing import Any
 
 from headrace.contracts import Chunk, Reject
+from headrace_checkpoint import Busy, DeadLetter
 
 from .base import Shortcut
+from .blueprint import Blueprint
 from .decoder import Decoder
-from .inference import Traits, grow
 from .layout import Layout, Outgrown
-from .schema import Row, Schema
+from .schema import Column, Kind, Row, Schema, Type
 
-# Small enough to stay in the CPU's cache between passes, and for a new schema to be taken up early.
+# Small enough to stay in the CPU's cache between passes, and for the shortcut to learn early.
 _SLICE_RECORDS = 1024
+# Three rounds settle a schema, unless others keep changing it.
+_MOST_ROUNDS = 8
+_MOST_IGNORED_FIELDS = 256
+_CHEAP_KINDS = {type(None): Kind.UNKNOWN, bool: Kind.BOOLEAN, int: Kind.INTEGER, str: Kind.TEXT}
 
 
 class Destination(ABC):
     """Where rows go, as far as their shape is concerned."""
-
-    traits: Traits
 
     @abstractmethod
     def schema(self) -> Schema:
@@ -45,102 +49,185 @@ class Records:
         which = bisect_right(self._starts, number) - 1
         return self._chunks[which], number - self._starts[which]
 
+    def dead_letters(self, causes: Mapping[int, str]) -> list[DeadLetter]:
+        return [Chunk.dead_letter(*self.locate(number), causes[number]) for number in sorted(causes)]
+
 
 @dataclass(slots=True)
 class Rows:
-    """`rows[i]` comes from record `numbers[i]`. Records in `causes` are rejected, and have no rows."""
+    """`rows[i]` comes from record `numbers[i]`. Each other record is in `causes` or in `skipped`."""
 
     layout: Layout
     rows: list[Row] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
     causes: dict[int, str] = field(default_factory=dict)
-    skipped: int = 0
-    wishes: list[Mapping[str, Any]] = field(default_factory=list)
+    skipped: list[int] = field(default_factory=list)
+
+    def reject(self, causes: Mapping[int, str]) -> None:
+        if causes:
+            kept = [index for index, number in enumerate(self.numbers) if number not in causes]
+            self.rows = [self.rows[index] for index in kept]
+            self.numbers = [self.numbers[index] for index in kept]
+            self.skipped = [number for number in self.skipped if number not in causes]
+            self.causes |= causes
 
 
 class RowBuilder:
-    def __init__(self, decoder: Decoder, destination: Destination, settings: Mapping[str, Any]) -> None:
+    def __init__(self, decoder: Decoder, destination: Destination, blueprint: Blueprint) -> None:
         self._decoder = decoder
         self._destination = destination
-        self._settings = settings
+        self._blueprint = blueprint
         self._layout: Layout | None = None
         self._shortcut: Shortcut | None = None
+        self._ignored: dict[str, Kind] = {}  # The shortcut reads these fields too, and they are cut off.
 
     def build(self, records: Records) -> Rows:
-        decoded: dict[int, list[dict[str, Any]] | str] = {}  # So that no transform runs again.
-        # A sample settles most columns, and lets the second round take the shortcut.
-        for enough in (_SLICE_RECORDS // 2, None):
-            rows = self._attempt(records, decoded, enough)
-            if not rows.wishes:
+        transformed: dict[int, Any] = {}  # So that no transform runs again in a later round.
+        # A sample settles most columns, and lets the next round take the shortcut.
+        enough = _SLICE_RECORDS // 2
+        for _ in range(_MOST_ROUNDS):
+            rows = Rows(self._current_layout())
+            wishes: list[Mapping[str, Any]] = []
+            finished = True
+            for start in range(0, len(records.payloads), _SLICE_RECORDS):
+                if enough and len(wishes) >= enough:
+                    finished = False
+                    break
+                self._add_slice(rows, wishes, records, start, transformed)
+            if not (wishes and self._grow(rows.layout.schema, wishes, records)) and finished:
+                self._add_metadata(rows, records)
                 return rows
-            self._grow(rows.wishes)
-        return self._attempt(records, decoded, None)
+            enough = 0
+        raise Busy("the schema keeps changing while a batch is being prepared for it")
 
-    def _grow(self, wishes: Sequence[Mapping[str, Any]]) -> None:
-        traits = self._destination.traits
-        max_columns = min(self._settings["max_columns"], traits.max_columns)
-        self._destination.agree(lambda schema: grow(schema, wishes, traits, max_columns))
+    def _grow(self, judged: Schema, wishes: Sequence[Mapping[str, Any]], records: Records) -> bool:
+        """Whether the schema is now another than the one that the records were judged by."""
+        chunk, index = records.locate(0)
 
-    def _attempt(self, records: Records, decoded: dict[int, Any], enough_wishes: int | None) -> Rows:
-        rows = Rows(self._current_layout())
-        for start in range(0, len(records.payloads), _SLICE_RECORDS):
-            payloads = records.payloads[start : start + _SLICE_RECORDS]
-            quick, doubts = self._take_shortcut(payloads)
-            done = 0
-            for index in (*doubts, len(payloads)):
-                if done < index:
-                    rows.rows += quick[done:index]
-                    rows.numbers += range(start + done, start + index)
-                if index < len(payloads):
-                    self._add(rows, records, start + index, decoded)
-                done = index + 1
-            if enough_wishes and len(rows.wishes) >= enough_wishes:
-                break
-        return rows
+        def change(stored: Schema) -> Schema:
+            if stored != judged or not (stored.columns or any(wishes) or self._blueprint.lacking(stored)):
+                return stored
+            return self._blueprint.grow(stored, wishes, chunk.positions[index])
+
+        self._destination.agree(change)
+        return self._destination.schema() != judged
 
     def _current_layout(self) -> Layout:
         schema = self._destination.schema()
         if self._layout is None or self._layout.schema != schema:
-            self._layout = Layout(schema, self._destination.traits, self._settings)
-            direct = self._layout.columns and self._decoder.transform is None
-            self._shortcut = self._decoder.format.shortcut(self._layout.columns) if direct else None
+            self._layout = Layout(schema, self._blueprint)
+            self._ignored = {}
+            self._renew_shortcut(self._layout)
         return self._layout
 
-    def _take_shortcut(self, payloads: list[Any]) -> tuple[list[Row], Sequence[int]]:
+    def _renew_shortcut(self, layout: Layout) -> None:
+        ignored = [
+            Column(name=name, field=name, type=Type(kind=kind)) for name, kind in self._ignored.items()
+        ]
+        direct = layout.is_complete and layout.fields and self._decoder.transform is None
+        self._shortcut = self._decoder.format.shortcut(layout.fields + ignored) if direct else None
+
+    def _add_slice(
+        self,
+        rows: Rows,
+        wishes: list[Mapping[str, Any]],
+        records: Records,
+        start: int,
+        transformed: dict[int, Any],
+    ) -> None:
+        payloads = records.payloads[start : start + _SLICE_RECORDS]
+        quick, doubts = self._take_shortcut(rows.layout, payloads)
+        lessons, done = [], 0
+        for index in (*doubts, len(payloads)):
+            if done < index:
+                rows.rows += quick[done:index]
+                rows.numbers += range(start + done, start + index)
+            done = index + 1
+            if index < len(payloads):
+                try:
+                    values = self._fields(records, start + index, transformed)
+                    made = _long_way(rows.layout, values, wishes)
+                except Reject as reject:
+                    rows.causes[start + index] = str(reject)
+                    continue
+                rows.rows += made
+                rows.numbers += [start + index] * len(made)
+                if not made:
+                    rows.skipped.append(start + index)
+                elif self._shortcut and len(made) == 1:
+                    lessons.append(values[0])
+        self._teach(rows.layout, lessons)
+
+    def _take_shortcut(self, layout: Layout, payloads: list[Any]) -> tuple[list[Row], Sequence[int]]:
         if self._shortcut is None:
             return [], range(len(payloads))
         limit = self._decoder.max_record_bytes
         if not all(payloads) or max(map(len, payloads)) > limit:
             payloads = [payload if payload and len(payload) <= limit else b"" for payload in payloads]
         rows, doubts = self._shortcut.rows(payloads)
+        if self._ignored:
+            rows = list(map(itemgetter(slice(len(layout.fields))), rows))
+        if layout.new_fields == "overflow":
+            rows = list(map(add, rows, repeat(layout.no_overflow)))
         return rows, sorted(doubts)
 
-    def _add(self, rows: Rows, records: Records, number: int, decoded: dict[int, Any]) -> None:
-        if (values := decoded.get(number)) is None:
+    def _teach(self, layout: Layout, lessons: Sequence[Mapping[str, Any]]) -> None:
+        if lessons and layout.new_fields == "ignore":
+            ignored = _ignored_kinds(self._ignored, lessons, {column.field for column in layout.fields})
+            if ignored != self._ignored:
+                self._ignored = ignored
+                self._renew_shortcut(layout)
+        if lessons and self._shortcut:
+            self._shortcut.learn(lessons)
+
+    def _fields(self, records: Records, number: int, transformed: dict[int, Any]) -> list[dict[str, Any]]:
+        if self._decoder.transform is None:
+            return self._decoder.fields(*records.locate(number))
+        if number not in transformed:
             try:
-                values = self._decoder.fields(*records.locate(number))
+                transformed[number] = self._decoder.fields(*records.locate(number))
             except Reject as reject:
-                values = str(reject)
-            if self._decoder.transform:
-                decoded[number] = values
-        if isinstance(values, str):
-            rows.causes[number] = values
+                transformed[number] = str(reject)
+        outcome: list[dict[str, Any]] | str = transformed[number]
+        if isinstance(outcome, str):
+            raise Reject(outcome)
+        return outcome
+
+    def _add_metadata(self, rows: Rows, records: Records) -> None:
+        if not self._blueprint.metadata:
             return
-        made, outgrown = [], []
-        for fields in values:
+        causes = {}
+        for index, number in enumerate(rows.numbers):
             try:
-                made.append(rows.layout.row(fields))
-            except Outgrown as error:
-                outgrown.append((str(error), error.wish))
+                rows.rows[index] += rows.layout.metadata(*records.locate(number))
             except Reject as reject:
-                rows.causes[number] = str(reject)
-                return
-        if outgrown:
-            rows.causes[number] = outgrown[0][0]
-            rows.wishes += [wish for _, wish in outgrown]
-            return
-        rows.rows += made
-        rows.numbers += [number] * len(made)
-        rows.skipped += not made
-        if self._shortcut and len(made) == 1:
-            self._shortcut.learn(values[0])
+                causes[number] = str(reject)
+        rows.reject(causes)
+
+
+def _ignored_kinds(
+    before: Mapping[str, Kind], lessons: Sequence[Mapping[str, Any]], stored: Container[str]
+) -> dict[str, Kind]:
+    """For each field that is not stored, the kind that is cheapest to read and holds all that was seen."""
+    kinds = dict(before)
+    for name, python_type in {(name, type(value)) for fields in lessons for name, value in fields.items()}:
+        if name not in stored and (name in kinds or len(kinds) < _MOST_IGNORED_FIELDS):
+            seen = {kinds.get(name, Kind.UNKNOWN), _CHEAP_KINDS.get(python_type, Kind.JSON)} - {Kind.UNKNOWN}
+            kinds[name] = Kind.JSON if len(seen) > 1 else next(iter(seen), Kind.UNKNOWN)
+    return kinds
+
+
+def _long_way(
+    layout: Layout, values: Sequence[Mapping[str, Any]], wishes: list[Mapping[str, Any]]
+) -> list[Row]:
+    """All of a record's rows or none. One that is bad in any case makes no wish, and so leaves no column."""
+    made, outgrown = [], []
+    for fields in values:
+        try:
+            made.append(layout.row(fields))
+        except Outgrown as error:
+            outgrown.append((str(error), error.wish))
+    if outgrown:
+        wishes += [wish for _, wish in outgrown]
+        raise Reject(outgrown[0][0])
+    return made

@@ -1,5 +1,6 @@
 """Facts about single values that formats and columns share."""
 
+import math
 import struct
 from decimal import Decimal
 
@@ -25,8 +26,10 @@ def as_double(number: Decimal) -> float | None:
     0.1 and 0.10000000000000001 spell the same one. 0.10000000000000002 spells its neighbour, and
     0.100000000000000001 none.
     """
+    if number.is_nan():
+        return math.nan
     double = float(number)
-    if not number.is_finite() or Decimal(repr(double)) == number:
+    if Decimal(repr(double)) == number:
         return double
     digits = len(number.as_tuple().digits)
     return double if Decimal(f"{double:.{digits - 1}e}") == number else None
@@ -36,7 +39,7 @@ def is_single(double: float) -> bool:
     """Whether a 32-bit float holds `double`, or prints as it."""
     try:
         single = _to_single(double)
-        if single == double or single != single:
+        if single == double or math.isnan(single):
             return True
         spellings = (float(f"{single:.{digits}e}") for digits in range(9))
         return double == next(near for near in spellings if _to_single(near) == single)

@@ -11,9 +11,11 @@ import msgspec
 
 from headrace.formats.rows import Destination
 from headrace.formats.schema import Column, Kind, Schema
+from headrace_checkpoint import ConfigError
 from headrace_checkpoint.schemas import read_definition, write_definition
+from headrace_checkpoint.versions import forget_versions
 
-from .table import Catalog, Table
+from .table import Catalog, Changed, Table
 
 
 class _Note(msgspec.Struct):
@@ -24,12 +26,13 @@ class _Note(msgspec.Struct):
 
 class _Notes(msgspec.Struct):
     ours: bool
+    serial: int | None
     columns: dict[str, _Note]
 
 
 class Agreement(Destination):
-    def __init__(self, table: Table) -> None:
-        self.traits = table.traits
+    def __init__(self, table: Table, key: str | None) -> None:
+        self._key = key
         self._table = table
         self._database = table.database
         self._seen: Schema | None = None
@@ -57,11 +60,17 @@ class Agreement(Destination):
             if (new := change(old)) == old:
                 return
             if catalog is None:
-                self._table.create(new.columns)
+                self._create(new)
             else:
                 before = {column.name: column for column in old.columns}
                 new = replace(new, columns=tuple(self._alter(before.get(c.name), c) for c in new.columns))
             self._note(new)
+
+    def _create(self, schema: Schema) -> None:
+        if read_definition(self._database, self._table.identity()):
+            forget_versions(self._database, self._table.identity())  # They were those of a dropped table.
+        key = next((column for column in schema.columns if column.field == self._key), None)
+        self._table.create(schema.columns, key)
 
     def _alter(self, old: Column | None, new: Column) -> Column:
         if old is None:
@@ -75,26 +84,32 @@ class Agreement(Destination):
             return Schema()
         installed = self._database.has_table("headrace_schemas")
         definition = read_definition(self._database, self._table.identity()) if installed else None
-        notes = msgspec.json.decode(definition, type=_Notes) if definition else None
-        if notes is None or notes.ours != catalog.marked:
-            return Schema(columns=catalog.columns, ours=catalog.marked)
+        notes = msgspec.json.decode(definition, type=_Notes) if definition else _Notes(False, None, {})
+        # The mark survives a dump and a restore, and the serial survives someone's own comment.
+        same = notes.serial == catalog.serial if catalog.serial else notes.ours == catalog.marked
         columns = []
         for column in catalog.columns:
             if note := notes.columns.get(column.name):
                 column = replace(column, field=note.field)
-                if note.inferred and note.sql_type == catalog.sql_types[column.name]:
-                    column = replace(column, type=self.traits.types[note.inferred], inferred=True)
+                untouched = (same or catalog.marked) and note.sql_type == catalog.sql_types[column.name]
+                if note.inferred and untouched:
+                    column = replace(column, type=self._table.traits.types[note.inferred], inferred=True)
             columns.append(column)
-        return Schema(columns=tuple(columns), ours=notes.ours)
+        if self._key and not any(c.field == self._key and c.name in catalog.unique for c in columns):
+            raise ConfigError(
+                f"key={self._key} needs a column of that name in table {self._table.name!r}, with a "
+                "primary key or a unique index on it alone. Add one, or let Headrace create another table."
+            )
+        return Schema(columns=tuple(columns), ours=catalog.marked or (same and notes.ours))
 
     def _note(self, schema: Schema) -> None:
-        catalog = self._table.describe()
-        sql_types = catalog.sql_types if catalog else {}
+        if (catalog := self._table.describe()) is None:
+            raise Changed(self._table.name)
         notes = {
             column.name: _Note(
-                column.field, sql_types[column.name], column.type.kind if column.inferred else None
+                column.field, catalog.sql_types[column.name], column.type.kind if column.inferred else None
             )
             for column in schema.columns
         }
-        definition = msgspec.json.encode(_Notes(schema.ours, notes)).decode()
+        definition = msgspec.json.encode(_Notes(schema.ours, catalog.serial, notes)).decode()
         write_definition(self._database, self._table.identity(), definition)

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from .table import Refused
 
 
-def isolate(numbers: Sequence[int], attempt: Callable[[int, int], None]) -> dict[int, str]:
+def isolate(
+    numbers: Sequence[int], attempt: Callable[[int, int], None], refuse_early: Callable[[], None]
+) -> dict[int, str]:
     """Store every row that can be stored, and return the cause for each refused record.
 
     Row i belongs to record `numbers[i]`, and these ascend. `attempt(start, stop)` stores those rows or none.
@@ -24,9 +26,15 @@ def isolate(numbers: Sequence[int], attempt: Callable[[int, int], None]) -> dict
         try:
             attempt(start, stop)
         except Refused as refused:
+            if refused.rolled_back:
+                refused.index = start + (refused.index or 0)
+                raise
             first, last = numbers[start], numbers[stop - 1]
             if first == last:
                 causes[first] = str(refused)
+                # A unique violation may only mean that another pipeline has published the batch.
+                if len(causes).bit_count() == 1:
+                    refuse_early()
                 start = stop
             elif refused.index is not None and start + refused.index < stop:
                 suspect = bisect_left(numbers, numbers[start + refused.index])

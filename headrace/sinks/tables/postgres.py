@@ -17,7 +17,7 @@ from headrace.formats.schema import DEFAULT, Column, Kind, Row
 from headrace_checkpoint import ConfigError, Database
 
 from .postgres_types import INFERRED, base_name, sql_type_of, type_of
-from .table import MARK, Catalog, Changed, Refused, Table, quote, without_defaults
+from .table import MARK, Catalog, Changed, Refused, Table, on_conflict, quote, without_defaults
 
 # Bad data, a constraint, a view's check option, a value too large for an index, a trigger's RAISE.
 _ROW_FAULTS = ("22", "23", "44", "54", "P0")
@@ -26,7 +26,11 @@ _MOST_PARAMETERS = 30_000
 _SHORTEST_RUN = 50
 _FIND = """
     SELECT c.oid, nspname, relkind IN ('r', 'p'), row_security_active(c.oid),
-        obj_description(c.oid, 'pg_class')
+        obj_description(c.oid, 'pg_class'),
+        ARRAY(
+            SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
+            WHERE indrelid = c.oid AND indisunique AND indimmediate AND indisvalid AND indnkeyatts = 1
+                AND indpred IS NULL)
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relname = $1 AND nspname = ANY(coalesce($2::name[], current_schemas(false)))
     ORDER BY array_position(current_schemas(false), nspname) LIMIT 1"""
@@ -73,7 +77,8 @@ class PostgresTable(Table):
         super().__init__(database, name)
         namespace, dot, relation = name.partition(".")
         self._wanted: tuple[str | None, str] = (namespace, relation) if dot else (None, name)
-        self._namespace, self._relation = self._wanted
+        self._namespace: str | None = None
+        self._relation = name
         self._sql_types: dict[str, str] = {}
         self._may_copy = True
 
@@ -88,8 +93,9 @@ class PostgresTable(Table):
             self._namespace, self._relation = None, self.name
             found = self._find()
         if not found:
+            self._namespace = self._namespace or self._execute("SELECT current_schema()").fetchall()[0][0]
             return None
-        oid, self._namespace, is_table, has_row_security, comment = found
+        oid, self._namespace, is_table, has_row_security, comment, unique = found
         if not is_table:
             raise ConfigError(f"{self.name!r} in {self.database.label} is not a table. Name one with table=")
         rows = self._execute(_COLUMNS, [oid]).fetchall()
@@ -106,7 +112,13 @@ class PostgresTable(Table):
             )
             for name, sql_type, required, has_default, generated in rows
         )
-        return Catalog(columns=columns, sql_types=self._sql_types, marked=MARK in (comment or ""))
+        return Catalog(
+            columns=columns,
+            sql_types=self._sql_types,
+            unique=frozenset(unique),
+            marked=MARK in (comment or ""),
+            serial=oid,
+        )
 
     def _find(self) -> Any:
         return self._execute(
@@ -118,23 +130,27 @@ class PostgresTable(Table):
             self._execute("SELECT 1 FROM pg_namespace WHERE nspname = $1", [self._namespace]).fetchone()
         )
 
-    def check(self, *, exists: bool) -> None:
+    def check(self, *, exists: bool, keyed: bool) -> None:
         if not 0 < len(self._relation.encode()) <= self.traits.max_name_bytes:
             raise ConfigError(
                 f"a table's name has 1 to 63 bytes, unlike {self.name!r}. Choose one with table="
             )
         if exists:
-            query, subject = "has_table_privilege($1, 'INSERT')", self.identity()
-            remedy = "Grant it INSERT on the table."
+            needed = ["SELECT", "INSERT", "UPDATE", "DELETE"] if keyed else ["INSERT"]
+            query = " AND ".join(f"has_table_privilege($1, '{privilege}')" for privilege in needed)
+            subject: str | None = self.identity()
+            remedy = f"Grant it {', '.join(needed)} on the table."
         else:
-            query, subject = "has_schema_privilege(coalesce($1, current_schema()), 'CREATE')", self._namespace
+            query, subject = "has_schema_privilege($1::text, 'CREATE')", self._namespace
             remedy = "Create the table, or grant the user CREATE on its schema."
         [(allowed, user)] = self._execute(f"SELECT {query}, current_user", [subject]).fetchall()
         if not allowed:
             raise ConfigError(f"user {user} may not write {self.name!r} in {self.database.label}. {remedy}")
 
-    def create(self, columns: Sequence[Column]) -> None:
+    def create(self, columns: Sequence[Column], key: Column | None) -> None:
         definitions = ", ".join(f"{quote(column.name)} {sql_type_of(column.type)}" for column in columns)
+        if key:
+            definitions += f", PRIMARY KEY ({quote(key.name)})"
         self._execute(f"CREATE TABLE {self.identity()} ({definitions})")
         self._execute(f"COMMENT ON TABLE {self.identity()} IS '{MARK}'")
 
@@ -163,6 +179,25 @@ class PostgresTable(Table):
             self._execute(f"LOCK TABLE {self.identity()} IN ROW EXCLUSIVE MODE")
         except psycopg.errors.UndefinedTable:
             raise Changed(self.name) from None
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        self._execute("SAVEPOINT headrace")
+        try:
+            yield
+            with self._blaming():
+                self._execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED; RELEASE headrace")
+        except Refused:
+            self._execute("ROLLBACK TO headrace; RELEASE headrace")
+            raise
+
+    def upsert(self, columns: Sequence[Column], rows: Sequence[Row], key: Column) -> None:
+        for given, run in without_defaults(columns, rows):
+            self._insert_values(given, run, on_conflict(given, key))
+
+    def delete(self, key: Column, values: Sequence[Any]) -> None:
+        with self._blaming():
+            self._execute(f"DELETE FROM {self.identity()} WHERE {quote(key.name)} = ANY($1)", [list(values)])
 
     def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
         most = len(rows) // _SHORTEST_RUN + 1
@@ -205,10 +240,6 @@ class PostgresTable(Table):
                 self._execute(
                     f"INSERT INTO {self.identity()} ({names}) VALUES ({values}) {suffix}", parameters
                 )
-
-    def settle(self) -> None:
-        with self._blaming():
-            self._execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
 
     def _execute(self, statement: str, parameters: Sequence[Any] | None = None) -> psycopg.RawCursor[Any]:
         return psycopg.RawCursor(self.database.connection).execute(statement.encode(), parameters)

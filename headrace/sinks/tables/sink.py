@@ -5,21 +5,25 @@ from functools import partial
 from typing import Any
 
 from headrace.contracts import Chunk, Option
-from headrace.contracts.options import choice, count, text
+from headrace.contracts.options import text
 from headrace.formats import Decoder
+from headrace.formats.blueprint import SCHEMA_OPTIONS, Blueprint
 from headrace.formats.rows import Records, RowBuilder, Rows
 from headrace.sinks.base import Sink, Write, Written
-from headrace_checkpoint import Checkpoint, Database, Metastore
+from headrace_checkpoint import Busy, Checkpoint, Database, Metastore, Position
 
 from .agreement import Agreement
 from .isolation import isolate
 from .sqlite import SqliteTable
 from .table import Changed, Refused, Table
+from .writers import Appender, Upserter, Writer, changes_of
 
 TABLE_OPTIONS: Sequence[Option] = (
     Option("table", "The table's name. By default, that of the topic.", text),
-    Option("new_fields", "What becomes of a field that has no column.", choice("add", "ignore", "reject")),
-    Option("max_columns", "A record that would need more columns is a dead letter.", count, 1000),
+    Option(
+        "key", "The column for the record's key: keep its newest row, and delete on an empty payload.", text
+    ),
+    *SCHEMA_OPTIONS,
 )
 
 
@@ -36,44 +40,83 @@ class TableSink(Sink):
         self, metastore: Metastore, ingest: str, settings: Mapping[str, Any], decoder: Decoder
     ) -> None:
         self._database = metastore.database
+        self._ingest = ingest
+        self._key: str | None = settings["key"]
         self._table = _open_table(self._database, settings["table"])
-        self._agreement = Agreement(self._table)
-        self._builder = RowBuilder(decoder, self._agreement, settings)
+        self._blueprint = Blueprint(settings, self._table.traits, key=self._key)
+        self._agreement = Agreement(self._table, self._key)
+        self._builder = RowBuilder(decoder, self._agreement, self._blueprint)
+        # The records of the last batch whose refusal took the whole transaction with it.
+        self._doomed: dict[tuple[str, Position], str] = {}
 
     def check(self) -> None:
         with self._database.transaction(read_only=True):
-            self._table.check(exists=bool(self._agreement.refresh().columns))
+            schema = self._agreement.refresh()
+            self._blueprint.lacking(schema)
+            self._table.check(exists=bool(schema.columns), keyed=self._key is not None)
         self._agreement.forget()
 
     def prepare(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Write:
         records = Records(chunks)
-        return partial(self._write, records, self._builder.build(records))
+        if not records.payloads:
+            return lambda refuse_early: Written(rows=0)
+        rows = self._builder.build(records)
+        if self._doomed:
+            places = {number: _place(records, number) for number in range(len(records.payloads))}
+            rows.reject({number: self._doomed[at] for number, at in places.items() if at in self._doomed})
+        writer: Callable[[], Writer] = partial(Appender, self._table, rows)
+        if self._key:
+            changes = changes_of(rows, records, self._key, self._ingest, checkpoint)
+            writer = partial(Upserter, self._table, rows, changes, self._key)
+        return partial(self._write, records, rows, writer)
 
-    def _write(self, records: Records, rows: Rows, refuse_early: Callable[[], None]) -> Written:
-        if rows.rows or rows.causes:
-            self._require_unchanged(rows)
-        refused = isolate(rows.numbers, partial(self._attempt, rows))
-        if refused:
-            refuse_early()
-        causes = rows.causes | {number: f"the database refused it: {why}" for number, why in refused.items()}
-        letters = [Chunk.dead_letter(*records.locate(number), causes[number]) for number in sorted(causes)]
-        stored = len(rows.rows) - (sum(map(refused.__contains__, rows.numbers)) if refused else 0)
-        return Written(rows=stored, skipped=rows.skipped, dead_letters=letters)
+    def _write(
+        self,
+        records: Records,
+        rows: Rows,
+        open_writer: Callable[[], Writer],
+        refuse_early: Callable[[], None],
+    ) -> Written:
+        self._require_unchanged(rows)
+        intact = True
+        while True:  # Each further turn has one record less.
+            writer = open_writer()
+            try:
+                refused = isolate(writer.numbers, writer.attempt, refuse_early)
+                break
+            except Refused as fatal:
+                # SQLite's ROLLBACK clause. Find all such records now, in transactions that will not commit.
+                number, intact = writer.numbers[fatal.index or 0], False
+                self._doomed[_place(records, number)] = _cause(fatal)
+                rows.reject({number: _cause(fatal)})
+                self._database.run("BEGIN IMMEDIATE")
+        if not intact:
+            raise Busy(
+                f"a constraint of table {self._table.name!r} rolled back a batch over some of its rows"
+            )
+        writer.finish()
+        self._doomed = {}
+        causes = rows.causes | {number: _cause(why) for number, why in refused.items()}
+        return Written(rows=writer.stored, skipped=writer.skipped, dead_letters=records.dead_letters(causes))
 
     def _require_unchanged(self, rows: Rows) -> None:
         self._agreement.forget()
-        if rows.layout.schema.columns:
+        judged = rows.layout.schema
+        if judged.columns:
             self._table.hold()
-        if self._agreement.refresh() != rows.layout.schema:
+        if (schema := self._agreement.refresh()) == judged:
+            return
+        # Columns that another pipeline added are no matter, unless a verdict or an upsert would miss them.
+        kept, added = schema.columns[: len(judged.columns)], schema.columns[len(judged.columns) :]
+        harmless = rows.layout.new_fields == "add" and not rows.causes and not self._key
+        if not (harmless and kept == judged.columns and all(column.inferred for column in added)):
             raise Changed(self._table.name)
 
-    def _attempt(self, rows: Rows, start: int, stop: int) -> None:
-        self._database.run("SAVEPOINT headrace")
-        try:
-            self._table.insert(rows.layout.columns, rows.rows[start:stop])
-            self._table.settle()
-        except Refused:
-            self._database.run("ROLLBACK TO headrace")
-            self._database.run("RELEASE headrace")
-            raise
-        self._database.run("RELEASE headrace")
+
+def _place(records: Records, number: int) -> tuple[str, Position]:
+    chunk, index = records.locate(number)
+    return chunk.partition, chunk.positions[index]
+
+
+def _cause(refusal: object) -> str:
+    return f"the database refused it: {refusal}"

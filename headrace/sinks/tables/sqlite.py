@@ -2,15 +2,17 @@
 
 import re
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from operator import length_hint
+from typing import Any
 
 from headrace.formats.inference import Traits
 from headrace.formats.schema import Column, Kind, Row, Type
 from headrace_checkpoint import ConfigError
 
-from .table import MARK, Catalog, Refused, Table, quote, without_defaults
+from .table import MARK, Catalog, Refused, Table, on_conflict, quote, without_defaults
 
 _ROW_FAULTS = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
 # The word TEXT gives the affinity under which nothing is converted.
@@ -39,6 +41,9 @@ _INFERRED = (
     Kind.BYTES,
     Kind.JSON,
 )
+_UNIQUE = """
+    SELECT min(part.name) FROM pragma_index_list(?) AS whole, pragma_index_info(whole.name) AS part
+    WHERE whole."unique" AND NOT whole.partial GROUP BY whole.name HAVING count(*) = 1"""
 
 
 def _fold(name: str) -> str:
@@ -109,14 +114,22 @@ class SqliteTable(Table):
             )
             for name, declared, required, default, primary, hidden in rows
         )
-        return Catalog(columns=columns, sql_types={row[0]: row[1] for row in rows}, marked=MARK in sql)
+        unique = {name for (name,) in self.database.rows(_UNIQUE, (self.name,))}
+        return Catalog(
+            columns=columns,
+            sql_types={row[0]: row[1] for row in rows},
+            unique=frozenset(unique | {row[0] for row in rows if row[4] and not indexed}),
+            marked=MARK in sql,
+        )
 
-    def check(self, *, exists: bool) -> None:
+    def check(self, *, exists: bool, keyed: bool) -> None:
         if _fold(self.name).startswith("sqlite_"):
             raise ConfigError(f"SQLite keeps the name {self.name!r} for itself. Choose another with table=")
 
-    def create(self, columns: Sequence[Column]) -> None:
+    def create(self, columns: Sequence[Column], key: Column | None) -> None:
         definitions = ", ".join(map(_definition, columns))
+        if key:
+            definitions += f", PRIMARY KEY ({quote(key.name)})"
         self.database.connection.execute(f"CREATE TABLE {quote(self.name)} (/* {MARK} */ {definitions})")
 
     def add(self, column: Column) -> None:
@@ -128,22 +141,44 @@ class SqliteTable(Table):
     def hold(self) -> None:
         """A writing transaction is alone already."""
 
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        # Only foreign keys can be deferred, and SQLite enforces them only for a connection that asks.
+        connection = self.database.connection
+        connection.execute("SAVEPOINT headrace")
+        try:
+            yield
+        except Refused as refused:
+            if not refused.rolled_back:
+                connection.execute("ROLLBACK TO headrace")
+                connection.execute("RELEASE headrace")
+            raise
+        connection.execute("RELEASE headrace")
+
     def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
+        self._write(columns, rows, None)
+
+    def upsert(self, columns: Sequence[Column], rows: Sequence[Row], key: Column) -> None:
+        self._write(columns, rows, key)
+
+    def delete(self, key: Column, values: Sequence[Any]) -> None:
+        self._execute(f"DELETE FROM {quote(self.name)} WHERE {quote(key.name)} = ?", list(zip(values)), 0)
+
+    def _write(self, columns: Sequence[Column], rows: Sequence[Row], key: Column | None) -> None:
         done = 0
         for given, run in without_defaults(columns, rows):
             names = ", ".join(quote(column.name) for column in given)
             values = f"({names}) VALUES ({', '.join('?' * len(given))})" if given else "DEFAULT VALUES"
-            self._execute(f"INSERT INTO {quote(self.name)} {values}", run, done)
+            ending = on_conflict(given, key) if key else ""
+            self._execute(f"INSERT INTO {quote(self.name)} {values} {ending}", run, done)
             done += len(run)
 
-    def settle(self) -> None:
-        """Only foreign keys can be deferred, and SQLite enforces them only for a connection that asks."""
-
     def _execute(self, statement: str, rows: Sequence[Row], done: int) -> None:
-        remaining = iter(rows)
+        connection, remaining = self.database.connection, iter(rows)
         try:
-            self.database.connection.executemany(statement, remaining)
+            connection.executemany(statement, remaining)
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _ROW_FAULTS:
                 raise
-            raise Refused(str(error), done + len(rows) - length_hint(remaining) - 1) from error
+            index = done + len(rows) - length_hint(remaining) - 1
+            raise Refused(str(error), index, rolled_back=not connection.in_transaction) from error

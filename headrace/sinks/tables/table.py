@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
+from typing import Any
 
 from headrace.formats.inference import Traits
 from headrace.formats.schema import DEFAULT, Column, Row
@@ -16,19 +18,29 @@ MARK = "Created by Headrace"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Catalog:
-    """A table as the database describes it. `sql_types` is by column name."""
+    """A table as the database describes it.
+
+    `sql_types` is by column name, and `unique` names the columns that an upsert can go by. `serial` differs
+    from that of any earlier table of this name, or is None if the database keeps no such thing.
+    """
 
     columns: tuple[Column, ...]
     sql_types: dict[str, str]
+    unique: frozenset[str]
     marked: bool
+    serial: int | None = None
 
 
 class Refused(Exception):
-    """The database refused a row for what it holds. `index` is its best guess at which."""
+    """The database refused a row for what it holds. `index` is its best guess at which.
 
-    def __init__(self, cause: str, index: int | None = None) -> None:
+    With `rolled_back` it has ended the whole transaction too, and `index` is certain.
+    """
+
+    def __init__(self, cause: str, index: int | None = None, *, rolled_back: bool = False) -> None:
         super().__init__(cause)
         self.index = index
+        self.rolled_back = rolled_back
 
 
 class Changed(Busy):
@@ -52,11 +64,11 @@ class Table(ABC):
         """None if there is no such table."""
 
     @abstractmethod
-    def check(self, *, exists: bool) -> None:
+    def check(self, *, exists: bool, keyed: bool) -> None:
         """Raise `ConfigError` if we could not write the table, or create it."""
 
     @abstractmethod
-    def create(self, columns: Sequence[Column]) -> None: ...
+    def create(self, columns: Sequence[Column], key: Column | None) -> None: ...
 
     @abstractmethod
     def add(self, column: Column) -> None: ...
@@ -70,12 +82,25 @@ class Table(ABC):
         """Keep the table's definition from changing until the transaction ends."""
 
     @abstractmethod
-    def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
-        """Insert in order. Raises `Refused` if a row is at fault, with some perhaps inserted."""
+    def attempt(self) -> AbstractContextManager[None]:
+        """Keep all the writes of the body, or none if it or a deferred constraint raises `Refused`."""
 
     @abstractmethod
-    def settle(self) -> None:
-        """Raise `Refused` now if a deferred constraint would refuse the commit."""
+    def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
+        """Insert in order."""
+
+    @abstractmethod
+    def upsert(self, columns: Sequence[Column], rows: Sequence[Row], key: Column) -> None:
+        """No two of the rows have the same key. A column that is to take its default keeps its value."""
+
+    @abstractmethod
+    def delete(self, key: Column, values: Sequence[Any]) -> None: ...
+
+
+def on_conflict(columns: Sequence[Column], key: Column) -> str:
+    names = [quote(column.name) for column in columns if column.name != key.name]
+    changes = ", ".join(f"{name} = excluded.{name}" for name in names)
+    return f"ON CONFLICT ({quote(key.name)}) DO {f'UPDATE SET {changes}' if changes else 'NOTHING'}"
 
 
 def quote(name: str) -> str:
