@@ -6,6 +6,8 @@ All tests share them, so a test that kills or pauses one must leave it running.
 import pytest
 
 from headrace.testing import servers
+from integration_tests.harness import Command
+from tests.support import Store
 
 
 @pytest.fixture(scope="session")
@@ -30,3 +32,40 @@ def pulsar():
 def nats():
     with servers.Nats() as server:
         yield server
+
+
+@pytest.fixture(params=["kafka"])
+def broker(request):
+    """Each real broker in turn."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store(request):
+    """An empty database of each kind in turn."""
+    return request.getfixturevalue("sqlite_store" if request.param == "sqlite" else "postgres_store")
+
+
+@pytest.fixture
+def sqlite_store(tmp_path):
+    return Store(f"sqlite:///{tmp_path}/store.db")
+
+
+@pytest.fixture
+def postgres_store(postgres):
+    return Store(postgres.create_database())
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Starts `headrace` with the given arguments, and kills what is left of it after the test."""
+    started = []
+
+    def start(*arguments, env=None):
+        started.append(Command(tmp_path, *arguments, env=env))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.kill()
+        print(f"--- headrace {each.pid}\n{each.output[-4000:]}")

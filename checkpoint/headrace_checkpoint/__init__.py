@@ -3,7 +3,15 @@
 from .checkpoint import Checkpoint, Conflict, Delta, Span
 from .database import Database, TransactionEnded, open_database
 from .dead_letters import DeadLetter
-from .errors import Busy, CheckpointGone, ConfigError, DatabaseError, HeadraceError, Unavailable
+from .errors import (
+    Busy,
+    CheckpointGone,
+    ConfigError,
+    DatabaseError,
+    HeadraceError,
+    Unavailable,
+    UnknownOption,
+)
 from .heartbeats import HEARTBEAT_INTERVAL_S, Heartbeat, client_name
 from .metastore import Metastore
 from .positions import Position, format_position, parse_position
@@ -28,6 +36,7 @@ __all__ = [
     "Span",
     "TransactionEnded",
     "Unavailable",
+    "UnknownOption",
     "client_name",
     "format_position",
     "open_database",

@@ -64,6 +64,10 @@ class Database(ABC):
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         return list(self.connection.execute(self._render(sql), parameters).fetchall())
 
+    def exists(self) -> bool:
+        """False where connecting would create it."""
+        return True
+
     def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
@@ -95,6 +99,10 @@ class Database(ABC):
 
         Raises `TransactionEnded` on leaving if the transaction can no longer commit all that they wrote.
         """
+
+    @abstractmethod
+    def misuse(self, error: BaseException) -> "TransactionEnded | None":
+        """`error` as a `TransactionEnded`, if it came of trying to end or go on with a lent transaction."""
 
     @abstractmethod
     def terminate_others(self, prefix: str, spare: Collection[str]) -> list[str]:

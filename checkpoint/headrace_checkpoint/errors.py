@@ -9,6 +9,17 @@ class ConfigError(HeadraceError):
     """A wrong URL, option, name or credential."""
 
 
+class UnknownOption(ConfigError):
+    """A database URL's query has a key that its driver does not know."""
+
+    def __init__(self, name: str, known: tuple[str, ...]) -> None:
+        super().__init__(name, known)
+        self.name, self.known = name, known
+
+    def __str__(self) -> str:
+        return f"the database URL has no option {self.name!r}; remove it or correct it"
+
+
 class Unavailable(HeadraceError):
     """A broker or a database cannot be used just now. Retrying can help, and nothing is lost."""
 

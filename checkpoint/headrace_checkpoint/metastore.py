@@ -10,7 +10,7 @@ from .checkpoint import Checkpoint, Conflict, Delta, mint_epoch
 from .database import Database, open_database
 from .dead_letters import DeadLetters
 from .deltas import apply_delta, read_checkpoint
-from .errors import CheckpointGone
+from .errors import CheckpointGone, ConfigError
 from .heartbeats import Heartbeats
 from .positions import Position, format_position
 
@@ -32,6 +32,20 @@ class Metastore:
 
     def close(self) -> None:
         self.database.close()
+
+    def ingests(self) -> list[str]:
+        """The names that have a checkpoint. Creates nothing, not even a SQLite file."""
+        if not self.database.exists():
+            return []
+        with self.database.transaction(read_only=True):
+            if not layout.is_installed(self.database):
+                return []
+            return [name for (name,) in self.database.rows("SELECT ingest FROM headrace_ingests ORDER BY 1")]
+
+    def require(self, ingest: str) -> None:
+        if ingest not in (known := self.ingests()):
+            others = f"It has {', '.join(map(repr, known))}." if known else "It has none; check the URL."
+            raise ConfigError(f"{self.database.label} has no ingest named {ingest!r}. {others}")
 
     def identity(self, ingest: str) -> dict[str, str] | None:
         """What the ingest was created for, or None if there is no such ingest."""

@@ -12,7 +12,7 @@ from psycopg.pq import Conninfo, TransactionStatus
 from psycopg.rows import tuple_row
 
 from .database import LOCK_TIMEOUT_S, Database, TransactionEnded
-from .errors import Busy, ConfigError, HeadraceError, Unavailable
+from .errors import Busy, ConfigError, HeadraceError, Unavailable, UnknownOption
 
 _DEFINITIONS_LOCK = int.from_bytes(b"headrace")
 _BUSY = ("55P03", "40001", "40P01")
@@ -114,19 +114,26 @@ class Postgres(Database):
             yield connection
             connection.execute("CLOSE headrace_guard")
         except psycopg.Error as error:
-            if error.sqlstate == "25P02":
-                raise TransactionEnded(
-                    "the handler went on after a PostgreSQL error, which had aborted its transaction. "
-                    "Let the error out, or put the statement in a savepoint."
-                ) from error
-            if any(sign in str(error) for sign in (_GUARD_SETTING, "headrace_guard", "Transaction context")):
-                raise TransactionEnded(
-                    "the handler tried to end its transaction. Remove its commit or rollback: "
-                    "returning commits, and raising rolls back."
-                ) from error
+            if misuse := self.misuse(error):
+                raise misuse from error
             raise
         finally:
             connection.row_factory = tuple_row
+
+    def misuse(self, error: BaseException) -> TransactionEnded | None:
+        if not isinstance(error, psycopg.Error):
+            return None
+        if error.sqlstate == "25P02":
+            return TransactionEnded(
+                "the handler went on after a PostgreSQL error, which had aborted its transaction. "
+                "Let the error out, or put the statement in a savepoint."
+            )
+        if any(sign in str(error) for sign in (_GUARD_SETTING, "headrace_guard", "Transaction context")):
+            return TransactionEnded(
+                "the handler tried to end its transaction. Remove its commit or rollback: "
+                "returning commits, and raising rolls back."
+            )
+        return None
 
     def terminate_others(self, prefix: str, spare: Collection[str]) -> list[str]:
         # Only our own role's sessions show an xact_start, and those we may end.
@@ -153,7 +160,7 @@ def _parse(url: str) -> dict[str, Any]:
     known = {option.keyword.decode() for option in Conninfo.get_defaults()} | {"ssl"}
     for pair in rest.rpartition("@")[2].partition("?")[2].split("&"):
         if (key := pair.partition("=")[0]) and key not in known:
-            raise ConfigError(f"PostgreSQL has no option {key!r}; remove it from the URL or correct it")
+            raise UnknownOption(key, tuple(known))
     try:
         return dict(conninfo_to_dict(f"postgresql://{rest}"))
     except psycopg.Error:

@@ -8,7 +8,7 @@ from typing import ClassVar
 from urllib.parse import unquote
 
 from .database import LOCK_TIMEOUT_S, Database, TransactionEnded
-from .errors import Busy, ConfigError, Unavailable
+from .errors import Busy, ConfigError, Unavailable, UnknownOption
 
 _BUSY = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL}
 _OUTAGES = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_INTERRUPT}
@@ -32,10 +32,13 @@ class Sqlite(Database):
         if host or not path or path == ":memory:":
             raise ConfigError("SQLite needs a file: sqlite:///relative.db, or sqlite:////absolute/path.db")
         if query:
-            raise ConfigError(f"SQLite has no option {query.partition('=')[0]!r}; remove it from the URL")
+            raise UnknownOption(query.partition("=")[0], ())
         # Absolute now, so that a later change of directory does not change the database.
         self.path = Path(unquote(path)).expanduser().absolute()
         super().__init__(f"SQLite at {unquote(path)}")
+
+    def exists(self) -> bool:
+        return self.path.exists()
 
     def _connect(self) -> sqlite3.Connection:
         if not self.path.parent.is_dir():
@@ -79,11 +82,8 @@ class Sqlite(Database):
     @contextmanager
     def lend(self) -> Iterator[sqlite3.Connection]:
         connection = self.connection
-        denied = False
 
         def authorize(action: int, *_: str | None) -> int:
-            nonlocal denied
-            denied |= action == sqlite3.SQLITE_TRANSACTION
             # After an OR ROLLBACK, a write would be a transaction of its own.
             ends_it = action == sqlite3.SQLITE_TRANSACTION or not connection.in_transaction
             return sqlite3.SQLITE_DENY if ends_it else sqlite3.SQLITE_OK
@@ -91,17 +91,19 @@ class Sqlite(Database):
         connection.set_authorizer(authorize)
         try:
             yield connection
-        except sqlite3.DatabaseError:
-            if not denied:
-                raise
         finally:
             connection.set_authorizer(None)
             connection.row_factory, connection.text_factory = None, str
-        if denied or not connection.in_transaction:
-            raise TransactionEnded(
-                "the handler tried to end its transaction, or went on after SQLite had rolled it back. "
-                "Remove its commit, rollback, executescript or `with connection`: returning commits."
-            )
+        if not connection.in_transaction:
+            raise TransactionEnded("the handler went on after SQLite had rolled back. Let the error out.")
+
+    def misuse(self, error: BaseException) -> TransactionEnded | None:
+        if getattr(error, "sqlite_errorcode", 0) != sqlite3.SQLITE_AUTH:
+            return None
+        return TransactionEnded(
+            "the handler tried to end its transaction. Remove its commit, rollback, executescript or "
+            "`with connection`: returning commits, and raising rolls back."
+        )
 
     def terminate_others(self, prefix: str, spare: Collection[str]) -> list[str]:
         return []  # There is no server to ask: a frozen writer blocks everyone until it is killed.

@@ -18,11 +18,19 @@ class DrainFailed(HeadraceError):
 class SourceChanged(HeadraceError):
     """The broker no longer has what the checkpoint points at, so only a reset lets the ingest go on.
 
-    `partition` names the one to reset, or is None for all of `topic`.
+    The remedy is to reset `partition`, or if that is None all of `topic`, to `resume`.
     """
 
-    def __init__(self, message: str, *, topic: str | None = None, partition: str | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        topic: str | None = None,
+        partition: str | None = None,
+        resume: str = "earliest",
+    ) -> None:
         super().__init__(message)
+        self.resume = resume
         self.topic = topic
         self.partition = partition
 
@@ -49,3 +57,7 @@ class TopicReplaced(SourceChanged):
             "Records that had not been read from the old one are lost.",
             topic=topic,
         )
+
+    @classmethod
+    def anew(cls, topic: str, old_id: str, new_id: str) -> "TopicReplaced":
+        return cls.of(topic, f"its id was {old_id} and is now {new_id}, so it was made anew")

@@ -29,43 +29,6 @@ _SECONDS = {
 } | {"": 1}
 
 
-@dataclass(frozen=True, slots=True)
-class Option:
-    """One setting. `parse` takes text or a Python value, and raises ValueError saying what it expects."""
-
-    name: str
-    help: str
-    parse: Callable[[Any], Any] = str
-    default: Any = None
-    secret: bool = False
-
-    def read(self, value: object) -> Any:
-        if value is None and (value := self.default) is None:
-            return None
-        try:
-            return self.parse(value)
-        except ValueError as error:
-            shown = "its value" if self.secret else repr(value)
-            raise ConfigError(f"option {self.name}: {shown} is not valid; expected {error}") from None
-
-
-def read_options(declared: Iterable[Option], given: Mapping[str, object], *, of: str) -> dict[str, Any]:
-    """Every declared option with its value or default. `of` names their owner in an error."""
-    options = {option.name: option for option in declared}
-    for name in given:
-        if name not in options:
-            raise ConfigError(f"{of} has no option {name!r}. {suggest(name, options)}")
-    return {name: option.read(given.get(name)) for name, option in options.items()}
-
-
-def suggest(wrong: str, known: Iterable[str]) -> str:
-    """A sentence that offers the closest of the known names, or all of them."""
-    names = sorted(known)
-    if close := difflib.get_close_matches(wrong.lower(), names, n=1):
-        return f"Did you mean {close[0]!r}?"
-    return f"Choose from: {', '.join(names)}."
-
-
 def _quantity(value: object, units: Mapping[str, float], expected: str) -> float:
     if isinstance(value, int | float) and not isinstance(value, bool):
         total = float(value)
@@ -133,3 +96,48 @@ def moment(value: object) -> datetime:
     if parsed.tzinfo is None:
         raise ValueError(expected)
     return parsed
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """One setting. `parse` takes text or a Python value, and raises ValueError saying what it expects."""
+
+    name: str
+    help: str
+    parse: Callable[[Any], Any] = str
+    default: Any = None
+    secret: bool = False
+
+    # Parsers, here so that connectors reach them through the public API.
+    choice = staticmethod(choice)
+    count = staticmethod(count)
+    duration = staticmethod(duration)
+    flag = staticmethod(flag)
+    size = staticmethod(size)
+    text = staticmethod(text)
+
+    def read(self, value: object) -> Any:
+        if value is None and (value := self.default) is None:
+            return None
+        try:
+            return self.parse(value)
+        except ValueError as error:
+            shown = "its value" if self.secret else repr(value)
+            raise ConfigError(f"option {self.name}: {shown} is not valid; expected {error}") from None
+
+
+def read_options(declared: Iterable[Option], given: Mapping[str, object], *, of: str) -> dict[str, Any]:
+    """Every declared option with its value or default. `of` names their owner in an error."""
+    options = {option.name: option for option in declared}
+    for name in given:
+        if name not in options:
+            raise ConfigError(f"{of} has no option {name!r}. {suggest(name, options)}")
+    return {name: option.read(given.get(name)) for name, option in options.items()}
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest of the known names, or all of them."""
+    names = sorted(known)
+    if close := difflib.get_close_matches(wrong.lower(), names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(names)}."

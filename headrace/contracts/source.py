@@ -35,7 +35,8 @@ class Description:
 
     `identity` holds what must never change under one checkpoint, such as the cluster's id or a filter, and no
     address or secret. `topics` maps each topic to an id that changes if it is made anew, or to "" if the
-    broker gives none. `blind_spots` are sentences for the user on what this source cannot detect.
+    broker gives none. A partition's name starts with its topic's. `blind_spots` are sentences for
+    the user on what this source cannot detect.
     """
 
     identity: Mapping[str, str]
@@ -49,14 +50,13 @@ class Subscription:
     """The group, subscription or durable that the pipelines of an ingest share.
 
     `checkpoint` is as it was stored a moment ago. Each of up to `max_pipelines` holds two batches at most,
-    of `batch_bytes` and `batch_records` each.
+    of about `batch_bytes` each, with `RECORD_OVERHEAD_BYTES` counted for every record.
     """
 
     name: str
     checkpoint: Checkpoint
     max_pipelines: int
     batch_bytes: int
-    batch_records: int
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -74,6 +74,8 @@ class Reader(ABC):
     @abstractmethod
     async def read(self, max_bytes: int, timeout_s: float) -> Sequence[Chunk]:
         """Return records as soon as there are any, about `max_bytes` at most, or none after `timeout_s`.
+
+        Count `RECORD_OVERHEAD_BYTES` for each record beside its payload.
 
         It may repeat records but must never skip one: on an ordered partition, each record either follows
         one that this reader returned, or follows a position of a checkpoint that it was given. After an
@@ -101,7 +103,7 @@ class Source(ABC):
     """One source URL. It never joins the subscription, and its constructor does no I/O."""
 
     # False for a shared stream, whose pipelines each get scattered positions of one integer.
-    ordered: ClassVar[bool] = True
+    ordered: bool = True
     # What this broker's users call a subscription; also the name of the option that sets it.
     subscription_word: ClassVar[str] = "subscription"
     options: ClassVar[Sequence[Option]] = ()
@@ -170,6 +172,15 @@ class Source(ABC):
     async def unsubscribe(self, subscription: str) -> None:
         """Delete the subscription, if it exists."""
         return
+
+    async def resubscribe(self, old: str, new: Subscription) -> None:
+        """After a reset, replace a subscription by one at the new checkpoint. Its name may be the same."""
+        if old == new.name:
+            await self.unsubscribe(old)
+        # The new one first where it can be, so that the broker never sees the records as unwanted.
+        await self.subscribe(new)
+        if old != new.name:
+            await self.unsubscribe(old)
 
     async def lag(self, subscription: Subscription) -> Mapping[str, int] | None:
         """Per partition, how many records the checkpoint does not cover; None if the broker cannot say."""

@@ -34,3 +34,7 @@ class Sink(ABC):
 
         The write is called once at most. After a conflict or an outage, what is left is prepared anew.
         """
+
+    def interrupt(self) -> None:
+        """From the event loop: the pipeline has given up, so cut short what can be. Does not block."""
+        return

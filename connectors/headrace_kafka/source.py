@@ -1,0 +1,123 @@
+"""kafka://host:9092[,host:9092]/topic[,topic]"""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from datetime import datetime
+
+from aiokafka import TopicPartition
+
+from headrace import ConfigError, Context, Description, Extent, Option, Position, Source, Subscription, Url
+
+from .client import start_consumer, stop_consumer
+from .cluster import END, OLDEST, Cluster, Layout
+from .errors import translated
+from .partitions import name_of, next_offset, position_before
+from .reader import KafkaReader
+
+_CONNECT_TIMEOUT_S = 10.0
+_NO_TOPIC_IDS = (
+    "this broker gives no topic ids (Kafka 2.8 does), so a topic that is made anew and outgrows the "
+    "checkpoint while nobody reads it cannot be told from the old one"
+)
+
+
+class KafkaSource(Source):
+    subscription_word = "group"
+    client_loggers = ("aiokafka",)
+    options = (
+        # The least that a broker allows by default; after kill -9 of a whole runner, it is the pause.
+        Option("session_timeout", "How long the group waits for a silent pipeline.", Option.duration, "6s"),
+    )
+
+    def __init__(self, url: Url, options: Mapping[str, object]) -> None:
+        super().__init__(url, options)
+        if url.username or url.password:
+            raise ConfigError("a kafka:// URL takes no user or password; remove them")
+        self._connection = {"bootstrap_servers": url.hosts(9092), "client_id": "headrace"}
+        self._cluster = Cluster(self._connection, self.topics)
+
+    async def describe(self) -> Description:
+        layout = await self._layout()
+        oldest, end = await self._cluster.offsets(layout, OLDEST), await self._cluster.offsets(layout, END)
+        return Description(
+            identity={"cluster": layout.cluster_id},
+            topics=layout.topic_ids,
+            partitions={
+                name_of(p): Extent(
+                    topic=p.topic, oldest=position_before(oldest[p]), end=position_before(end[p])
+                )
+                for p in sorted(layout.leaders)
+            },
+            blind_spots=[] if all(layout.topic_ids.values()) else [_NO_TOPIC_IDS],
+        )
+
+    async def locate(self, moment: datetime) -> Mapping[str, Position]:
+        layout = await self._layout()
+        # The end first, or a record sent between the two questions would be skipped.
+        end = await self._cluster.offsets(layout, END)
+        found = await self._cluster.offsets(layout, max(round(moment.timestamp() * 1000), 0))
+        return _positions({p: end[p] if offset < 0 else offset for p, offset in found.items()})
+
+    async def committed(self, subscription: str) -> Mapping[str, Position]:
+        if not (offsets := await self._cluster.committed(subscription, await self._layout())):
+            raise ConfigError(
+                f"the group {subscription!r} has no offsets for {self.url}. Check its name, or choose "
+                "another start."
+            )
+        return _positions(offsets)
+
+    async def subscribe(self, subscription: Subscription) -> None:
+        partitions = (await self._layout()).leaders
+        offsets = {partition: next_offset(subscription.checkpoint, partition) for partition in partitions}
+        await self._cluster.commit(subscription.name, offsets)
+
+    async def unsubscribe(self, subscription: str) -> None:
+        await self._cluster.delete_group(subscription)
+
+    async def lag(self, subscription: Subscription) -> Mapping[str, int]:
+        ends = await self._cluster.offsets(await self._cluster.layout(), END)
+        return {name_of(p): max(end - next_offset(subscription.checkpoint, p), 0) for p, end in ends.items()}
+
+    async def evict(self, subscription: Subscription, consumer: str) -> None:
+        await self._cluster.expel(subscription.name, consumer)
+
+    async def close(self) -> None:
+        await self._cluster.close()
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[KafkaReader]:
+        with translated(self._cluster.address):
+            async with asyncio.timeout(_CONNECT_TIMEOUT_S):
+                consumer = await start_consumer(
+                    **self._connection | {"client_id": context.consumer},
+                    group_id=context.subscription.name,
+                    enable_auto_commit=False,
+                    auto_offset_reset="none",  # Any other jumps over lost records in silence.
+                    isolation_level="read_committed",
+                    session_timeout_ms=round(self.settings["session_timeout"] * 1000),
+                    heartbeat_interval_ms=500,  # How soon a rebalance is noticed.
+                    metadata_max_age_ms=5000,  # How soon an added partition is.
+                    consumer_timeout_ms=1000,
+                    max_partition_fetch_bytes=2 << 20,
+                    fetch_max_bytes=8 << 20,
+                )
+        try:
+            reader = KafkaReader(consumer, self._cluster, context)
+            consumer.subscribe(self.topics, listener=reader)
+            yield reader
+        finally:
+            await stop_consumer(consumer)
+
+    async def _layout(self) -> Layout:
+        layout = await self._cluster.layout()
+        if missing := [topic for topic in self.topics if topic not in layout.topic_ids]:
+            raise ConfigError(
+                f"Kafka at {self._cluster.address} has no topic {missing[0]!r}. Check the spelling, or "
+                "create it: Headrace never does."
+            )
+        return layout
+
+
+def _positions(offsets: Mapping[TopicPartition, int]) -> dict[str, Position]:
+    return {name_of(partition): position_before(offset) for partition, offset in offsets.items()}

@@ -1,0 +1,46 @@
+"""The command that gets an ingest going again after its source has changed under it."""
+
+import shlex
+from urllib.parse import quote
+
+from headrace.contracts import SourceChanged, Url
+from headrace.pipeline import Plan
+
+
+def with_remedy(error: SourceChanged, plan: Plan) -> SourceChanged:
+    """The same error, ending in the command that resolves it."""
+    words = ["headrace", "checkpoint", "reset", _metastore(plan), "--name", plan.name]
+    words += ["--source", _source(plan)]
+    if error.partition is not None:
+        words += ["--partition", error.partition]
+    elif error.topic is not None:
+        words += ["--topic", error.topic]
+    error.args = (
+        f"{error} To accept that and go on from the {error.resume} record there is, run this (with any "
+        f"credentials added), then start again:\n  {shlex.join([*words, '--to', error.resume])}",
+    )
+    return error
+
+
+def _metastore(plan: Plan) -> str:
+    url = Url.parse(plan.destination.metastore_url)
+    return _spell(url, {key: value for key, value in url.query.items() if "password" not in key}, user=True)
+
+
+def _source(plan: Plan) -> str:
+    source = plan.source()
+    options = {
+        option.name: str(value)
+        for option in source.all_options()
+        if not option.secret
+        and option.name != "start"
+        and (value := source.settings[option.name]) != option.read(None)
+        and isinstance(value, str | int | float)
+    }
+    return _spell(plan.url, options, user=False)
+
+
+def _spell(url: Url, query: dict[str, str], *, user: bool) -> str:
+    who = f"{quote(url.username)}@" if user and url.username else ""
+    pairs = "&".join(f"{key}={quote(value, safe='/:,*>')}" for key, value in query.items())
+    return f"{url.scheme}://{who}{url.authority}/{quote(url.path, safe='/,')}{'?' * bool(pairs)}{pairs}"

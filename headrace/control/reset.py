@@ -1,0 +1,93 @@
+"""Moving a checkpoint by hand: the one way to skip records, or to read them again."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from headrace.contracts import Description, Source, Subscription
+from headrace.contracts.options import suggest
+from headrace.pipeline.batching import LARGEST_BATCH_BYTES
+from headrace.pipeline.metastore_thread import MetastoreThread
+from headrace_checkpoint import Checkpoint, ConfigError, Position
+
+from .startup import check_identity, positions_at
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reset:
+    """A reset that has been worked out, and has changed nothing yet."""
+
+    ingest: str
+    before: Checkpoint
+    positions: Mapping[str, Position]
+    # The topics that were made anew, with their new ids.
+    replaced: Mapping[str, str]
+
+
+async def plan_reset(
+    thread: MetastoreThread,
+    source: Source,
+    ingest: str,
+    to: str | datetime | Position,
+    *,
+    partitions: Sequence[str],
+    topics: Sequence[str],
+) -> Reset:
+    """With neither `partitions` nor `topics`, it moves every partition of the source."""
+    before = await thread.call(thread.metastore.load, ingest)
+    description = await source.describe()
+    identity = {"source": source.url.scheme, **description.identity}
+    await check_identity(thread, ingest, identity)
+    chosen = _choose(description, partitions, topics)
+    if isinstance(to, tuple):
+        if len(chosen) > 1:
+            raise ConfigError("a position belongs to one partition: name it with --partition")
+        positions = dict.fromkeys(chosen, to)
+    else:
+        positions = {p: at for p, at in (await positions_at(to, source, description)).items() if p in chosen}
+    replaced = {
+        topic: now
+        for topic, now in description.topics.items()
+        if now != before.topics.get(topic, now)
+        and all(p in chosen for p, extent in description.partitions.items() if extent.topic == topic)
+    }
+    # The new topic may have fewer partitions, and get the others back one day.
+    for partition in before.positions.keys() - description.partitions.keys():
+        owners = [topic for topic in before.topics if partition.startswith(topic) and partition != topic]
+        if max(owners, key=len, default=None) in replaced:
+            positions[partition] = ()
+    return Reset(ingest=ingest, before=before, positions=positions, replaced=replaced)
+
+
+async def carry_out(thread: MetastoreThread, source: Source, reset: Reset) -> Checkpoint:
+    """Safe beside live runners if the subscription has its default name: the new epoch fences them."""
+    metastore, ingest = thread.metastore, reset.ingest
+    old_name = source.subscription_name(ingest, reset.before.epoch)
+    is_explicit = source.settings[source.subscription_word] is not None
+    runners = await thread.call(metastore.heartbeats.fresh, ingest)
+    if is_explicit and runners:
+        raise ConfigError(
+            f"the {source.subscription_word} {old_name!r} was named by you, so its runners could still move "
+            "it after a reset. Stop them first; one that was killed counts as running for 10 s."
+        )
+    after = await thread.call(metastore.reset, ingest, reset.positions, topics=reset.replaced)
+    subscription = Subscription(
+        name=source.subscription_name(ingest, after.epoch),
+        checkpoint=after,
+        max_pipelines=1,
+        batch_bytes=LARGEST_BATCH_BYTES,
+    )
+    await source.resubscribe(old_name, subscription)
+    return after
+
+
+def _choose(description: Description, partitions: Sequence[str], topics: Sequence[str]) -> set[str]:
+    for kind, names, known in (
+        ("partition", partitions, description.partitions),
+        ("topic", topics, description.topics),
+    ):
+        for name in names:
+            if name not in known:
+                raise ConfigError(f"the source has no {kind} {name!r}. {suggest(name, known)}")
+    of_topics = {p for p, extent in description.partitions.items() if extent.topic in topics}
+    return {*partitions, *of_topics} or set(description.partitions)

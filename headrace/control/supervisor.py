@@ -1,0 +1,224 @@
+"""The loop that keeps one ingest's pipelines running. No guarantee depends on it."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Literal
+
+from headrace.contracts import SourceChanged, Subscription
+from headrace.pipeline import Plan
+from headrace.pipeline.metastore_thread import MetastoreThread
+from headrace_checkpoint import (
+    HEARTBEAT_INTERVAL_S,
+    Checkpoint,
+    HeadraceError,
+    Heartbeat,
+    Position,
+    Unavailable,
+)
+
+from .executors import Executor
+from .fleet import Fleet
+from .recovery import with_remedy
+from .startup import prepare
+from .status import Status, Trend
+
+log = logging.getLogger("headrace")
+
+# Of what runners tell each other in their heartbeats.
+PROTOCOL = 1
+
+TICK_S = 1.0
+_CAUGHT_UP_POLL_S = 0.2
+_ERRAND_TIMEOUT_S = 5.0
+
+
+class Supervisor:
+    def __init__(self, plan: Plan, execute: Executor) -> None:
+        self.plan = plan
+        self._runner = secrets.token_hex(4)
+        self._source = plan.source()
+        self._thread = MetastoreThread(plan.metastore(self._runner))
+        self._wake = asyncio.Event()
+        self._fleet = Fleet(plan, self._runner, execute, evict=self._evict, on_change=self._wake.set)
+        self._clock = asyncio.get_running_loop().time
+        self._started_at = self._clock()
+        self._ended_at: float | None = None
+        self._stopping = False
+        self._checkpoint: Checkpoint | None = None
+        self._ends: Mapping[str, Position] = {}
+        self._lag: int | None = None
+        self._records_trend, self._lag_trend = Trend(), Trend()
+
+    async def start(self) -> None:
+        """Connect to both ends and make the checkpoint. On an error nothing is left open."""
+        try:
+            description, self._checkpoint = await prepare(self.plan, self._source, self._thread)
+        except BaseException as error:
+            await self._close()
+            if isinstance(error, SourceChanged):
+                with_remedy(error, self.plan)
+            raise
+        self._ends = {partition: extent.end for partition, extent in description.partitions.items()}
+        name, partitions, bounds = self.plan.name, len(self._ends), self.plan.settings["pipelines"]
+        word, subscription = self._source.subscription_word, self._subscription().name
+        log.info("%s: %s to %s, %s %s", name, self.plan.url, self.plan.destination.label, word, subscription)
+        for sentence in description.blind_spots:
+            log.warning("%s: %s", name, sentence)
+        if self._source.ordered and bounds.least > partitions:
+            standbys = bounds.least - partitions
+            log.warning("%s: %d of the pipelines are standbys, with no partition to read", name, standbys)
+
+    async def run(self) -> None:
+        """Supervise until stopped, caught up or failed, then drain. Cancelling kills the pipelines."""
+        watchers = [
+            asyncio.create_task(self._repeat(self._beat, HEARTBEAT_INTERVAL_S)),
+            asyncio.create_task(self._repeat(self._measure_lag, TICK_S)),
+            asyncio.create_task(
+                self._repeat(
+                    self._follow, _CAUGHT_UP_POLL_S if self.plan.settings["until_caught_up"] else TICK_S
+                )
+            ),
+        ]
+        try:
+            await self._supervise()
+            for watcher in watchers:
+                watcher.cancel()
+            await self._errand(self._sign_off())
+        finally:
+            for watcher in watchers:
+                watcher.cancel()
+            await self._fleet.abandon()
+            await asyncio.gather(*watchers, return_exceptions=True)
+            await self._close()
+        if isinstance(self._fleet.error, SourceChanged):
+            with_remedy(self._fleet.error, self.plan)
+
+    def stop(self) -> None:
+        """Begin to drain."""
+        self._stopping = True
+        self._wake.set()
+
+    def status(self) -> Status:
+        counts, shrink_per_s = self._fleet.counts(), -self._lag_trend.per_s()
+        return Status(
+            name=self.plan.name,
+            state=self._state(),
+            pipelines=len(self._fleet.members),
+            records=counts.records,
+            rows=counts.rows,
+            skipped=counts.skipped,
+            dead_letters=counts.dead_letters,
+            records_per_s=self._records_trend.per_s(),
+            lag=self._lag,
+            seconds_left=self._lag / shrink_per_s if self._lag and shrink_per_s > 0 else None,
+            elapsed_s=(self._ended_at or self._clock()) - self._started_at,
+            error=self._fleet.error,
+        )
+
+    async def _supervise(self) -> None:
+        fleet, last = self._fleet, self._clock()
+        while True:
+            self._wake.clear()
+            now = self._clock()
+            # If this process was frozen itself, its pipelines' reports are only waiting to be read.
+            fleet.pass_time(min(now - last, 2 * TICK_S))
+            last = now
+            self._records_trend.add(now, fleet.counts().records)
+            if self._stopping or fleet.error:
+                self._stopping = True
+                fleet.close()
+                if not fleet.members:
+                    return
+            else:
+                fleet.resize(self.plan.settings["pipelines"].least)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(TICK_S):
+                    await self._wake.wait()
+
+    async def _repeat(self, step: Callable[[], Awaitable[None]], interval_s: float) -> None:
+        # Beside the main loop, so that a database that hangs cannot keep a frozen pipeline from being killed.
+        while not _is_cancelled():
+            try:
+                await step()
+            except Unavailable as error:
+                log.debug("%s: %s", self.plan.name, error)  # The pipelines report outages.
+            except HeadraceError as error:
+                self._fleet.error = self._fleet.error or error
+                self._wake.set()
+                return
+            except Exception:
+                log.exception("%s: the supervisor met an unexpected error, and goes on", self.plan.name)
+            await asyncio.sleep(interval_s)
+
+    async def _beat(self) -> None:
+        names = [member.assignment.name for member in self._fleet.members]
+        heartbeat = Heartbeat(runner=self._runner, protocol=PROTOCOL, pipelines=names)
+        await self._thread.call(self._thread.metastore.heartbeats.beat, self.plan.name, heartbeat)
+
+    async def _follow(self) -> None:
+        """Keep up with the stored checkpoint."""
+        stored = await self._thread.call(self._thread.metastore.load, self.plan.name)
+        if self._checkpoint is not None and not stored.continues(self._checkpoint):
+            await self._source.subscribe(self.plan.subscription(self._source, stored))
+            # One that has nothing to publish would never find out.
+            log.warning("%s: the checkpoint was reset or restored; replacing the pipelines", self.plan.name)
+            self._fleet.resize(0)
+            self._wake.set()
+        self._checkpoint = stored
+        if self.plan.settings["until_caught_up"] and all(
+            stored.position(partition) >= end for partition, end in self._ends.items()
+        ):
+            self.stop()
+
+    async def _measure_lag(self) -> None:
+        try:
+            lag = await self._source.lag(self._subscription())
+        except (Unavailable, SourceChanged):  # The readers know more, and are the ones to say so.
+            lag = None
+        self._lag = None if lag is None else sum(lag.values())
+        if self._lag is not None:
+            self._lag_trend.add(self._clock(), self._lag)
+
+    async def _sign_off(self) -> None:
+        self._lag = None
+        await self._follow()
+        # Pipelines that leave together disturb each other's last acknowledgements.
+        await self._source.subscribe(self._subscription())
+        await self._measure_lag()
+        await self._thread.call(self._thread.metastore.heartbeats.leave, self.plan.name, self._runner)
+
+    async def _evict(self, consumer: str) -> None:
+        await self._errand(self._source.evict(self._subscription(), consumer))
+
+    async def _errand(self, errand: Awaitable[None]) -> None:
+        """Something that only saves time, so that failing at it is no failure."""
+        try:
+            async with asyncio.timeout(_ERRAND_TIMEOUT_S):
+                await errand
+        except Exception as error:
+            log.debug("%s: left undone: %r", self.plan.name, error)
+
+    def _subscription(self) -> Subscription:
+        assert self._checkpoint is not None
+        return self.plan.subscription(self._source, self._checkpoint)
+
+    def _state(self) -> Literal["starting", "running", "draining", "stopped", "failed"]:
+        if self._ended_at is not None:
+            return "failed" if self._fleet.error else "stopped"
+        if self._stopping:
+            return "draining"
+        return "running" if self._fleet.counts().opens else "starting"
+
+    async def _close(self) -> None:
+        self._ended_at = self._clock()
+        await self._thread.close()
+        await self._source.close()
+
+
+def _is_cancelled() -> bool:
+    """A client can swallow a cancellation that meets a reply, as `wait_for` does before Python 3.12."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0

@@ -1,0 +1,92 @@
+"""The batch that fills while the one before it is being published."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from headrace.contracts import RECORD_OVERHEAD_BYTES, Chunk
+
+LARGEST_BATCH_BYTES = 8 << 20
+SMALLEST_BATCH_BYTES = 64 << 10
+# A drain publishes two batches, and should fit in the 10 s that Docker allows.
+_LONGEST_PUBLISH_S = 2.5
+_FASTEST_GROWTH = 8
+
+
+@dataclass(slots=True)
+class Batch:
+    chunks: list[Chunk] = field(default_factory=list)
+    records: int = 0
+    payload_bytes: int = 0
+
+    @property
+    def size_bytes(self) -> int:
+        # A chunk of bare progress weighs something too, or they could pile up without end.
+        return self.payload_bytes + (self.records + len(self.chunks)) * RECORD_OVERHEAD_BYTES
+
+
+def next_limit(limit_bytes: int, size_bytes: int, took_s: float) -> int:
+    """The size for the next batch, after one of `size_bytes` took `took_s` to publish."""
+    if size_bytes < limit_bytes and took_s <= _LONGEST_PUBLISH_S:
+        return limit_bytes  # It closed on time, so it says nothing of how a full one would fare.
+    affordable = size_bytes * min(_LONGEST_PUBLISH_S / max(took_s, 1e-6), _FASTEST_GROWTH)
+    return int(min(max(affordable, SMALLEST_BATCH_BYTES), LARGEST_BATCH_BYTES))
+
+
+class Batcher:
+    """Between one task that adds and one that takes. A batch closes on bytes or on time."""
+
+    def __init__(self, *, size_bytes: int | None, interval_s: float) -> None:
+        """Without `size_bytes`, the size follows what the sink can publish in a few seconds."""
+        self._adapts = size_bytes is None
+        self._limit_bytes = size_bytes or SMALLEST_BATCH_BYTES
+        self._interval_s = interval_s
+        self._batch = Batch()
+        self._due_at: float | None = None
+        self._closed = False
+        self._changed = asyncio.Event()
+        self._taken = asyncio.Event()
+
+    async def room(self) -> int:
+        """Wait until the open batch has room, and say how many bytes."""
+        while (room := self._limit_bytes - self._batch.size_bytes) <= 0:
+            self._taken.clear()
+            await self._taken.wait()
+        return room
+
+    def add(self, chunks: Sequence[Chunk]) -> None:
+        for chunk in chunks:
+            self._batch.chunks.append(chunk)
+            self._batch.records += len(chunk)
+            self._batch.payload_bytes += chunk.payload_bytes()
+        if chunks and self._due_at is None:
+            self._due_at = asyncio.get_running_loop().time() + self._interval_s
+            self._changed.set()
+        if self._is_full():
+            self._changed.set()
+
+    def close(self) -> None:
+        """Nothing more will be added, so what is there is due now."""
+        self._closed = True
+        self._changed.set()
+
+    async def take(self) -> Batch | None:
+        """Wait for a batch to close. None once the batcher is closed and empty."""
+        loop = asyncio.get_running_loop()
+        while not (self._closed or self._is_full()) and (self._due_at is None or loop.time() < self._due_at):
+            self._changed.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(self._due_at):
+                    await self._changed.wait()
+        batch, self._batch, self._due_at = self._batch, Batch(), None
+        self._taken.set()
+        return batch if batch.chunks else None
+
+    def published(self, batch: Batch, took_s: float) -> None:
+        if self._adapts:
+            self._limit_bytes = next_limit(self._limit_bytes, batch.size_bytes, took_s)
+            self._taken.set()
+
+    def _is_full(self) -> bool:
+        return self._batch.size_bytes >= self._limit_bytes

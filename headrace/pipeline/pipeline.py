@@ -1,0 +1,232 @@
+"""One consumer of an ingest: read, batch, publish, acknowledge, and at last drain.
+
+Two loops share an open reader. One reads into the open batch for as long as that has room; the other
+publishes and acknowledges one closed batch at a time. Whatever ends the reading, be it a drain or an error,
+what has been read is still published before the reader closes.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from headrace.contracts import Context, DrainFailed, Reader
+from headrace_checkpoint import Checkpoint, Unavailable
+
+from .batching import Batch, Batcher
+from .drain import Event, State, advance
+from .ingest import Plan
+from .metastore_thread import MetastoreThread
+from .meter import Meter
+from .publisher import Publisher, Rewound
+from .rejects import RejectStreak
+from .report import REPORT_INTERVAL_S, Counts, Report
+from .retry import Outage
+
+T = TypeVar("T")
+log = logging.getLogger("headrace")
+
+_READ_TIMEOUT_S = 1.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assignment:
+    """All that a pipeline needs, wherever it runs. `name` is unique among all runners' pipelines."""
+
+    plan: Plan
+    name: str
+    consumer: str
+
+
+async def run_pipeline(
+    assignment: Assignment, drain: asyncio.Event, report: Callable[[Report], None]
+) -> None:
+    """Run until `drain` is set and the pipeline has settled. Cancelling abandons what it holds.
+
+    A `HeadraceError` means that the ingest must stop; any other exception is a crash.
+    """
+    await _Pipeline(assignment, report).run(drain)
+
+
+class _Pipeline:
+    def __init__(self, assignment: Assignment, report: Callable[[Report], None]) -> None:
+        self._plan = plan = assignment.plan
+        self._who = f"{plan.name} {assignment.name}"
+        self._consumer = assignment.consumer
+        self._deliver_report = report
+        self._source = plan.source()
+        metastore = plan.metastore(assignment.name)
+        self._publisher = Publisher(plan.name, metastore, plan.sink(metastore), ordered=self._source.ordered)
+        self._thread = MetastoreThread(metastore)
+        self._broker = Outage(self._who, "the broker")
+        self._database = Outage(self._who, "the database")
+        self._rejects = RejectStreak(plan.settings["max_rejects"], plan.settings["format"])
+        self._meter = Meter()
+        self._counts = Counts()
+        self._state = State.RUNNING
+        self._reading = False
+        self._ended_by_drain: set[asyncio.Timeout] = set()
+
+    async def run(self, drain: asyncio.Event) -> None:
+        try:
+            async with asyncio.timeout(None) as deadline:
+                watcher = asyncio.create_task(self._watch(drain, deadline))
+                try:
+                    await self._work()
+                finally:
+                    watcher.cancel()
+            self._meet(Event.FLUSHED)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            self._meet(Event.DEADLINE)
+            raise self._timed_out() from None
+        finally:
+            self._meet(Event.ERROR)  # Changes nothing if it has ended in another way.
+            self._publisher.abandon()
+            await self._thread.close()
+            await self._source.close()
+
+    async def _watch(self, drain: asyncio.Event, deadline: asyncio.Timeout) -> None:
+        """Report at intervals, and begin the drain when it is asked for."""
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._keep_reporting())
+            await drain.wait()
+            now = asyncio.get_running_loop().time()
+            self._meet(Event.DRAIN)
+            deadline.reschedule(now + self._plan.settings["drain_timeout"])
+            for scope in self._ended_by_drain:
+                scope.reschedule(now)
+
+    async def _work(self) -> None:
+        while self._state is State.RUNNING:
+            try:
+                await self._open_and_consume()
+            except Rewound:
+                log.warning("%s: the checkpoint was reset or restored; reading from it anew", self._who)
+            except Unavailable as error:
+                async with self._until_drain():
+                    await asyncio.sleep(self._broker.begin(error))
+
+    async def _open_and_consume(self) -> None:
+        async with AsyncExitStack() as stack:
+            reader = None
+            async with self._until_drain():
+                checkpoint = await self._use_database(self._publisher.restart)
+                reader = await stack.enter_async_context(self._source.open(self._context(checkpoint)))
+                self._counts += Counts(opens=1)
+                log.debug("%s: opened the consumer %s", self._who, self._consumer)
+            if reader is None:
+                return
+            settings = self._plan.settings
+            batcher = Batcher(size_bytes=settings["batch_size"], interval_s=settings["batch_interval"])
+            reading = asyncio.create_task(self._read(reader, batcher))
+            try:
+                await self._publish(reader, batcher)
+            finally:
+                reading.cancel()
+                [read_error] = await asyncio.gather(reading, return_exceptions=True)
+            if isinstance(read_error, Exception):
+                raise read_error
+
+    async def _read(self, reader: Reader, batcher: Batcher) -> None:
+        try:
+            async with self._until_drain():
+                while self._state is State.RUNNING:
+                    chunks = await reader.read(await batcher.room(), _READ_TIMEOUT_S)
+                    batcher.add(chunks)
+                    self._reading = True
+                    self._broker.end()
+                    self._meter.read(chunks)
+                    await asyncio.sleep(0)  # A reader with a backlog may never have had to wait.
+        finally:
+            self._reading = False
+            batcher.close()
+
+    async def _publish(self, reader: Reader, batcher: Batcher) -> None:
+        while batch := await batcher.take():
+            with self._meter.working():
+                started = time.perf_counter()
+                written = await self._use_database(partial(self._publisher.publish, batch.chunks))
+                took_s = time.perf_counter() - started
+                batcher.published(batch, took_s)
+                self._counts += Counts(publish_s=took_s)
+                self._meter.published(batch.chunks)
+                # Second, never first: a crash in between only makes the broker repeat the batch.
+                await self._acknowledge(reader, batch)
+            self._rejects.note(batch.chunks, written.dead_letters)
+            del batch, written  # Or an idle pipeline would hold them for good.
+
+    async def _acknowledge(self, reader: Reader, batch: Batch) -> None:
+        while True:
+            try:
+                return await reader.ack(batch.chunks, self._publisher.known)
+            except Unavailable as error:
+                if self._state is State.RUNNING:
+                    raise  # The next reader acknowledges what it finds published.
+                await asyncio.sleep(self._broker.begin(error))
+
+    async def _use_database(self, call: Callable[[], T]) -> T:
+        """Call on the metastore's thread, for as long as it takes the database to come back."""
+        while True:
+            try:
+                result = await self._thread.call(call)
+            except Unavailable as error:
+                await asyncio.sleep(self._database.begin(error))
+            else:
+                self._database.end()
+                return result
+
+    def _context(self, checkpoint: Checkpoint) -> Context:
+        return Context(
+            subscription=self._plan.subscription(self._source, checkpoint),
+            consumer=self._consumer,
+            reload=partial(self._use_database, self._publisher.reload),
+        )
+
+    @asynccontextmanager
+    async def _until_drain(self) -> AsyncIterator[None]:
+        """Cut the body short when a drain begins."""
+        try:
+            async with asyncio.timeout(None if self._state is State.RUNNING else 0) as scope:
+                self._ended_by_drain.add(scope)
+                try:
+                    yield
+                finally:
+                    self._ended_by_drain.discard(scope)
+        except TimeoutError:
+            if not scope.expired():
+                raise
+
+    def _meet(self, event: Event) -> None:
+        self._state = advance(self._state, event)
+        self._report()
+
+    async def _keep_reporting(self) -> None:
+        while True:
+            self._report()
+            await asyncio.sleep(REPORT_INTERVAL_S)
+
+    def _report(self) -> None:
+        self._deliver_report(
+            Report(
+                state=self._state,
+                ready=self._reading and self._database.cause is None,
+                counts=self._counts + self._publisher.counts,
+                uptime_s=self._meter.uptime_s(),
+                busy_s=self._meter.busy_s(),
+                record_age_s=self._meter.record_age_s,
+            )
+        )
+
+    def _timed_out(self) -> DrainFailed:
+        cause = self._database.cause or self._broker.cause or "the sink was still at work"
+        return DrainFailed(
+            f"a pipeline did not drain within {self._plan.settings['drain_timeout']:g} s: "
+            f"{str(cause).rstrip('.')}. Nothing is lost, and a restart reads those records again. "
+            "If the sink is only slow, raise drain_timeout."
+        )

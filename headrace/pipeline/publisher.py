@@ -1,0 +1,105 @@
+"""Publishing one batch, on the pipeline's own thread.
+
+Every delta starts at `known`, the newest checkpoint that this pipeline has seen or made. While one reader is
+open, `known` only moves forward, and the reader learns positions only through it. So a delta that applies
+leaves no hole: the reader started at or before `known` and skipped nothing since. If the stored checkpoint
+ever turns out not to continue `known`, that argument is void, and everything read is thrown away.
+"""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+from headrace.contracts import Chunk
+from headrace.sinks.base import Sink, Written
+from headrace_checkpoint import Busy, Checkpoint, Conflict, Delta, HeadraceError, Metastore, Unavailable
+
+from .intake import admit
+from .report import Counts
+
+log = logging.getLogger("headrace")
+
+
+class Rewound(Exception):
+    """The checkpoint was reset, or restored to an older state. Discard everything and reopen."""
+
+
+class Publisher:
+    def __init__(self, ingest: str, metastore: Metastore, sink: Sink, *, ordered: bool) -> None:
+        self._ingest = ingest
+        self._metastore = metastore
+        self._sink = sink
+        self._ordered = ordered
+        self._abandoned = False
+        self.known = Checkpoint(epoch="")
+        self.counts = Counts()
+
+    def restart(self) -> Checkpoint:
+        """Take the stored checkpoint as it is. Only for when nothing is held and no reader is open."""
+        self.known = self._metastore.load(self._ingest)
+        return self.known
+
+    def reload(self) -> Checkpoint:
+        self._learn(self._metastore.load(self._ingest))
+        return self.known
+
+    def publish(self, received: Sequence[Chunk]) -> Written:
+        """Return once `known` durably covers all of `received`. After `Unavailable`, call it again."""
+        # Each conflict moves `known` forward over some of the batch, so this ends.
+        while True:
+            chunks, delta = admit(received, self.known, ordered=self._ordered)
+            try:
+                written = self._commit(chunks, delta) if delta else Written(rows=0)
+            except Conflict as conflict:
+                self.counts += Counts(conflicts=1)
+                self._learn(conflict.stored)
+                log.debug("%s: another pipeline has published part of a batch; trimming it", self._ingest)
+                continue
+            self.known = self.known.apply(delta)
+            self.counts += _count(received, chunks, delta, written)
+            return written
+
+    def abandon(self) -> None:
+        """From the event loop: the pipeline has ended, so a publish still in progress is to roll back."""
+        self._abandoned = True
+        self._sink.interrupt()
+
+    def _commit(self, chunks: Sequence[Chunk], delta: Delta) -> Written:
+        metastore = self._metastore
+        try:
+            write = self._sink.prepare(chunks, self.known)
+            with metastore.publishing(self._ingest, delta):
+                written = write(partial(metastore.refuse_early, self._ingest, delta))
+                metastore.dead_letters.add(self._ingest, written.dead_letters)
+                if self._abandoned:
+                    raise Unavailable("the pipeline has ended")
+        except Busy:
+            for stale in metastore.heartbeats.terminate_stale(self._ingest):
+                log.warning("%s: ended the transaction of pipeline %s, which is silent", self._ingest, stale)
+            raise
+        except (Conflict, Unavailable):
+            raise
+        except HeadraceError:
+            # A unique violation, say, may only mean that another pipeline has published these records.
+            if not (stored := metastore.load(self._ingest)).accepts(delta):
+                raise Conflict(stored) from None
+            raise
+        return written
+
+    def _learn(self, stored: Checkpoint) -> None:
+        if not stored.continues(self.known):
+            raise Rewound
+        self.known = stored
+
+
+def _count(received: Sequence[Chunk], admitted: Sequence[Chunk], delta: Delta, written: Written) -> Counts:
+    records = sum(map(len, admitted))
+    return Counts(
+        records=records,
+        payload_bytes=sum(chunk.payload_bytes() for chunk in admitted),
+        rows=written.rows,
+        skipped=written.skipped,
+        dead_letters=len(written.dead_letters),
+        repeats=sum(map(len, received)) - records,
+        publishes=int(bool(delta)),
+    )

@@ -1,0 +1,39 @@
+"""What a pipeline tells its supervisor."""
+
+from dataclasses import astuple, dataclass
+
+from .drain import State
+
+REPORT_INTERVAL_S = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    """Totals since a pipeline started. A record that someone else had published counts only as a repeat."""
+
+    records: int = 0
+    payload_bytes: int = 0
+    rows: int = 0
+    skipped: int = 0
+    dead_letters: int = 0
+    repeats: int = 0
+    publishes: int = 0
+    conflicts: int = 0
+    publish_s: float = 0.0
+    opens: int = 0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Report:
+    state: State
+    # Its reader is open, and neither end is down.
+    ready: bool
+    counts: Counts
+    # Seconds since it started, by its own clock, and those of them not spent waiting for records.
+    uptime_s: float
+    busy_s: float
+    # How old the newest record of the last batch was once published; 0 when there is nothing to read.
+    record_age_s: float | None

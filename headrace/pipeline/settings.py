@@ -1,0 +1,65 @@
+"""The options of an ingest itself. Formats, sinks and connectors declare their own."""
+
+import importlib
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from headrace.contracts import Option, UserCodeError
+from headrace.contracts.options import count, duration, flag, size, text
+
+MOST_PIPELINES = 1000
+
+
+class Bounds(NamedTuple):
+    """How many pipelines one runner may have, both ends included."""
+
+    least: int
+    most: int
+
+
+def _bounds(value: object) -> Bounds:
+    parts = value if isinstance(value, tuple | list) else re.split(r"\.\.|-", str(value))
+    try:
+        numbers = [count(part) for part in parts]
+    except ValueError:
+        numbers = []
+    if len(numbers) not in (1, 2) or not numbers[0] <= numbers[-1] <= MOST_PIPELINES:
+        raise ValueError(f"a count such as 4, or a rising range such as 1..8, from 1 to {MOST_PIPELINES}")
+    return Bounds(numbers[0], numbers[-1])
+
+
+def _function(value: object) -> Callable[..., Any]:
+    if callable(value):
+        return value
+    module, _, name = str(value).partition(":")
+    if not all(word.isidentifier() for word in (*module.split("."), name)):
+        raise ValueError("a function, or its name as module:function")
+    try:
+        found = getattr(importlib.import_module(module), name, None)
+    except ModuleNotFoundError as error:
+        raise ValueError(f"a module on Python's path, but there is no {error.name!r}") from None
+    except Exception as error:
+        raise UserCodeError(f"importing {module} raised {type(error).__name__}: {error}") from error
+    if not callable(found):
+        raise ValueError(f"a function, but {module} has none named {name!r}")
+    function: Callable[..., Any] = found
+    return function
+
+
+INGEST_OPTIONS = (
+    Option("name", "The ingest's name, which keys its checkpoint. By default the table's.", text),
+    Option("metastore", "The database for checkpoints. For a table it is the table's.", text, secret=True),
+    Option("pipelines", "How many pipelines to run: a count, or a range such as 1..8.", _bounds, 1),
+    Option("transform", "A function, module:function, to apply to each decoded record.", _function),
+    Option("until_caught_up", "End once everything that was there at the start is published.", flag, False),
+    Option(
+        "batch_size",
+        "Close a batch at this size. By default it follows the sink's speed, from 64KiB to 8MiB.",
+        size,
+    ),
+    Option("batch_interval", "Close a batch this long after its first record.", duration, "100ms"),
+    Option("drain_timeout", "How long a pipeline may take to publish what it holds.", duration, "300s"),
+    Option("silence_timeout", "Kill a pipeline that has not reported for this long.", duration, "15s"),
+    Option("max_rejects", "Stop after this many dead letters in a row.", count, 10_000),
+)

@@ -1,0 +1,1 @@
+"""Where records end up: a table, or a user's handler."""

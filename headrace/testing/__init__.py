@@ -1,0 +1,18 @@
+"""Real servers, an in-memory broker and an audit, for testing Headrace and what is built on it."""
+
+from .audit import Audit, audit
+from .memory import MemoryBroker
+from .servers import Broker, Kafka, Nats, Postgres, Pulsar, Server, ServerUnavailable
+
+__all__ = [
+    "Audit",
+    "Broker",
+    "Kafka",
+    "MemoryBroker",
+    "Nats",
+    "Postgres",
+    "Pulsar",
+    "Server",
+    "ServerUnavailable",
+    "audit",
+]

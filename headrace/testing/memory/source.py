@@ -1,0 +1,89 @@
+"""memory://broker/topic[,topic]"""
+
+from bisect import bisect_left
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from datetime import datetime
+
+from headrace import ConfigError, Context, Description, Extent, Position, Reader, Source, Subscription, Url
+
+from .broker import BROKERS, Group, Log
+from .readers import OrderedReader, SharedReader, advance, release
+
+
+class MemorySource(Source):
+    def __init__(self, url: Url, options: Mapping[str, object]) -> None:
+        super().__init__(url, options)
+        if (broker := BROKERS.get(url.authority)) is None:
+            raise ConfigError(
+                f"this process has no in-memory broker named {url.authority!r}. Make a MemoryBroker, "
+                'take the URL from its url(), and use executor="tasks".'
+            )
+        self._broker = broker
+        self.ordered = not broker.shared
+
+    async def describe(self) -> Description:
+        logs = self._logs()
+        return Description(
+            identity={"broker": self._broker.address},
+            topics={name: self._broker.stored[name].id for name in self.topics},
+            partitions={
+                log.name: Extent(topic=log.topic, oldest=_before(log.oldest), end=_before(len(log.records)))
+                for log in logs
+            },
+        )
+
+    async def locate(self, moment: datetime) -> Mapping[str, Position]:
+        at_ms = moment.timestamp() * 1000
+        return {
+            log.name: _before(
+                bisect_left(log.records, at_ms, log.oldest, key=lambda r: r.envelope.timestamp_ms or 0)
+            )
+            for log in self._logs()
+        }
+
+    async def committed(self, subscription: str) -> Mapping[str, Position]:
+        if (group := self._broker.groups.get(subscription)) is None:
+            raise ConfigError(f"there is no subscription {subscription!r}. Check its name.")
+        return {partition: _before(cursor.floor + 1) for partition, cursor in group.cursors.items()}
+
+    async def subscribe(self, subscription: Subscription) -> None:
+        self._broker.check_up()
+        advance(self._broker, self._group(subscription), subscription.checkpoint)
+
+    async def unsubscribe(self, subscription: str) -> None:
+        self._broker.groups.pop(subscription, None)
+
+    async def lag(self, subscription: Subscription) -> Mapping[str, int]:
+        checkpoint, logs = subscription.checkpoint, self._logs()
+        above = {partition: len(sequences) for partition, sequences in checkpoint.sequences.items()}
+        return {
+            log.name: max(len(log.records) - 1 - checkpoint.floor(log.name) - above.get(log.name, 0), 0)
+            for log in logs
+        }
+
+    async def evict(self, subscription: Subscription, consumer: str) -> None:
+        release(self._broker, self._group(subscription), consumer)
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Reader]:
+        await self.subscribe(context.subscription)
+        reader = (OrderedReader if self.ordered else SharedReader)(self._broker, self.topics, context)
+        reader.join()
+        try:
+            yield reader
+        finally:
+            reader.leave()
+
+    def _group(self, subscription: Subscription) -> Group:
+        return self._broker.groups.setdefault(subscription.name, Group())
+
+    def _logs(self) -> list[Log]:
+        self._broker.check_up()
+        if missing := [name for name in self.topics if name not in self._broker.stored]:
+            raise ConfigError(f"the in-memory broker has no topic {missing[0]!r}. Create it first.")
+        return [log for name in self.topics for log in self._broker.stored[name].logs]
+
+
+def _before(index: int) -> Position:
+    return (index - 1,) if index else ()

@@ -1,0 +1,70 @@
+"""Looking into a database from a test, and waiting for something to show there."""
+
+import asyncio
+import contextlib
+import sqlite3
+import time
+
+from headrace_checkpoint import Metastore
+
+
+def eventually(condition, timeout_s=60):
+    """Return the first true value of `condition`."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still not so after {timeout_s} s"
+        time.sleep(0.02)
+    return value
+
+
+async def soon(condition, timeout_s=60):
+    """The same, leaving the event loop free."""
+    return await asyncio.to_thread(eventually, condition, timeout_s)
+
+
+class Store:
+    """A SQLite or PostgreSQL database, through connections of the test's own."""
+
+    def __init__(self, url):
+        self.url = url
+        self.dialect = url.partition(":")[0]
+        self.mark = "?" if self.dialect == "sqlite" else "%s"
+
+    def sink(self, table="events"):
+        return f"{self.url}?table={table}"
+
+    def connect(self):
+        if self.dialect == "sqlite":
+            path = self.url.removeprefix("sqlite:///")
+            return sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+        import psycopg
+
+        return psycopg.connect(self.url, autocommit=True)
+
+    def execute(self, sql):
+        with contextlib.closing(self.connect()) as connection:
+            cursor = connection.execute(sql)
+            return cursor.fetchall() if cursor.description else None
+
+    def dicts(self, sql):
+        with contextlib.closing(self.connect()) as connection:
+            cursor = connection.execute(sql)
+            names = [column[0] for column in cursor.description]
+            return [dict(zip(names, row, strict=True)) for row in cursor]
+
+    def count(self, table="events"):
+        """0 for a table that is not there yet."""
+        catalog = "sqlite_master WHERE name" if self.dialect == "sqlite" else "pg_tables WHERE tablename"
+        exists = self.execute(f"SELECT 1 FROM {catalog} = '{table}'")
+        return self.execute(f'SELECT count(*) FROM "{table}"')[0][0] if exists else 0
+
+    def metastore(self):
+        return contextlib.closing(Metastore(self.url))
+
+    def checkpoint(self, name="events"):
+        with self.metastore() as metastore:
+            return metastore.load(name)
+
+    def dead_letters(self, name="events"):
+        with self.metastore() as metastore:
+            return list(metastore.dead_letters.read(name, limit=100_000).values())
