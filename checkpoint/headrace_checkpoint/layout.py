@@ -28,7 +28,7 @@ _TABLES = (
         pipelines TEXT NOT NULL, figures TEXT NOT NULL, PRIMARY KEY (ingest, runner))""",
     "headrace_schemas (destination TEXT PRIMARY KEY, definition TEXT NOT NULL)",
     """headrace_key_versions (
-        destination TEXT NOT NULL, digest {bytes} NOT NULL, version TEXT NOT NULL,
+        destination TEXT NOT NULL, digest TEXT NOT NULL, version TEXT NOT NULL,
         PRIMARY KEY (destination, digest))""",
 )
 

@@ -1,13 +1,11 @@
 """For a keyed table: which record last wrote or deleted each key. All runs in the caller's transaction."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from .database import Database
 from .positions import Position
-
-_KEYS_PER_STATEMENT = 2000
 
 
 class Version(NamedTuple):
@@ -35,39 +33,32 @@ class Version(NamedTuple):
         return self.ingest == stored.ingest or lead_ms >= 0
 
 
-def claim_versions(database: Database, destination: str, digests: Iterable[bytes]) -> dict[bytes, Version]:
+def claim_versions(database: Database, destination: str, digests: Iterable[str]) -> dict[str, Version]:
     """The versions of those keys that have one. All are locked, in one order, until the transaction ends."""
-    versions = {}
-    for digest, text in _upsert(database, destination, dict.fromkeys(digests, ""), "headrace_key_versions"):
-        if text:
-            partition, topic_id, position, *rest = json.loads(text)
-            versions[digest] = Version(partition, topic_id, tuple(position), *rest)
-    return versions
+    rows = database.rows(
+        f"{_upsert(database)} = headrace_key_versions.version RETURNING digest, version",
+        (destination, json.dumps(dict.fromkeys(sorted(digests), "null"))),
+    )
+    stored = json.loads(f"[{','.join(text for _, text in rows)}]")
+    return {
+        digest: Version(fields[0], fields[1], tuple(fields[2]), *fields[3:])
+        for (digest, _), fields in zip(rows, stored, strict=True)
+        if fields
+    }
 
 
-def store_versions(database: Database, destination: str, versions: Mapping[bytes, Version]) -> None:
-    _upsert(database, destination, {digest: json.dumps(new) for digest, new in versions.items()}, "excluded")
+def store_versions(database: Database, destination: str, versions: Mapping[str, Version]) -> None:
+    """For keys that this transaction has claimed."""
+    parameters = (destination, json.dumps(versions, separators=(",", ":")))
+    database.run(f"{_upsert(database)} = excluded.version", parameters)
 
 
 def forget_versions(database: Database, destination: str) -> None:
     database.run("DELETE FROM headrace_key_versions WHERE destination = ?", (destination,))
 
 
-def _upsert(
-    database: Database, destination: str, texts: Mapping[bytes, str], winner: str
-) -> list[tuple[bytes, str]]:
-    """Insert, or where the key is there, keep the version of `winner`. Returns what is stored."""
-    stored = []
-    for digests in _slices(sorted(texts)):
-        stored += database.rows(
-            f"""INSERT INTO headrace_key_versions VALUES {", ".join(["(?, ?, ?)"] * len(digests))}
-            ON CONFLICT (destination, digest) DO UPDATE SET version = {winner}.version
-            RETURNING digest, version""",
-            [value for digest in digests for value in (destination, digest, texts[digest])],
-        )
-    return stored
-
-
-def _slices(digests: list[bytes]) -> Iterator[list[bytes]]:
-    for start in range(0, len(digests), _KEYS_PER_STATEMENT):
-        yield digests[start : start + _KEYS_PER_STATEMENT]
+def _upsert(database: Database) -> str:
+    # All keys travel as one JSON object: a parameter for each costs several times as much.
+    pairs = "json_each(?)" if database.dialect == "sqlite" else "json_each_text(?::json)"
+    return f"""INSERT INTO headrace_key_versions SELECT ?, key, value FROM {pairs} WHERE true
+        ON CONFLICT (destination, digest) DO UPDATE SET version"""

@@ -10,19 +10,25 @@ from typing import Annotated, Any
 from uuid import UUID
 
 import msgspec
+from msgspec import Meta
 
 from .schema import Kind, Type
 from .values import as_double, is_single, show
 
 Fit = Callable[[Any], Any]
 
-# What msgspec reads the text of each kind as, and what to call it.
-SPELLED: Mapping[Kind, tuple[Any, str]] = {
-    Kind.TIMESTAMP: (Annotated[datetime, msgspec.Meta(tz=True)], "an RFC 3339 timestamp with a zone"),
-    Kind.LOCAL_TIMESTAMP: (Annotated[datetime, msgspec.Meta(tz=False)], "a timestamp without a zone"),
-    Kind.DATE: (date, "a date such as 2026-01-31"),
-    Kind.TIME: (Annotated[time, msgspec.Meta(tz=False)], "a time of day without a zone"),
-    Kind.UUID: (UUID, "a UUID"),
+
+def _reader(python_type: Any) -> Callable[[bytes | msgspec.Raw], Any]:
+    return msgspec.json.Decoder(python_type | None).decode
+
+
+# For each kind that travels as text: what reads that text as a JSON value, and what to call it.
+SPELLED = {
+    Kind.TIMESTAMP: (_reader(Annotated[datetime, Meta(tz=True)]), "an RFC 3339 timestamp with a zone"),
+    Kind.LOCAL_TIMESTAMP: (_reader(Annotated[datetime, Meta(tz=False)]), "a timestamp without a zone"),
+    Kind.DATE: (_reader(date), "a date such as 2026-01-31"),
+    Kind.TIME: (_reader(Annotated[time, Meta(tz=False)]), "a time of day without a zone"),
+    Kind.UUID: (_reader(UUID), "a UUID"),
 }
 
 _FRACTION = re.compile(r"\.(\d*[1-9])")
@@ -167,11 +173,11 @@ def _within_scale(to: Type, text: str) -> str:
 
 
 def _spelled(to: Type, value: object) -> object:
-    target, expected = SPELLED[to.kind]
+    read, expected = SPELLED[to.kind]
     try:
         text = _text(to, value)
-        parsed = msgspec.convert(text, target)
-    except ValueError:
+        parsed = read(_JSON.encode(text))
+    except (Misfit, msgspec.ValidationError):
         raise Misfit(f"is not {expected}") from None
     _within_scale(to, text)
     return text if to.as_text else parsed

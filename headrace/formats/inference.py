@@ -59,7 +59,9 @@ class Traits:
         families = [_family(value) for value in values]
         votes = Counter(family for family in families if family is not None)
         best, most = self.types[Kind.UNKNOWN], 0
-        for family, _ in votes.most_common(1):
+        if votes:
+            # On a tie, text is the likelier to be a stand-in such as "n/a".
+            family = max(votes, key=lambda family: (votes[family], _FAMILIES[family][0] is not str))
             members = [value for value, its in zip(values, families, strict=True) if its == family]
             for kind in _FAMILIES[family][1]:
                 # Whoever wrote 2.0 will write 2.5.

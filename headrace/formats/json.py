@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
@@ -36,6 +37,7 @@ def _handy_number(literal: str) -> float | Decimal:
 
 _EXACT = msgspec.json.Decoder(float_hook=_exact_number)
 _HANDY = msgspec.json.Decoder(float_hook=_handy_number)
+_MALFORMED = (msgspec.DecodeError, UnicodeDecodeError)
 _LOOKALIKES = {
     b"\x00\x00": "Avro or Protobuf from a schema registry",
     b"\x1f\x8b": "gzip",
@@ -58,11 +60,13 @@ class Json(Format):
         text = payload.removeprefix(codecs.BOM_UTF8)
         try:
             value = self._document(text, decoder)
-        except ValueError as error:
-            if "trailing characters" in str(error) and b"\n" in text.strip():
+        except _MALFORMED as error:
+            if "trailing characters" in str(error) and len(text.strip().splitlines()) > 1:
                 return self._lines(text, decoder)
             lookalike = _LOOKALIKES.get(payload[:2])
-            raise Reject(_complaint(error) + (f"; it looks like {lookalike}" if lookalike else "")) from None
+            raise Reject(
+                _complaint(error, text) + (f"; it looks like {lookalike}" if lookalike else "")
+            ) from None
         if isinstance(value, list) and all(isinstance(item, dict) for item in value):
             return value
         return [value]
@@ -74,8 +78,8 @@ class Json(Format):
                 continue
             try:
                 values.append(self._document(line, decoder))
-            except ValueError as error:
-                raise Reject(f"line {number} is {_complaint(error)}") from None
+            except _MALFORMED as error:
+                raise Reject(f"line {number} is {_complaint(error, line)}") from None
             if not isinstance(values[-1], dict):
                 raise Reject(f"line {number} of several is {show(values[-1])}, not an object")
         return values
@@ -93,8 +97,12 @@ class Json(Format):
         return value
 
 
-def _complaint(error: ValueError) -> str:
-    return f"not valid JSON: {str(error).removeprefix('JSON is malformed: ')}"
+def _complaint(error: Exception, text: bytes) -> str:
+    why = "invalid UTF-8" if isinstance(error, UnicodeDecodeError) else str(error)
+    if place := re.search(r"\(byte (\d+)\)", why):
+        near = text[max(int(place[1]) - 20, 0) : int(place[1]) + 10]
+        why += f" near {near.decode(errors='replace')!r}"
+    return f"not valid JSON: {why.removeprefix('JSON is malformed: ')}"
 
 
 def _may_repeat_a_field(text: bytes, value: object) -> bool:

@@ -45,7 +45,7 @@ class JsonShortcut(Shortcut):
         self._converts = {
             name: _converter(column.type, max_depth)
             for name, column in self._columns.items()
-            if _native(column.type) is Raw
+            if _native(column) is Raw
         }
         # A field is required until a good record lacks it, so that its absence need not be looked for.
         self._optional: set[str] = set()
@@ -62,7 +62,7 @@ class JsonShortcut(Shortcut):
         fields: list[Any] = []
         rename, blank = {}, {}
         for name, column in self._columns.items():
-            native = _native(column.type)
+            native = _native(column)
             blank[name] = _NULL if native is Raw else None
             if column.nullable and native not in (Raw, None):
                 native = native | None
@@ -129,10 +129,11 @@ class JsonShortcut(Shortcut):
         doubts.update(compress(count(), map(ne, commas, repeat(between))))
 
 
-def _native(to: Type) -> Any:
+def _native(column: Column) -> Any:
     """The type that msgspec checks in full, or `Raw` if there is none."""
+    to = column.type
     match to.kind:
-        case Kind.UNKNOWN:
+        case Kind.UNKNOWN if column.nullable:
             return None
         case Kind.BOOLEAN:
             return bool
@@ -156,7 +157,7 @@ def _converter(to: Type, max_depth: int) -> Convert:
         return partial(_documents, max_depth)
     if to.kind in SPELLED and to.holds_numerals:
         too_fine = None if to.scale is None else re.compile(rb"\\|\.\d{%d,}[1-9]" % to.scale)
-        return partial(_spelled, msgspec.json.Decoder(SPELLED[to.kind][0] | None).decode, too_fine, to)
+        return partial(_spelled, SPELLED[to.kind][0], too_fine, to)
     fit = fitter(to)
 
     def one(raw: Raw) -> object:
@@ -226,7 +227,7 @@ def _each(
     while True:
         try:
             results.extend(remaining)  # Keeps what it had appended when the exception comes.
-        except (ValueError, ArithmeticError, RecursionError):
+        except (msgspec.MsgspecError, ValueError, ArithmeticError, RecursionError):
             failed.add(len(results))
             results.append(blank)
         else:

@@ -1,6 +1,6 @@
 """One mapping of fields to one row of a schema: the long way, which gives a reason for every refusal."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -70,7 +70,10 @@ class Layout:
         if self._overflow:
             row.append(self._cell(self._overflow, new or None))
         elif new and self.new_fields == "add":
-            cause = self._require_room(new)
+            self.require_room([new])
+            for field, value in new.items():
+                self._require_storable(field, value)
+            cause = self._no_room(next(iter(new)))  # For the case that other records take the room first.
             wish |= new
         if wish or not self.is_complete:
             raise Outgrown(cause, wish)
@@ -81,6 +84,11 @@ class Layout:
         return tuple(
             [self._cell(column, METADATA[column.field].read(chunk, index)) for column in self._metadata]
         )
+
+    def require_room(self, wishes: Sequence[Mapping[str, Any]]) -> None:
+        new = list(dict.fromkeys(field for wish in wishes for field in wish if field not in self._known))
+        if new and len(self.schema.columns) + len(new) > self._blueprint.max_columns:
+            raise Reject(self._no_room(new[0]))
 
     def _cell(self, column: Column, value: object) -> object:
         try:
@@ -109,15 +117,8 @@ class Layout:
                 raise Reject(f"field {show(field)} has no column; {hint}")
         return new
 
-    def _require_room(self, new: Mapping[str, Any]) -> str:
-        """Returns the cause for the case that other records take the room first."""
-        limit = self._blueprint.max_columns
-        cause = f"field {show(next(iter(new)))} has no column, and max_columns is {limit}"
-        if len(self.schema.columns) + len(new) > limit:
-            raise Reject(cause)
-        for field, value in new.items():
-            self._require_storable(field, value)
-        return cause
+    def _no_room(self, field: str) -> str:
+        return f"field {show(field)} has no column, and max_columns is {self._blueprint.max_columns}"
 
     def _require_storable(self, field: str, value: object) -> None:
         if value is not None and (why := self._blueprint.traits.objection(value)):

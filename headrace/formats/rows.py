@@ -146,7 +146,7 @@ class RowBuilder:
             if index < len(payloads):
                 try:
                     values = self._fields(records, start + index, transformed)
-                    made = _long_way(rows.layout, values, wishes)
+                    made = self._take_long_way(rows.layout, values, wishes)
                 except Reject as reject:
                     rows.causes[start + index] = str(reject)
                     continue
@@ -170,6 +170,26 @@ class RowBuilder:
         if layout.new_fields == "overflow":
             rows = list(map(add, rows, repeat(layout.no_overflow)))
         return rows, sorted(doubts)
+
+    def _take_long_way(
+        self, layout: Layout, values: Sequence[Mapping[str, Any]], wishes: list[Mapping[str, Any]]
+    ) -> list[Row]:
+        """All of a record's rows or none. One that is bad in any case makes no wish, so leaves no column."""
+        # `[{},{},...]` would fill the memory with nulls.
+        if len(values) > 1 and len(values) * len(layout.columns) > self._decoder.max_record_bytes:
+            raise Reject(f"its {len(values):,} rows have more cells than max_record_bytes allows bytes")
+        made, its_wishes, cause = [], [], ""
+        for fields in values:
+            try:
+                made.append(layout.row(fields))
+            except Outgrown as outgrown:
+                its_wishes.append(outgrown.wish)
+                cause = str(outgrown)
+        if its_wishes:
+            layout.require_room(its_wishes)
+            wishes += its_wishes
+            raise Reject(cause)
+        return made
 
     def _teach(self, layout: Layout, lessons: Sequence[Mapping[str, Any]]) -> None:
         if lessons and layout.new_fields == "ignore":
@@ -215,19 +235,3 @@ def _ignored_kinds(
             seen = {kinds.get(name, Kind.UNKNOWN), _CHEAP_KINDS.get(python_type, Kind.JSON)} - {Kind.UNKNOWN}
             kinds[name] = Kind.JSON if len(seen) > 1 else next(iter(seen), Kind.UNKNOWN)
     return kinds
-
-
-def _long_way(
-    layout: Layout, values: Sequence[Mapping[str, Any]], wishes: list[Mapping[str, Any]]
-) -> list[Row]:
-    """All of a record's rows or none. One that is bad in any case makes no wish, and so leaves no column."""
-    made, outgrown = [], []
-    for fields in values:
-        try:
-            made.append(layout.row(fields))
-        except Outgrown as error:
-            outgrown.append((str(error), error.wish))
-    if outgrown:
-        wishes += [wish for _, wish in outgrown]
-        raise Reject(outgrown[0][0])
-    return made

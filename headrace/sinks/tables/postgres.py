@@ -24,9 +24,11 @@ _ROW_FAULTS = ("22", "23", "44", "54", "P0")
 _MOST_PARAMETERS = 30_000
 # Below this many rows for each COPY, one INSERT for all of them is faster.
 _SHORTEST_RUN = 50
+_FEWEST_STAGED = 200
+_STAGE = "pg_temp.headrace_upserts"
 _FIND = """
     SELECT c.oid, nspname, relkind IN ('r', 'p'), row_security_active(c.oid),
-        obj_description(c.oid, 'pg_class'),
+        has_database_privilege(current_database(), 'TEMP'), obj_description(c.oid, 'pg_class'),
         ARRAY(
             SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
             WHERE indrelid = c.oid AND indisunique AND indimmediate AND indisvalid AND indnkeyatts = 1
@@ -80,7 +82,7 @@ class PostgresTable(Table):
         self._namespace: str | None = None
         self._relation = name
         self._sql_types: dict[str, str] = {}
-        self._may_copy = True
+        self._may_copy = self._may_stage = True
 
     def identity(self) -> str:
         return ".".join(quote(part) for part in (self._namespace, self._relation) if part)
@@ -95,7 +97,7 @@ class PostgresTable(Table):
         if not found:
             self._namespace = self._namespace or self._execute("SELECT current_schema()").fetchall()[0][0]
             return None
-        oid, self._namespace, is_table, has_row_security, comment, unique = found
+        oid, self._namespace, is_table, has_row_security, self._may_stage, comment, unique = found
         if not is_table:
             raise ConfigError(f"{self.name!r} in {self.database.label} is not a table. Name one with table=")
         rows = self._execute(_COLUMNS, [oid]).fetchall()
@@ -170,6 +172,8 @@ class PostgresTable(Table):
                 # By way of its shortest text: a direct cast cuts a double to 15 digits.
                 self._execute("SET LOCAL extra_float_digits = 1")
                 self._execute(f"ALTER TABLE {table} ALTER {name} TYPE {to} USING {name}::text::{to}")
+        except psycopg.errors.InsufficientPrivilege:
+            raise  # Or a lost permission would turn good records into dead letters.
         except (psycopg.NotSupportedError, psycopg.ProgrammingError, psycopg.DataError):
             return False  # A view, an index or a constraint depends on the type.
         return True
@@ -193,7 +197,16 @@ class PostgresTable(Table):
 
     def upsert(self, columns: Sequence[Column], rows: Sequence[Row], key: Column) -> None:
         for given, run in without_defaults(columns, rows):
-            self._insert_values(given, run, on_conflict(given, key))
+            if len(run) < _FEWEST_STAGED or not self._may_stage:
+                self._insert_values(given, run, on_conflict(given, key))
+                continue
+            # COPY cannot upsert, so it fills a table that lasts for this statement.
+            table, names = self.identity(), ", ".join(quote(column.name) for column in given)
+            self._execute(f"CREATE TEMP TABLE {_STAGE} AS SELECT {names} FROM {table} WITH NO DATA")
+            with self._blaming():
+                self._copy(_STAGE, given, run)
+                self._execute(f"INSERT INTO {table} ({names}) TABLE {_STAGE} {on_conflict(given, key)}")
+            self._execute(f"DROP TABLE {_STAGE}")
 
     def delete(self, key: Column, values: Sequence[Any]) -> None:
         with self._blaming():
@@ -208,15 +221,15 @@ class PostgresTable(Table):
         done = 0
         for given, run in runs:
             with self._blaming(done):
-                self._copy(given, run)
+                self._copy(self.identity(), given, run)
             done += len(run)
 
-    def _copy(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
+    def _copy(self, table: str, columns: Sequence[Column], rows: Sequence[Row]) -> None:
         names = ", ".join(quote(column.name) for column in columns)
         binary = not any(column.type.kind in (Kind.ARRAY, Kind.OTHER) for column in columns)
         cursor = psycopg.RawCursor(self.database.connection)
         cursor.adapters.register_dumper(None, _JsonbText)
-        statement = f"COPY {self.identity()} ({names}) FROM STDIN (FORMAT {'binary' if binary else 'text'})"
+        statement = f"COPY {table} ({names}) FROM STDIN (FORMAT {'binary' if binary else 'text'})"
         with cursor.copy(statement.encode()) as copy:
             if binary:
                 copy.set_types([self._wire_type(column) for column in columns])

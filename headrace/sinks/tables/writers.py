@@ -8,7 +8,7 @@ arrive, from a replay or from several pipelines on one stream, does not matter.
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections import ChainMap
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -56,7 +56,7 @@ class Appender(Writer):
 
 class Change(NamedTuple):
     number: int
-    digest: bytes
+    digest: str
     version: Version
     key: Any
     row: Row | None  # None deletes.
@@ -81,7 +81,7 @@ def changes_of(rows: Rows, records: Records, field: str, ingest: str, checkpoint
             continue
         digest = hashlib.blake2b(
             key if isinstance(key, bytes) else str(key).encode(), digest_size=16
-        ).digest()
+        ).hexdigest()
         version = _version(chunk, index, envelope.timestamp_ms, ingest, checkpoint)
         changes.append(Change(number, digest, version, key, keyed))
     rows.reject(causes)
@@ -130,25 +130,27 @@ class Upserter(Writer):
         self._columns = rows.layout.columns
         self._key = next((column for column in self._columns if column.field == field), None)
         self._before = claim_versions(table.database, table.identity(), (c.digest for c in self._changes))
-        self._after: dict[bytes, Version] = {}
+        self._after: dict[str, Version] = {}
 
     def attempt(self, start: int, stop: int) -> None:
-        applied: dict[bytes, Version] = {}
-        latest = ChainMap(applied, self._after, self._before)
-        # Runs of distinct keys, since one statement cannot write a row twice.
-        runs: list[dict[bytes, int]] = [{}]
-        for offset, change in enumerate(self._changes[start:stop]):
-            if change.digest not in latest or change.version.supersedes(latest[change.digest]):
-                applied[change.digest] = change.version
-                if change.digest in runs[-1]:
-                    runs.append({})
-                runs[-1][change.digest] = offset
+        applied: dict[str, Version] = {}
+        # One statement cannot write a row twice, so a key's nth change goes into the nth round.
+        rounds: list[list[int]] = []
+        seen: Counter[str] = Counter()
+        for offset, (_, digest, version, _, _) in enumerate(self._changes[start:stop]):
+            latest = applied.get(digest) or self._after.get(digest) or self._before.get(digest)
+            if latest is None or version.supersedes(latest):
+                applied[digest] = version
+                if seen[digest] == len(rounds):
+                    rounds.append([])
+                rounds[seen[digest]].append(offset)
+                seen[digest] += 1
         with self._table.attempt():
-            for run in runs:
-                self._apply(start, list(run.values()))
+            for offsets in rounds:
+                self._apply(start, offsets)
         self._after |= applied
-        self.stored += sum(map(len, runs))
-        self.skipped += stop - start - sum(map(len, runs))
+        self.stored += seen.total()
+        self.skipped += stop - start - seen.total()
 
     def _apply(self, start: int, offsets: Sequence[int]) -> None:
         if self._key is None:
