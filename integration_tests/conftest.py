@@ -34,7 +34,7 @@ def nats():
         yield server
 
 
-@pytest.fixture(params=["kafka"])
+@pytest.fixture(params=["kafka", "nats", "pulsar"])
 def broker(request):
     """Each real broker in turn."""
     return request.getfixturevalue(request.param)

@@ -1,24 +1,33 @@
 """Transforms that put a fault at an exact place in a pipeline's process. Use one with --transform.
 
-A fault strikes once, when the test creates the file `strike` in the command's folder, and renames it `struck`.
+A fault strikes once the test has created the file `strike` in the command's folder, and renames it `struck`.
 """
 
+import contextlib
 import os
 import signal
+import sqlite3
 import time
 from pathlib import Path
 
 from headrace_checkpoint import deltas, metastore
 from headrace_checkpoint.dead_letters import DeadLetters
+from tests.support import eventually, process_state
 
 
-def _freeze(*pids):
+def _freeze(*, runner=False):
     try:
         Path("strike").rename("struck")
     except FileNotFoundError:
         return
-    for pid in pids:
-        os.kill(pid, signal.SIGSTOP)
+    if runner:
+        # A supervisor that froze inside its heartbeat would hold SQLite's only write lock.
+        with contextlib.closing(sqlite3.connect("store.db", timeout=60)) as database:
+            database.execute("BEGIN IMMEDIATE")
+            os.kill(os.getppid(), signal.SIGSTOP)
+            eventually(lambda: process_state(os.getppid()) == "T")
+    # To this very thread, which would run on for a moment after a signal to the process.
+    signal.raise_signal(signal.SIGSTOP)
 
 
 def _once(patch):
@@ -45,7 +54,7 @@ def _before(owner, name, action):
 
 
 def _freeze_runner():
-    _freeze(os.getppid(), os.getpid())
+    _freeze(runner=True)
 
 
 @_once
@@ -69,7 +78,7 @@ def freeze_runner_inside_copy():
 
 @_once
 def freeze_pipeline_inside_transaction():
-    _before(DeadLetters, "add", lambda: _freeze(os.getpid()))
+    _before(DeadLetters, "add", _freeze)
 
 
 def slow(record):

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from headrace.testing import audit
-from tests.support import eventually
+from tests.support import eventually, process_state
 
 ROOT = Path(__file__).parent.parent
 
@@ -151,5 +151,4 @@ class Command:
 
 
 def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
-    return state.strip()[:1] not in ("", "Z")
+    return process_state(pid) not in ("", "Z")

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from integration_tests.harness import Feed, create_table, is_alive
-from tests.support import eventually
+from tests.support import eventually, process_state
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def outlive_a_frozen_runner(command, feed, store, folder, fault, *, while_frozen
     sleeper.until(lambda: store.count() == 100)
     (folder / "strike").touch()
     feed.send(8000)
-    sleeper.until((folder / "struck").exists)
+    sleeper.until(lambda: process_state(*sleeper.pipelines()) == "T")
     while_frozen()
     other = run(command, feed, store)
     other.until(lambda: store.count() == 8100)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import sqlite3
+import subprocess
 import time
 
 from headrace_checkpoint import Metastore
@@ -20,6 +21,12 @@ def eventually(condition, timeout_s=60):
 async def soon(condition, timeout_s=60):
     """The same, leaving the event loop free."""
     return await asyncio.to_thread(eventually, condition, timeout_s)
+
+
+def process_state(pid):
+    """The first letter of what `ps` says, or "" if there is no such process."""
+    listed = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return listed.stdout.strip()[:1]
 
 
 class Store:

@@ -23,6 +23,12 @@ from .progress import follow, summary
 log = logging.getLogger("headrace")
 
 _RUNNER_OPTIONS = (EXECUTOR, LOG_LEVEL)
+OPTION_GROUPS = {
+    "the ingest": INGEST_OPTIONS,
+    "the format": FORMAT_OPTIONS,
+    "the sink": SINK_OPTIONS,
+    "the runner": _RUNNER_OPTIONS,
+}
 
 
 def add_to(commands: Any) -> None:
@@ -36,10 +42,8 @@ def add_to(commands: Any) -> None:
     )
     parser.add_argument("source", metavar="SOURCE", help="such as kafka://localhost:9092/orders")
     parser.add_argument("sink", metavar="SINK", help="such as 'sqlite:///shop.db?table=orders'")
-    add_flags(parser, "the ingest", INGEST_OPTIONS)
-    add_flags(parser, "the format", FORMAT_OPTIONS)
-    add_flags(parser, "the sink", SINK_OPTIONS)
-    add_flags(parser, "the runner", _RUNNER_OPTIONS)
+    for title, options in OPTION_GROUPS.items():
+        add_flags(parser, title, options)
     parser.set_defaults(command=_run)
 
 

@@ -1,12 +1,14 @@
 """Real servers, an in-memory broker and an audit, for testing Headrace and what is built on it."""
 
 from .audit import Audit, audit
+from .conformance import ConnectorConformance
 from .memory import MemoryBroker
 from .servers import Broker, Kafka, Nats, Postgres, Pulsar, Server, ServerUnavailable
 
 __all__ = [
     "Audit",
     "Broker",
+    "ConnectorConformance",
     "Kafka",
     "MemoryBroker",
     "Nats",

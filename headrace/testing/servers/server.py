@@ -60,6 +60,10 @@ class Server(ABC):
     def __exit__(self, *exc_info: object) -> None:
         self.stop()
 
+    def fetch(self) -> None:
+        """Put the server in the cache without starting it. Raises `ServerUnavailable` if it cannot."""
+        self._launch()
+
     def start(self) -> None:
         """Start the server unless it is running, and return once it answers.
 

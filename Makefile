@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BROKER ?= kafka
+BIN := .venv/bin
+# Most of a test's time is spent waiting for a broker, so there can be more workers than cores.
+PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadgroup
+
+.PHONY: demo test test-unit test-long lint docs bench servers
+
+## Ingest real flights into SQLite, with a kill -9 half way. BROKER=kafka|pulsar|nats|memory
+demo: .venv/installed
+	-@scripts/system-packages $(BROKER)
+	@$(BIN)/python -m examples.demo $(BROKER)
+
+## The unit tests, and the integration tests on real servers
+test: servers
+	$(PYTEST) -m "not long"
+
+## Only the tests that need no server
+test-unit: .venv/installed
+	$(BIN)/pytest tests examples
+
+## The tests that take minutes each
+test-long: servers
+	$(PYTEST) -m long
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+## The option reference, from the options' declarations
+docs: .venv/installed
+	$(BIN)/python scripts/options_page.py > docs/options.md
+
+## Throughput against a rival. Run nothing else meanwhile. BROKER=kafka|pulsar|nats
+bench: servers
+	$(BIN)/python -m benchmarks.throughput --broker $(BROKER)
+
+# Fetched here, so that a slow download does not count against a test's time-out.
+servers: .venv/installed
+	@scripts/system-packages kafka pulsar nats postgres
+	@$(BIN)/python scripts/fetch_servers.py
+
+.venv/installed: pyproject.toml constraints.txt examples/headrace-ndjson/pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]' --editable examples/headrace-ndjson
+	@touch $@

@@ -1,0 +1,26 @@
+"""`make demo`, on fewer flights."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from integration_tests.harness import ROOT
+
+
+@pytest.mark.parametrize("has_java", [True, False], ids=["on Kafka", "where no broker can start"])
+def test_the_demo_is_killed_resumes_and_passes_its_audit(tmp_path, has_java):
+    environment = os.environ if has_java else {**os.environ, "PATH": str(tmp_path), "JAVA_HOME": ""}
+    demo = subprocess.run(
+        [sys.executable, "-m", "examples.demo", "--records=120000", f"--database={tmp_path}/flights.db"],
+        cwd=ROOT,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert demo.returncode == 0, demo.stdout + demo.stderr
+    assert ("Using the in-memory broker" in demo.stdout) is not has_java
+    assert int(re.search(r"kill -9 at ([\d,]+) rows", demo.stdout)[1].replace(",", "")) >= 60_000
+    assert "120,000 sent, 120,000 stored" in demo.stdout
