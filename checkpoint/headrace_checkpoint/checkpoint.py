@@ -5,7 +5,7 @@ that the checkpoint covers already. Who owns a partition never comes into it.
 """
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -64,6 +64,10 @@ class Checkpoint:
 
     def covers(self, partition: str, position: Position) -> bool:
         return position <= self.position(partition) or position[0] in self.sequences.get(partition, _NONE)
+
+    def gaps(self, partition: str, after: int, through: int) -> Iterator[tuple[int, int]]:
+        """The ranges of a shared stream that are not covered, from just above `after` to `through`."""
+        return self.sequences.get(partition, _NONE).gaps(max(after, self.floor(partition)), through)
 
     def continues(self, earlier: "Checkpoint") -> bool:
         """Whether publishes alone can have led here from `earlier`: no reset, and no restored backup."""

@@ -58,6 +58,21 @@ class Sequences:
             kept[edge] = bits
         return Sequences(kept)
 
+    def gaps(self, after: int, through: int) -> Iterator[tuple[int, int]]:
+        """The ranges that it lacks from just above `after` to `through`, in order, both ends included."""
+        first = after + 1
+        for block in sorted(self.blocks):
+            base = block * BLOCK_BITS
+            while first <= through and (bits := self.blocks[block] >> max(first - base, 0)):
+                lowest = (bits & -bits).bit_length() - 1
+                present = max(first, base) + lowest
+                if present > first:
+                    yield first, min(present - 1, through)
+                run = bits >> lowest
+                first = present + (run ^ (run + 1)).bit_length() - 1
+        if first <= through:
+            yield first, through
+
     def ranges(self) -> list[tuple[int, int]]:
         """Disjoint ranges in order, with both ends included."""
         return list(_runs(list(self)))

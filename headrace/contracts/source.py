@@ -82,6 +82,13 @@ class Reader(ABC):
         error or a cancellation it is not called again, though `ack` may be.
         """
 
+    async def finish(self) -> Sequence[Chunk]:
+        """When a drain has cancelled `read`: what has been fetched already, to be published as well.
+
+        For a broker that would otherwise count it as outstanding, and deliver it twice.
+        """
+        return ()
+
     @abstractmethod
     async def ack(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> None:
         """Tell the broker that `checkpoint` is durable. Idempotent, and may overlap `read`.

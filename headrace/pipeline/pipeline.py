@@ -143,6 +143,8 @@ class _Pipeline:
                     self._broker.end()
                     self._meter.read(chunks)
                     await asyncio.sleep(0)  # A reader with a backlog may never have had to wait.
+            batcher.add(last := await reader.finish())
+            self._meter.read(last)
         finally:
             self._reading = False
             batcher.close()

@@ -1,0 +1,39 @@
+"""What a message's reply subject and headers say.
+
+A reply subject is `$JS.ACK[.domain.account].stream.durable.deliveries.sequence.delivery.time.left[.more]`.
+"""
+
+from collections.abc import Iterable
+from operator import itemgetter
+
+from headrace import Envelope, Position
+
+from .wire import Message
+
+_SHORT_FORM = 9
+
+reply_of = itemgetter(1)
+
+
+def positions_of(messages: Iterable[Message]) -> list[Position]:
+    replies = (reply.split(b".") for _, reply, _ in messages)
+    return [(int(tokens[5 if len(tokens) == _SHORT_FORM else 7]),) for tokens in replies]
+
+
+def reply_for(stream: str, durable: str, sequence: int, delivery: int) -> bytes:
+    """A reply subject for a message that someone else received."""
+    return f"$JS.ACK.{stream}.{durable}.1.{sequence}.{delivery}.0.0".encode()
+
+
+def envelope(message: Message) -> Envelope:
+    subject, reply, headers = message
+    tokens = reply.split(b".")
+    stored_ns = int(tokens[7 if len(tokens) == _SHORT_FORM else 9])
+    fields = (line.partition(b":") for line in headers.split(b"\r\n")[1:] if line)
+    pairs = [(name.decode(errors="replace"), value.strip()) for name, _, value in fields]
+    return Envelope(subject, stored_ns // 1_000_000, pairs)
+
+
+def status_of(message: Message) -> str:
+    """What the server says in a message of its own, such as "408 Request Timeout"."""
+    return message[2].partition(b"\r\n")[0].removeprefix(b"NATS/1.0").strip().decode(errors="replace")
