@@ -6,7 +6,7 @@ import json
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from headrace.testing.servers import jvm
@@ -45,8 +45,15 @@ class Pulsar(Broker):
 
     scheme = "pulsar"
 
-    def __init__(self, *, backend: Callable[[Launch], Backend] = LocalProcess) -> None:
+    def __init__(
+        self,
+        *,
+        backend: Callable[[Launch], Backend] = LocalProcess,
+        settings: Mapping[str, object] | None = None,
+    ) -> None:
+        """`settings` are added to the broker's configuration."""
         super().__init__(backend=backend)
+        self._settings = settings or {}
         self._admin_port = free_port()
         self._bookie_port = free_port()
         self._lock = threading.Lock()
@@ -138,6 +145,7 @@ class Pulsar(Broker):
             "allowEphemeralPorts": "true",
             "diskUsageThreshold": 0.99,
             "diskUsageWarnThreshold": 0.99,
+            **self._settings,
         }
         return Launch(
             files={"standalone.conf": jvm.properties(settings)},

@@ -1,0 +1,94 @@
+"""Questions for the broker's REST API, which the binary protocol cannot answer. It changes nothing."""
+
+import asyncio
+import json
+import urllib.error
+import urllib.request
+from http import HTTPStatus
+from http.client import HTTPException
+from typing import Any
+from urllib.parse import quote, unquote_plus, urlsplit
+
+from headrace import ConfigError, Position, Unavailable
+
+from .topics import Topic
+
+_TIMEOUT_S = 5
+
+
+def admin_url(value: object) -> str:
+    expected = "an address with no user, password or query, such as http://localhost:8080"
+    try:
+        parts = urlsplit(str(value).strip())
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        raise ValueError(expected) from None
+    if not is_valid or "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError(expected)
+    return parts.geturl().rstrip("/")
+
+
+class Admin:
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    async def partitions(self, topic: Topic) -> int | None:
+        """0 for a plain topic, and None for one that does not exist."""
+        answer = await self._get(topic, "/partitions")
+        return None if answer is None else int(answer.get("partitions", 0))
+
+    async def topic_id(self, topic: Topic, partitions: int) -> str:
+        """When its first partition was made, or "" from a broker too old to say."""
+        stats = await self._get(topic, "-partition-0/stats" if partitions else "/stats")
+        return str((stats or {}).get("topicCreationTimeStamp") or "")
+
+    async def stats(self, topic: Topic, partitions: int) -> dict[str, Any]:
+        """By partition."""
+        query = "getPreciseBacklog=true&subscriptionBacklogSize=true"
+        if not partitions:
+            return {topic.name: await self._get(topic, f"/stats?{query}") or {}}
+        answer = await self._get(topic, f"/partitioned-stats?perPartition=true&{query}") or {}
+        return {Topic.parse(name).name: stats for name, stats in answer.get("partitions", {}).items()}
+
+    async def acknowledged(self, partition: str, subscription: str) -> Position | None:
+        """Up to where the subscription has acknowledged everything; None if there is no such one."""
+        stats = await self._get(Topic.parse(partition), "/internalStats") or {}
+        for name, cursor in stats.get("cursors", {}).items():
+            if unquote_plus(name) == subscription:
+                ledger, entry = map(int, cursor["markDeletePosition"].split(":"))
+                return ledger, entry + 1
+        return None
+
+    async def _get(self, topic: Topic, rest: str) -> dict[str, Any] | None:
+        path = quote(f"persistent/{topic.namespace}/{topic.local_name}")
+        try:
+            answer = json.loads(await asyncio.to_thread(_fetch, f"{self.url}/admin/v2/{path}{rest}"))
+        except urllib.error.HTTPError as error:
+            error.close()
+            if error.code == HTTPStatus.NOT_FOUND:
+                return None
+            said = f"Pulsar's admin API at {self.url} answered {error.code} for {topic.name}"
+            if error.code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+                raise ConfigError(f"{said}. Let it show the topic's stats, or leave admin_url out.") from None
+            raise Unavailable(f"{said}. Check the broker's log.") from None
+        except (OSError, HTTPException) as error:
+            raise Unavailable(
+                f"cannot reach Pulsar's admin API at {self.url} ({type(error).__name__}). Check admin_url, "
+                "and that the broker is running."
+            ) from error
+        except ValueError:
+            answer = None
+        if not isinstance(answer, dict):
+            raise ConfigError(
+                f"{self.url} is not Pulsar's admin API. Check admin_url; its port is often 8080."
+            )
+        return answer
+
+
+def _fetch(url: str) -> bytes:
+    # No proxy from the environment, since the binary protocol takes none. It follows redirects.
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        url, timeout=_TIMEOUT_S
+    ) as response:
+        body: bytes = response.read()
+    return body

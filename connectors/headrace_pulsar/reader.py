@@ -1,0 +1,113 @@
+"""One pipeline's part in the subscription: a consumer for each partition, each read by a task of its own.
+
+The broker spreads Failover partitions by consumer name all the same. Unlike the client's own consumer of
+many partitions, these can be asked for their last record, and a message needs no look at its topic.
+"""
+
+import asyncio
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from itertools import accumulate
+
+from headrace import RECORD_OVERHEAD_BYTES, Checkpoint, Chunk, Context, Reader, Unavailable
+
+from .cluster import Cluster, Layout
+from .partition import PartitionReader, Shared
+from .tasks import cancel, for_each
+
+_RELOAD_S = 1.0
+_LAYOUT_S = 3.0
+
+
+class PulsarReader(Reader):
+    def __init__(self, cluster: Cluster, context: Context, *, most_prefetch: int) -> None:
+        self._cluster = cluster
+        self._context = context
+        self._checkpoint = context.subscription.checkpoint
+        # An error queues too, so that what was read before it is still published.
+        self._ready: asyncio.Queue[Chunk | Exception] = asyncio.Queue(1)
+        self._left_over: Chunk | None = None
+        self._shared = Shared(
+            client=cluster.client,
+            context=context,
+            most_prefetch=most_prefetch,
+            reload=self._reload,
+            hand_over=self._ready.put,
+        )
+        self._partitions: dict[str, PartitionReader] = {}
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def start(self) -> None:
+        await self._join(await self._cluster.layout_for(self._checkpoint))
+        self._spawn(self._follow_checkpoint)
+        self._spawn(self._follow_layout)
+
+    async def aclose(self) -> None:
+        await cancel(self._tasks)
+        await asyncio.gather(*(partition.close() for partition in self._partitions.values()))
+
+    async def read(self, max_bytes: int, timeout_s: float) -> Sequence[Chunk]:
+        try:
+            async with asyncio.timeout(timeout_s):
+                chunk = self._left_over or await self._ready.get()
+        except TimeoutError:
+            return []
+        if isinstance(chunk, Exception):
+            raise chunk
+        chunk, self._left_over = _split(chunk, max_bytes)
+        return [chunk]
+
+    async def ack(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> None:
+        self._cover(checkpoint)
+
+    def _cover(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        for name, partition in self._partitions.items():
+            partition.cover(checkpoint.position(name))
+
+    async def _reload(self) -> None:
+        self._cover(await self._context.reload())
+
+    async def _join(self, layout: Layout) -> None:
+        names = [name for name in layout.partitions if name not in self._partitions]
+        added = {name: PartitionReader(name, self._shared) for name in names}
+        self._partitions |= added
+        self._shared.partitions = len(self._partitions)
+        self._cover(self._checkpoint)
+        await for_each(added.values(), PartitionReader.open)
+        for partition in added.values():
+            self._spawn(partition.run)
+
+    async def _follow_checkpoint(self) -> None:
+        """That is how a standby tells a partition that another pipeline reads from one that is stalled."""
+        while True:
+            await asyncio.sleep(_RELOAD_S)
+            await self._reload()
+
+    async def _follow_layout(self) -> None:
+        while True:
+            await asyncio.sleep(_LAYOUT_S)
+            layout = None
+            with suppress(Unavailable):  # If it is more than the admin API, the partitions will say so.
+                layout = await self._cluster.layout_for(self._checkpoint)
+            if layout is not None:
+                await self._join(layout)
+
+    def _spawn(self, work: Callable[[], Awaitable[None]]) -> None:
+        async def report_failure() -> None:
+            try:
+                await work()
+            except Exception as error:
+                await self._ready.put(error)
+
+        self._tasks.append(asyncio.create_task(report_failure()))
+
+
+def _split(chunk: Chunk, max_bytes: int) -> tuple[Chunk, Chunk | None]:
+    """The records that fill `max_bytes`, at least one, and the rest."""
+    if chunk.payload_bytes() + len(chunk) * RECORD_OVERHEAD_BYTES <= max_bytes:
+        return chunk, None
+    sizes = accumulate(len(payload or b"") + RECORD_OVERHEAD_BYTES for payload in chunk.payloads)
+    count = bisect_left(list(sizes), max_bytes) + 1
+    return chunk.select(range(count)), chunk.select(range(count, len(chunk))) or None

@@ -1,0 +1,142 @@
+"""pulsar://host:6650[,host:6650]/[tenant/namespace/]topic[,topic]"""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager
+from datetime import datetime
+from typing import Any
+
+from headrace import ConfigError, Context, Description, Extent, Option, Position, Source, Subscription, Url
+
+from . import subscriptions
+from .admin import Admin, admin_url
+from .client import Client
+from .cluster import Cluster
+from .reader import PulsarReader
+from .tasks import for_each
+from .topics import topic_of, topics_in
+
+_NO_ADMIN = (
+    "without admin_url, a mistyped topic may be created and not refused, a topic that is made anew may pass "
+    "for the old one, and lag is known only as the age of records"
+)
+_NO_TOPIC_IDS = "this broker does not say when a topic was created, so one made anew may pass for the old one"
+
+
+class PulsarSource(Source):
+    options = (
+        Option(
+            "admin_url",
+            "The broker's REST API, for lag and to notice a topic that is missing or made anew.",
+            admin_url,
+            secret=True,  # A refused one may hold a password.
+        ),
+        Option("prefetch", "The most records to fetch ahead in each partition.", Option.count, 1000),
+    )
+
+    def __init__(self, url: Url, options: Mapping[str, object]) -> None:
+        super().__init__(url, options)
+        self._connection = _connection(url)
+        self._topics = topics_in(url.path)
+        self._admin = Admin(self.settings["admin_url"]) if self.settings["admin_url"] else None
+        self._client = Client(self._connection)
+        self._cluster = Cluster(self._client, self._admin, self._topics)
+
+    @property
+    def topics(self) -> Sequence[str]:
+        return [topic.local_name for topic in self._topics]
+
+    async def describe(self) -> Description:
+        layout = await self._cluster.whole_layout()
+        ends = await for_each(layout.partitions, self._cluster.end)
+        blind_spot = _NO_TOPIC_IDS if self._admin else _NO_ADMIN
+        return Description(
+            identity={},  # A cluster has only a name, and most are called the same.
+            topics=layout.topic_ids,
+            partitions={name: Extent(topic=topic_of(name), oldest=(), end=end) for name, end in ends.items()},
+            blind_spots=[] if all(layout.topic_ids.values()) else [blind_spot],
+        )
+
+    async def locate(self, moment: datetime) -> Mapping[str, Position]:
+        moment_ms = max(round(moment.timestamp() * 1000), 0)
+        partitions = (await self._cluster.whole_layout()).partitions
+        return await for_each(partitions, lambda partition: self._cluster.locate(partition, moment_ms))
+
+    async def committed(self, subscription: str) -> Mapping[str, Position]:
+        if (admin := self._admin) is None:
+            raise ConfigError("only Pulsar's admin API shows where a subscription is: set admin_url")
+        partitions = (await self._cluster.whole_layout()).partitions
+        found = await for_each(partitions, lambda partition: admin.acknowledged(partition, subscription))
+        if not (positions := {partition: at for partition, at in found.items() if at is not None}):
+            raise ConfigError(
+                f"{self.url} has no subscription {subscription!r}. Check its name, or choose another start."
+            )
+        return positions
+
+    async def subscribe(self, subscription: Subscription) -> None:
+        name, checkpoint = subscription.name, subscription.checkpoint
+        partitions = (await self._cluster.layout_for(checkpoint)).partitions
+        await for_each(
+            partitions, lambda p: subscriptions.ensure(self._client, p, name, checkpoint.position(p))
+        )
+
+    async def unsubscribe(self, subscription: str) -> None:
+        partitions = (await self._cluster.layout()).partitions
+        await for_each(partitions, lambda p: subscriptions.delete(self._client, p, subscription))
+
+    async def resubscribe(self, old: str, new: Subscription) -> None:
+        if old != new.name:
+            return await super().resubscribe(old, new)
+        # Deleting it, even for a moment, would let the broker drop its backlog.
+        partitions = (await self._cluster.layout()).partitions
+        await for_each(partitions, lambda p: subscriptions.rewind(self._client, p, old))
+        return await self.subscribe(new)
+
+    async def lag(self, subscription: Subscription) -> Mapping[str, int] | None:
+        if (admin := self._admin) is None:
+            return None
+        lag = {}
+        for topic in self._topics:
+            for partition, stats in (await admin.stats(topic, await admin.partitions(topic) or 0)).items():
+                if (records := estimate_lag(stats, subscription.name)) is None:
+                    return None
+                lag[partition] = records
+        return lag
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[PulsarReader]:
+        # A client of its own, since closing that also ends a request to subscribe that was given up.
+        client = Client(self._connection)
+        try:
+            cluster = Cluster(client, self._admin, self._topics)
+            reader = PulsarReader(cluster, context, most_prefetch=self.settings["prefetch"])
+            async with aclosing(reader):
+                await reader.start()
+                yield reader
+        finally:
+            await client.close()
+
+
+def _connection(url: Url) -> dict[str, Any]:
+    """The keywords of `pulsar.Client` that say where to connect, and as whom."""
+    if url.username or url.password:
+        raise ConfigError("a pulsar:// URL takes no user or password; remove them")
+    return {"service_url": f"pulsar://{','.join(url.hosts(6650))}"}
+
+
+def estimate_lag(stats: Mapping[str, Any], subscription: str) -> int | None:
+    """Pulsar counts a backlog in entries and bytes, so records are worked out from their mean size."""
+    if (backlog := stats.get("subscriptions", {}).get(subscription)) is None:
+        return None
+    entries: int = backlog["msgBacklog"]
+    if entries <= 0:
+        return 0
+    # The counters start anew whenever a broker loads the topic.
+    for way in ("In", "Out"):
+        if size := stats.get(f"bytes{way}Counter"):
+            return max(
+                round(int(backlog["backlogSize"]) * int(stats[f"msg{way}Counter"]) / int(size)), entries
+            )
+    return None
