@@ -20,7 +20,7 @@ from headrace.contracts import (
     Url,
     UserCodeError,
 )
-from headrace.control import Service, Status, consume, run
+from headrace.control import Replayed, Service, Status, consume, replay, run
 from headrace.pipeline import Ingest
 from headrace.sinks.handler_transaction import Transaction
 from headrace_checkpoint import Checkpoint, ConfigError, HeadraceError, Position, Unavailable
@@ -43,6 +43,7 @@ __all__ = [
     "Record",
     "RecordsLost",
     "Reject",
+    "Replayed",
     "Service",
     "Source",
     "SourceChanged",
@@ -54,5 +55,6 @@ __all__ = [
     "Url",
     "UserCodeError",
     "consume",
+    "replay",
     "run",
 ]

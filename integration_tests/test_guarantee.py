@@ -1,4 +1,4 @@
-"""Exactly once, whatever is killed, frozen or rescaled: real brokers, real databases, every value compared."""
+"""Exactly once, whatever is killed, frozen or rescaled: real servers, every value compared."""
 
 import os
 import random

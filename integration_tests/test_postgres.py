@@ -7,7 +7,7 @@ import pytest
 import headrace
 from headrace.testing import MemoryBroker
 from headrace_checkpoint import Metastore, Unavailable
-from tests import test_handlers, test_metastore
+from tests import test_handlers, test_metastore, test_replay
 
 
 @pytest.fixture
@@ -26,6 +26,10 @@ class TestMetastore(test_metastore.TestMetastore):
         store.execute(f"ALTER DATABASE {store.url.rpartition('/')[2]} SET synchronous_commit = off")
         with store.metastore() as metastore, metastore.database.transaction():
             assert metastore.database.rows("SHOW synchronous_commit") == [("on",)]
+
+
+class TestReplay(test_replay.TestReplay):
+    pass
 
 
 class TestHandlers(test_handlers.TestHandlers):

@@ -9,11 +9,13 @@ from headrace.pipeline.connectors import source_class
 INTRODUCTION = """\
 # Options
 
-An option `batch_size` is the flag `--batch-size`, the variable `HEADRACE_BATCH_SIZE`, and the keyword `batch_size=` of
-`Ingest` and `consume`. A flag wins over the variable. Those of the sink and the connector can also go in the URL's
-query, which wins over both; a connector's have no flag. The library reads no variable but `HEADRACE_DRAIN_TIMEOUT`.
+An option `batch_size` is the flag `--batch-size`, the variable `HEADRACE_BATCH_SIZE`, and the keyword
+`batch_size=` of `Ingest` and `consume`. A flag wins over the variable. Those of the sink and the connector
+can also go in the URL's query, which wins over both; a connector's have no flag. The library reads no
+variable but `HEADRACE_DRAIN_TIMEOUT`.
 
-Sizes are written as `5MiB` or `500 kB`, and durations as `250ms`, `30s` or `1m30s`. Bare numbers are bytes and seconds.
+Sizes are written as `5MiB` or `500 kB`, and durations as `250ms`, `30s` or `1m30s`. Bare numbers are bytes
+and seconds.
 """
 
 

@@ -74,4 +74,4 @@ class Store:
 
     def dead_letters(self, name="events"):
         with self.metastore() as metastore:
-            return list(metastore.dead_letters.read(name, limit=100_000).values())
+            return [filed.letter for filed in metastore.dead_letters.each(name)]

@@ -196,7 +196,7 @@ class TestMetastore:
         awkward = DeadLetter(topic="t", partition="p", position=(2,), cause="a \0 and a \ud800", payload=None)
         with metastore.database.transaction():
             metastore.dead_letters.add("i", [letter, awkward])
-        first, second = metastore.dead_letters.read("i").values()
+        first, second = (filed.letter for filed in metastore.dead_letters.each("i"))
         assert (first, second.cause) == (letter, r"a \0 and a \ud800")
 
     def test_only_fresh_heartbeats_count(self, metastore, store):

@@ -21,8 +21,8 @@ _TABLES = (
         detail TEXT NOT NULL)""",
     """headrace_dead_letters (
         id {serial}, ingest TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, topic TEXT NOT NULL,
-        part TEXT NOT NULL, position TEXT NOT NULL, cause TEXT NOT NULL, payload {bytes}, key {bytes},
-        timestamp_ms BIGINT, headers TEXT NOT NULL)""",
+        topic_id TEXT NOT NULL, part TEXT NOT NULL, position TEXT NOT NULL, cause TEXT NOT NULL,
+        payload {bytes}, key {bytes}, timestamp_ms BIGINT, headers TEXT NOT NULL)""",
     """headrace_heartbeats (
         ingest TEXT NOT NULL, runner TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, protocol INTEGER NOT NULL,
         pipelines TEXT NOT NULL, figures TEXT NOT NULL, PRIMARY KEY (ingest, runner))""",

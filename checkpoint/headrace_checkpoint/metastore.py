@@ -1,7 +1,7 @@
 """The metastore: the only judge of what has been published."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,13 +33,18 @@ class Metastore:
     def close(self) -> None:
         self.database.close()
 
-    def ingests(self) -> list[str]:
-        """The names that have a checkpoint. Creates nothing, not even a SQLite file."""
+    def is_installed(self) -> bool:
+        """Creates nothing, not even a SQLite file."""
         if not self.database.exists():
+            return False
+        with self.database.transaction(read_only=True):
+            return layout.is_installed(self.database)
+
+    def ingests(self) -> list[str]:
+        """The names that have a checkpoint."""
+        if not self.is_installed():
             return []
         with self.database.transaction(read_only=True):
-            if not layout.is_installed(self.database):
-                return []
             return [name for (name,) in self.database.rows("SELECT ingest FROM headrace_ingests ORDER BY 1")]
 
     def require(self, ingest: str) -> None:
@@ -106,16 +111,25 @@ class Metastore:
             raise _Refused
 
     def reset(
-        self, ingest: str, positions: Mapping[str, Position], *, topics: Mapping[str, str]
+        self,
+        ingest: str,
+        positions: Mapping[str, Position],
+        *,
+        topics: Mapping[str, str],
+        skipping: Collection[str] = (),
     ) -> Checkpoint:
-        """Move these partitions, in either direction, and record it. The new epoch fences every pipeline."""
+        """Move these partitions, in either direction, and record it. The new epoch fences every pipeline.
+
+        A shared stream among `skipping` keeps what is published above its new floor.
+        """
         with self.database.transaction():
             before = self._lock(ingest)
             query = "UPDATE headrace_ingests SET epoch = ?, topics = ? WHERE ingest = ?"
             self.database.run(query, (mint_epoch(), json.dumps({**before.topics, **topics}), ingest))
-            for table in ("headrace_positions", "headrace_sequences"):
+            forgotten = [partition for partition in positions if partition not in skipping]
+            for table, partitions in (("headrace_positions", positions), ("headrace_sequences", forgotten)):
                 query = f"DELETE FROM {table} WHERE ingest = ? AND part = ?"
-                self.database.run_many(query, ((ingest, partition) for partition in positions))
+                self.database.run_many(query, ((ingest, partition) for partition in partitions))
             self._seed(ingest, positions)
             moves = {part: {"from": before.position(part), "to": to} for part, to in positions.items()}
             self._record(ingest, "reset", {"partitions": moves})

@@ -1,6 +1,7 @@
 """Choosing a command, and turning its errors into one message and an exit status."""
 
 import argparse
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 from headrace.contracts import UserCodeError
 from headrace_checkpoint import ConfigError, HeadraceError
 
-from . import checkpoint, run
+from . import checkpoint, dead_letters, run
 from .flags import Parser
 
 FAILED, BAD_USAGE = 1, 2
@@ -22,6 +23,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     run.add_to(commands)
     checkpoint.add_to(commands)
+    dead_letters.add_to(commands)
     return parser
 
 
@@ -36,6 +38,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             traceback.print_exception(error.__cause__)
         print(f"headrace: {error}", file=sys.stderr)
         return BAD_USAGE if isinstance(error, ConfigError) else FAILED
+    except BrokenPipeError:
+        # As after `| head`. Without this, Python complains again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except KeyboardInterrupt:
         return FAILED
     return status

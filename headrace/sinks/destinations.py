@@ -25,6 +25,8 @@ class Destination(ABC):
     label: str
     default_name: str | None
     metastore_url: str
+    # Whether a record replaces an earlier one with its key.
+    keyed = False
 
     @abstractmethod
     def sink(self, metastore: Metastore, ingest: str, decoder: Decoder) -> Sink: ...
@@ -71,7 +73,10 @@ class _ToTable(Destination):
                 raise ConfigError("with several topics the sink must name its table: add ?table=NAME")
             self._settings["table"] = topics[0]
         self.default_name = self._settings["table"]
-        self.label = f"table {self.default_name}"
+        # Without its key, a run or a replay would write past the versions that protect newer rows.
+        key = self._settings["key"]
+        self.keyed = key is not None
+        self.label = f"table {self.default_name}" + (f" keyed by {key}" if key else "")
         # What is left of the query is the driver's.
         base, _, pairs = sink.partition("?")
         rest = "&".join(pair for pair in pairs.split("&") if pair and pair.partition("=")[0] not in ours)

@@ -81,7 +81,7 @@ def test_a_full_disk_is_not_the_records_fault(rig):
     rig.sql("PRAGMA max_page_count = 1")
     with pytest.raises(Unavailable, match="full"):
         sink.send({"v": "x" * 100_000})
-    assert rig.metastore.dead_letters.read("test") == {}
+    assert rig.metastore.dead_letters.page("test") == []
 
 
 def test_importing_the_sink_does_not_import_psycopg():
