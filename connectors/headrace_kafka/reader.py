@@ -210,4 +210,4 @@ def _chunk(partition: TopicPartition, records: list[Any], reached: int) -> Chunk
 
 def _envelope(record: Any) -> Envelope:
     timestamp_ms = record.timestamp if record.timestamp is not None and record.timestamp >= 0 else None
-    return Envelope(record.key, timestamp_ms, record.headers)
+    return Envelope(record.key, timestamp_ms, tuple(record.headers))

@@ -19,6 +19,7 @@ from headrace_checkpoint import HeadraceError
 from .channel import Channel, Drain, Ended, Start
 
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _Forwarder(logging.handlers.QueueHandler):
@@ -58,9 +59,7 @@ async def _serve(end: socket.socket) -> None:
 async def _run(start: Start, drain: asyncio.Event, channel: Channel) -> None:
     try:
         assignment = pickle.loads(start.assignment)
-        # Batches are many short-lived objects without cycles, which the collector would scan for nothing.
-        gc.freeze()
-        gc.set_threshold(200_000)
+        _tune_memory()
         await run_pipeline(assignment, drain, channel.offer)
         ended = Ended()
     except HeadraceError as error:
@@ -70,6 +69,17 @@ async def _run(start: Start, drain: asyncio.Event, channel: Channel) -> None:
         ended = Ended(RuntimeError(repr(error)), "".join(traceback.format_exception(error)))
     await asyncio.sleep(0)  # Log records first.
     channel.send(ended)
+
+
+def _tune_memory() -> None:
+    """For a process that is ours alone; the `tasks` executor leaves its host's settings as they are."""
+    # Batches are many short-lived objects without cycles, which the collector would scan for nothing.
+    gc.freeze()
+    gc.set_threshold(200_000)
+    # glibc hands every large buffer back to the kernel, and the next batch then faults it in again.
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
 
 
 def _portable(error: HeadraceError) -> HeadraceError:

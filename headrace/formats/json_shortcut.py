@@ -80,10 +80,16 @@ class JsonShortcut(Shortcut):
         structs = _each(self._decode, payloads, doubts, self._blank())
         if len(doubts) == len(payloads):
             return [()] * len(payloads), doubts
-        if b"\\" in b"".join(payloads):
+        joined = b"".join(payloads)
+        if b"\\" in joined:
             doubts.update(compress(count(), map(_AWKWARD_ESCAPE.search, payloads)))
 
-        commas = list(map(bytes.count, payloads, repeat(b",")))
+        between = len(self._columns) - 1
+        # No record has fewer when all are whole and good, so the right total means that none has more.
+        if not doubts and not self._optional and joined.count(b",") == between * len(payloads):
+            commas = [between] * len(payloads)
+        else:
+            commas = list(map(bytes.count, payloads, repeat(b",")))
         changed: dict[str, list[Any]] = {}
         absences: dict[str, list[bool]] = {}
         for name in self._optional:

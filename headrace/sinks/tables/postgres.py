@@ -16,6 +16,7 @@ from headrace.formats.inference import Traits
 from headrace.formats.schema import DEFAULT, Column, Kind, Row
 from headrace_checkpoint import ConfigError, Database
 
+from .postgres_copy import write_binary
 from .postgres_types import INFERRED, base_name, sql_type_of, type_of
 from .table import MARK, Catalog, Changed, Refused, Table, on_conflict, quote, without_defaults
 
@@ -233,7 +234,9 @@ class PostgresTable(Table):
         with cursor.copy(statement.encode()) as copy:
             if binary:
                 copy.set_types([self._wire_type(column) for column in columns])
-            deque(map(copy.write_row, rows), maxlen=0)
+                write_binary(copy, rows)
+            else:
+                deque(map(copy.write_row, rows), maxlen=0)
 
     def _wire_type(self, column: Column) -> str:
         name = base_name(self._sql_types[column.name])
