@@ -15,8 +15,10 @@ def with_remedy(error: SourceChanged, plan: Plan) -> SourceChanged:
         words += ["--partition", error.partition]
     elif error.topic is not None:
         words += ["--topic", error.topic]
+    is_word = error.resume.isalpha()
+    where = f"from the {error.resume} record there is" if is_word else f"after {error.resume}"
     error.args = (
-        f"{error} To accept that and go on from the {error.resume} record there is, run this (with any "
+        f"{error} To accept that and go on {where}, run this (with any "
         f"credentials added), then start again:\n  {shlex.join([*words, '--to', error.resume])}",
     )
     return error
