@@ -19,6 +19,7 @@ from headrace.contracts import (
     TopicReplaced,
     Url,
     UserCodeError,
+    WriterSchema,
 )
 from headrace.control import Replayed, Service, Status, consume, replay, run
 from headrace.pipeline import Ingest
@@ -54,6 +55,7 @@ __all__ = [
     "Unavailable",
     "Url",
     "UserCodeError",
+    "WriterSchema",
     "consume",
     "replay",
     "run",

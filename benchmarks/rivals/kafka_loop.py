@@ -2,7 +2,7 @@
 
 import sys
 
-from confluent_kafka import Consumer, KafkaException  # type: ignore[import-not-found]
+from confluent_kafka import Consumer, KafkaException
 
 from benchmarks.rivals.table import BATCH, Table
 

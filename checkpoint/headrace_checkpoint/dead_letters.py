@@ -4,14 +4,21 @@ import base64
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from .database import Database
 from .positions import Position, format_position, parse_position
 
 _LONGEST_CAUSE = 2000
 _PAGE_LETTERS, _PAGE_BYTES = 900, 8 << 20
-_FIELDS = "topic, part, position, cause, payload, key, timestamp_ms, headers"
+_FIELDS = "topic, part, position, cause, payload, key, timestamp_ms, headers, writer_schema"
+
+
+class WriterSchema(NamedTuple):
+    """The schema that a record was written with, as its broker keeps it. `format` is such as "avro"."""
+
+    format: str
+    definition: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,6 +31,7 @@ class DeadLetter:
     key: bytes | None = None
     timestamp_ms: int | None = None
     headers: Sequence[tuple[str, bytes | None]] = ()
+    schema: WriterSchema | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,7 +56,7 @@ class DeadLetters:
         topics = json.loads(found[0][0]) if found else {}
         self._database.run_many(
             f"INSERT INTO headrace_dead_letters (ingest, at, topic_id, {_FIELDS}) "
-            "VALUES (?, {now}, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "VALUES (?, {now}, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             ((ingest, topics.get(letter.topic, ""), *_to_row(letter)) for letter in letters),
         )
 
@@ -106,11 +114,12 @@ def _storable(cause: str) -> str:
 def _to_row(letter: DeadLetter) -> tuple[object, ...]:
     headers = json.dumps([(name, _to_base64(value)) for name, value in letter.headers])
     place = (letter.topic, letter.partition, format_position(letter.position))
-    return (*place, _storable(letter.cause), letter.payload, letter.key, letter.timestamp_ms, headers)
+    schema = letter.schema and json.dumps(letter.schema)
+    return (*place, _storable(letter.cause), letter.payload, letter.key, letter.timestamp_ms, headers, schema)
 
 
 def _from_row(row: Sequence[Any]) -> DeadLetter:
-    topic, partition, position, cause, payload, key, timestamp_ms, headers = row
+    topic, partition, position, cause, payload, key, timestamp_ms, headers, schema = row
     return DeadLetter(
         topic=topic,
         partition=partition,
@@ -120,6 +129,7 @@ def _from_row(row: Sequence[Any]) -> DeadLetter:
         key=key,
         timestamp_ms=timestamp_ms,
         headers=tuple((name, _from_base64(value)) for name, value in json.loads(headers)),
+        schema=WriterSchema(*json.loads(schema)) if schema else None,
     )
 
 

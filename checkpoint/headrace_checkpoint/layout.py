@@ -22,10 +22,18 @@ _TABLES = (
     """headrace_dead_letters (
         id {serial}, ingest TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, topic TEXT NOT NULL,
         topic_id TEXT NOT NULL, part TEXT NOT NULL, position TEXT NOT NULL, cause TEXT NOT NULL,
-        payload {bytes}, key {bytes}, timestamp_ms BIGINT, headers TEXT NOT NULL)""",
+        payload {bytes}, key {bytes}, timestamp_ms BIGINT, headers TEXT NOT NULL, writer_schema TEXT)""",
     """headrace_heartbeats (
         ingest TEXT NOT NULL, runner TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, protocol INTEGER NOT NULL,
         pipelines TEXT NOT NULL, figures TEXT NOT NULL, PRIMARY KEY (ingest, runner))""",
+    """headrace_decisions (
+        ingest TEXT NOT NULL, runner TEXT NOT NULL, number BIGINT NOT NULL, at DOUBLE PRECISION NOT NULL,
+        current_count INTEGER NOT NULL, target_count INTEGER NOT NULL, reasons TEXT NOT NULL,
+        figures TEXT NOT NULL, PRIMARY KEY (ingest, runner, number))""",
+    """headrace_staged_files (
+        destination TEXT NOT NULL, name TEXT NOT NULL, target TEXT NOT NULL, state TEXT NOT NULL,
+        ingest TEXT NOT NULL, owner TEXT NOT NULL, at DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (destination, name))""",
     "headrace_schemas (destination TEXT PRIMARY KEY, definition TEXT NOT NULL)",
     """headrace_key_versions (
         destination TEXT NOT NULL, digest TEXT NOT NULL, version TEXT NOT NULL,

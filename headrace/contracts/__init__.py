@@ -1,5 +1,7 @@
 """The types that the core, the connectors and users' code share."""
 
+from headrace_checkpoint.dead_letters import WriterSchema
+
 from .errors import DrainFailed, RecordsLost, Reject, SourceChanged, TopicReplaced, UserCodeError
 from .options import Option
 from .records import RECORD_OVERHEAD_BYTES, Chunk, Envelope, Record
@@ -25,4 +27,5 @@ __all__ = [
     "TopicReplaced",
     "Url",
     "UserCodeError",
+    "WriterSchema",
 ]

@@ -6,17 +6,19 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from headrace_checkpoint import DeadLetter, Position
+from headrace_checkpoint.dead_letters import WriterSchema
 
 # Roughly what Python keeps beside each payload. Counting it bounds a batch of tiny records too.
 RECORD_OVERHEAD_BYTES = 256
 
 
 class Envelope(NamedTuple):
-    """What a record carries beside its payload."""
+    """What a record carries beside its payload. `schema` is needed only if the `Context` wants schemas."""
 
     key: bytes | None = None
     timestamp_ms: int | None = None
     headers: Sequence[tuple[str, bytes | None]] = ()
+    schema: WriterSchema | None = None
 
 
 def _is_envelope(message: Envelope) -> Envelope:
@@ -76,6 +78,7 @@ class Chunk:
             key=envelope.key,
             timestamp_ms=envelope.timestamp_ms,
             headers=envelope.headers,
+            schema=envelope.schema,
         )
 
 

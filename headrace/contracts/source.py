@@ -50,7 +50,8 @@ class Subscription:
     """The group, subscription or durable that the pipelines of an ingest share.
 
     `checkpoint` is as it was stored a moment ago. Each of up to `max_pipelines` holds two batches at most,
-    of about `batch_bytes` each, with `RECORD_OVERHEAD_BYTES` counted for every record.
+    of about `batch_bytes` each, with `RECORD_OVERHEAD_BYTES` counted for every record. With a sink that
+    holds batches, it leaves more unacknowledged: see `Reader.max_unacknowledged`.
     """
 
     name: str
@@ -66,10 +67,14 @@ class Context:
     subscription: Subscription
     consumer: str
     reload: Callable[[], Awaitable[Checkpoint]]
+    wants_schemas: bool = False  # Of a source that `offers_schemas`: fill in each `Envelope.schema`.
 
 
 class Reader(ABC):
     """One pipeline's consumer."""
+
+    # If the broker stops delivering to those who do not acknowledge: this reader's share of that limit.
+    max_unacknowledged: int | None = None
 
     @abstractmethod
     async def read(self, max_bytes: int, timeout_s: float) -> Sequence[Chunk]:
@@ -94,6 +99,8 @@ class Reader(ABC):
         """Tell the broker that `checkpoint` is durable. Idempotent, and may overlap `read`.
 
         `chunks` are exactly those that `read` returned, repeats included, and the checkpoint covers them all.
+        A sink such as Parquet holds many batches for one publish. On an ordered source, the highest record of
+        each partition then stands for the rest.
         """
 
 
@@ -113,6 +120,8 @@ class Source(ABC):
     ordered: bool = True
     # What this broker's users call a subscription; also the name of the option that sets it.
     subscription_word: ClassVar[str] = "subscription"
+    # Whether the broker keeps the schema that each record was written with.
+    offers_schemas: ClassVar[bool] = False
     options: ClassVar[Sequence[Option]] = ()
     # Loggers that repeat, many times a second, what the core reports once. The command turns them down.
     client_loggers: ClassVar[Sequence[str]] = ()

@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .schema import Column, Row
+from headrace.contracts import Chunk
+
+from .schema import Column, Row, Type
 
 
 class Shortcut(ABC):
@@ -22,13 +24,17 @@ class Shortcut(ABC):
 class Format(ABC):
     # The field under which a value that is not a mapping goes into a row. Without one it is refused.
     bare_field: str | None = None
+    # Whether a payload of no bytes has a value. Otherwise it is a tombstone, as a null one always is.
+    empty_is_value = False
+    # Whether it can read a record only with `Envelope.schema`.
+    needs_writer_schemas = False
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.settings = settings
 
     @abstractmethod
     def parse(self, payload: bytes) -> list[Any]:
-        """The values in a payload that is not empty. Raises `Reject` if the payload is at fault."""
+        """The values in a payload that is no tombstone. Raises `Reject` if the payload is at fault."""
 
     def parse_for_storage(self, payload: bytes) -> list[Any]:
         """The same, for a format that can keep more of a value when no user's code has to work with it."""
@@ -36,3 +42,14 @@ class Format(ABC):
 
     def shortcut(self, columns: Sequence[Column]) -> Shortcut | None:
         return None
+
+    def for_record(self, chunk: Chunk, index: int) -> "Format":
+        """What parses this record, for a format that depends on the envelope. May raise `Reject`."""
+        return self
+
+    def field_types(self) -> Mapping[str, Type]:
+        """Types for new columns, where the schemas read so far know better than the values would suggest."""
+        return {}
+
+    def check(self) -> None:  # noqa: B027
+        """Raise unless whatever it will ask over the network answers. The constructor does no such I/O."""

@@ -117,8 +117,17 @@ class Blueprint:
             )
         return lacking
 
-    def grow(self, schema: Schema, wishes: Iterable[Mapping[str, Any]], position: Position) -> Schema:
-        """The schema with the declared columns, the wishes and the rest. `position` is a sample."""
+    def grow(
+        self,
+        schema: Schema,
+        wishes: Iterable[Mapping[str, Any]],
+        position: Position,
+        known: Mapping[str, Type] | None = None,
+    ) -> Schema:
+        """The schema with the declared columns, the wishes and the rest.
+
+        `position` is a sample, and `known` has the types that a writer's schema gives to fields.
+        """
         types = {
             name: Type(kind=METADATA[name].kind if name in METADATA else Kind.JSON) for name in self.reserved
         }
@@ -127,7 +136,8 @@ class Blueprint:
         is_new = not schema.columns
         schema = self._with(schema, self.declared)
         room = self.max_columns - len(types.keys() - {column.field for column in schema.columns})
-        schema = grow(schema, wishes, self.traits, room)
+        known = {field: to for field, to in (known or {}).items() if field != self.key}
+        schema = grow(schema, wishes, self.traits, room, known)
         if self.key:
             schema = self._with(schema, {self.key: Type(kind=Kind.TEXT)})
             if is_new:

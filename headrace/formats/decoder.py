@@ -4,34 +4,68 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from headrace.contracts import Chunk, Option, Reject, UserCodeError
-from headrace.contracts.options import choice, count, size
-from headrace_checkpoint import format_position
+from headrace.contracts.options import choice, count, size, text
+from headrace_checkpoint import ConfigError, format_position
 
+from .avro import avro
 from .base import Format
-from .json import Json
+from .json_framed import json
 from .plain import Bytes, Text
+from .protobuf import protobuf
+from .registry import registry_url
+from .schema_file import SchemaFile
 from .values import show
 
-FORMATS: Mapping[str, type[Format]] = {"json": Json, "text": Text, "bytes": Bytes}
+FORMATS: Mapping[str, Callable[[Mapping[str, Any]], Format]] = {
+    "json": json,
+    "avro": avro,
+    "protobuf": protobuf,
+    "text": Text,
+    "bytes": Bytes,
+}
 
 FORMAT_OPTIONS: Sequence[Option] = (
     Option("format", f"What the payloads are: {', '.join(FORMATS)}.", choice(*FORMATS), "json"),
+    Option(
+        "schema_file",
+        "The schema of every payload: an .avsc, a .proto, or a Protobuf descriptor set.",
+        SchemaFile.load,
+    ),
+    Option(
+        "schema_registry",
+        "The URL of a Confluent-compatible registry, with any user and password in it.",
+        registry_url,
+        secret=True,
+    ),
+    Option("message_type", "The Protobuf message that the payloads are, if the schema has several.", text),
     Option("max_record_bytes", "A larger payload is a dead letter.", size, "16MiB"),
     Option("max_depth", "A value that is nested deeper is a dead letter.", count, 128),
 )
+_ONLY_FOR = {
+    "schema_file": ("avro", "protobuf"),
+    "schema_registry": ("avro", "protobuf", "json"),
+    "message_type": ("protobuf",),
+}
 
 
 class Decoder:
-    """Both methods raise `Reject` for a bad record, and `UserCodeError` for a bad transform."""
+    """`values` and `fields` raise `Reject` for a bad record, and `UserCodeError` for a bad transform.
+
+    They may block to ask a registry, and then raise `Unavailable` or `ConfigError`.
+    """
 
     def __init__(self, settings: Mapping[str, Any], transform: Callable[[Any], Any] | None) -> None:
+        _check_options(settings)
         self.format = FORMATS[settings["format"]](settings)
         self.transform = transform
         self.max_record_bytes: int = settings["max_record_bytes"]
 
+    def is_tombstone(self, payload: bytes | None) -> bool:
+        return payload is None or not (payload or self.format.empty_is_value)
+
     def values(self, chunk: Chunk, index: int) -> list[Any]:
-        """A record's values, for a handler. A null or empty payload has none, nor has a dropped record."""
-        values = self._parse(chunk.payloads[index], self.format.parse)
+        """A record's values, for a handler. A tombstone has none, nor has a dropped record."""
+        values = self._parse(chunk, index, for_storage=False)
         if (transform := self.transform) is None:
             return values
         return [result for value in values for result in self._apply(transform, value, chunk, index)]
@@ -40,21 +74,22 @@ class Decoder:
         """A record's values as mappings, each to become a row."""
         if self.transform is not None:
             return self.values(chunk, index)
-        values = self._parse(chunk.payloads[index], self.format.parse_for_storage)
+        values = self._parse(chunk, index, for_storage=True)
         if name := self.format.bare_field:
             return [{name: value} for value in values]
         for value in values:
             self._require_object(value)
         return values
 
-    def _parse(self, payload: bytes | None, parse: Callable[[bytes], list[Any]]) -> list[Any]:
-        if not payload:
+    def _parse(self, chunk: Chunk, index: int, *, for_storage: bool) -> list[Any]:
+        if (payload := chunk.payloads[index]) is None or self.is_tombstone(payload):
             return []
         if len(payload) > self.max_record_bytes:
             raise Reject(
                 f"the payload has {len(payload):,} bytes, and max_record_bytes is {self.max_record_bytes:,}"
             )
-        return parse(payload)
+        format = self.format.for_record(chunk, index)
+        return format.parse_for_storage(payload) if for_storage else format.parse(payload)
 
     def _require_object(self, value: object) -> None:
         if not isinstance(value, dict) and not self.format.bare_field:
@@ -79,6 +114,19 @@ class Decoder:
                     "Return a dict, a list of dicts, or None to drop the record."
                 )
         return results
+
+
+def _check_options(settings: Mapping[str, Any]) -> None:
+    for option, formats in _ONLY_FOR.items():
+        if settings[option] and settings["format"] not in formats:
+            raise ConfigError(
+                f"{option} means nothing to format={settings['format']}. "
+                f"Remove it, or set format to {' or '.join(formats)}."
+            )
+    if settings["schema_file"] and settings["schema_registry"]:
+        raise ConfigError(
+            "schema_file is for bare payloads, and schema_registry for those with a header. Keep one."
+        )
 
 
 def _place(chunk: Chunk, index: int) -> str:

@@ -1,5 +1,6 @@
 """A value as a column's type holds it, or the reason why it would not arrive unchanged."""
 
+import base64
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -185,8 +186,7 @@ def _spelled(to: Type, value: object) -> object:
 
 def _json(to: Type, value: object) -> str:
     try:
-        _require_json(value)
-        text = _JSON.encode(value).decode()
+        text = _JSON.encode(_with_base64(value) if _require_json(value) else value).decode()
     except Misfit:
         raise
     except (TypeError, ValueError, msgspec.EncodeError) as error:
@@ -198,21 +198,34 @@ def _json(to: Type, value: object) -> str:
     return text
 
 
-def _require_json(value: object) -> None:
-    """Refuse what the encoder would quietly change: NaN to null, and a key of 1 to "1"."""
+def _require_json(value: object) -> bool:
+    """Refuse what the encoder would quietly change: NaN to null, and a key of 1 to "1".
+
+    Returns whether it holds bytes, which the encoder would pass off as text.
+    """
+    has_bytes = False
     if isinstance(value, dict):
         for name, item in value.items():
             if not isinstance(name, str):
                 raise Misfit(f"has the key {show(name)}, and JSON keys are text")
-            _require_json(item)
+            has_bytes |= _require_json(item)
     elif isinstance(value, list | tuple):
         for item in value:
-            _require_json(item)
+            has_bytes |= _require_json(item)
     elif isinstance(value, float | Decimal):
         if not Decimal(value).is_finite():
             raise Misfit(f"holds {value}, which JSON cannot")
-    elif not isinstance(value, _JSON_SCALARS):
+    elif not isinstance(value, _JSON_SCALARS) and not (has_bytes := isinstance(value, bytes)):
         raise Misfit(f"holds a {type(value).__name__}, which JSON cannot")
+    return has_bytes
+
+
+def _with_base64(value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _with_base64(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_base64(item) for item in value]
+    return {"base64": base64.b64encode(value).decode()} if isinstance(value, bytes) else value
 
 
 def _array(to: Type, value: object) -> list[Any]:

@@ -88,8 +88,17 @@ def _family(value: object) -> int | None:
     return next((index for index, (types, _) in enumerate(_FAMILIES) if isinstance(value, types)), None)
 
 
-def grow(schema: Schema, wishes: Iterable[Mapping[str, Any]], traits: Traits, max_columns: int) -> Schema:
-    """Add and widen columns. Each wish holds the fields of one row that `schema` has no room for."""
+def grow(
+    schema: Schema,
+    wishes: Iterable[Mapping[str, Any]],
+    traits: Traits,
+    max_columns: int,
+    known: Mapping[str, Type],
+) -> Schema:
+    """Add and widen columns. Each wish holds the fields of one row that `schema` has no room for.
+
+    A new column gets its field's `known` type, unless the values belie it.
+    """
     columns = {column.field: column for column in schema.columns}
     values: dict[str, list[Any]] = {}
     width = len(columns)
@@ -104,7 +113,10 @@ def grow(schema: Schema, wishes: Iterable[Mapping[str, Any]], traits: Traits, ma
     for field, seen in values.items():
         if (column := columns.get(field)) is None:
             name = traits.column_name(field, (column.name for column in columns.values()))
-            columns[field] = Column(name=name, field=field, type=traits.infer(seen), inferred=True)
+            if field in known and all(fits(known[field], value) for value in seen):
+                columns[field] = Column(name=name, field=field, type=known[field])
+            else:
+                columns[field] = Column(name=name, field=field, type=traits.infer(seen), inferred=True)
         elif column.type.kind is Kind.UNKNOWN:
             columns[field] = replace(column, type=traits.infer(seen))
         elif (wider := traits.wider(column)) and any(

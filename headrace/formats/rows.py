@@ -62,6 +62,7 @@ class Rows:
     numbers: list[int] = field(default_factory=list)
     causes: dict[int, str] = field(default_factory=dict)
     skipped: list[int] = field(default_factory=list)
+    tombstones: set[int] = field(default_factory=set)  # Those skipped for having no value, and not dropped.
 
     def reject(self, causes: Mapping[int, str]) -> None:
         if causes:
@@ -103,11 +104,13 @@ class RowBuilder:
     def _grow(self, judged: Schema, wishes: Sequence[Mapping[str, Any]], records: Records) -> bool:
         """Whether the schema is now another than the one that the records were judged by."""
         chunk, index = records.locate(0)
+        # What a transform returns need not follow the writer's schema.
+        known = self._decoder.format.field_types() if self._decoder.transform is None else {}
 
         def change(stored: Schema) -> Schema:
             if stored != judged or not (stored.columns or any(wishes) or self._blueprint.lacking(stored)):
                 return stored
-            return self._blueprint.grow(stored, wishes, chunk.positions[index])
+            return self._blueprint.grow(stored, wishes, chunk.positions[index], known)
 
         self._destination.agree(change)
         return self._destination.schema() != judged
@@ -154,6 +157,8 @@ class RowBuilder:
                 rows.numbers += [start + index] * len(made)
                 if not made:
                     rows.skipped.append(start + index)
+                    if self._decoder.is_tombstone(payloads[index]):
+                        rows.tombstones.add(start + index)
                 elif self._shortcut and len(made) == 1:
                     lessons.append(values[0])
         self._teach(rows.layout, lessons)

@@ -66,7 +66,7 @@ def changes_of(rows: Rows, records: Records, field: str, ingest: str, checkpoint
     """The batch by key, in order. A record without a usable key is rejected in `rows`."""
     place = next((at for at, column in enumerate(rows.layout.columns) if column.field == field), None)
     to = Type(kind=Kind.BYTES) if place is None else rows.layout.columns[place].type
-    made: dict[int, list[Row]] = {number: [] for number in rows.skipped if not records.payloads[number]}
+    made: dict[int, list[Row]] = {number: [] for number in rows.skipped if number in rows.tombstones}
     for number, row in zip(rows.numbers, rows.rows, strict=True):
         made.setdefault(number, []).append(row)
     changes, causes = [], {}

@@ -1,0 +1,173 @@
+"""A Confluent-compatible schema registry, as far as a reader needs it.
+
+Whose fault a failure is decides what becomes of the record. An outage is `Unavailable` and a wrong URL or
+credential a `ConfigError`, and neither makes a dead letter. Only the registry's own word that it has no such
+schema does.
+"""
+
+import base64
+import http.client
+import ssl
+from collections.abc import Sequence
+from contextlib import closing
+from typing import NamedTuple, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from headrace.contracts import Url
+from headrace_checkpoint import ConfigError, Unavailable
+
+from .codec import BadSchema
+
+T = TypeVar("T")
+
+_TIMEOUT_S = 10.0
+_MOST_ANSWER_BYTES = 16 << 20
+_MOST_REFERENCES = 256
+_PORTS = {"http": 80, "https": 443}
+_NO_SUCH_SUBJECT_VERSION_OR_SCHEMA = (40401, 40402, 40403)
+_NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
+
+
+class Unregistered(Exception):
+    """The registry answered, and does not have it."""
+
+
+class Document(NamedTuple):
+    """`name` is what other schemas call it. The one that was asked for has none."""
+
+    name: str
+    text: str
+
+
+class _Reference(msgspec.Struct, frozen=True):
+    name: str
+    subject: str
+    version: int
+
+
+class _Schema(msgspec.Struct, rename="camel"):
+    schema: str
+    schema_type: str | None = None
+    references: list[_Reference] | None = None
+
+
+class _Error(msgspec.Struct):
+    error_code: int
+
+
+def registry_url(value: object) -> Url:
+    expected = "a URL such as https://user:password@host:8081, with / ? @ in a password as %2F %3F %40"
+    try:
+        url = value if isinstance(value, Url) else Url.parse(str(value))
+        if url.scheme not in _PORTS or url.query or len(url.hosts(_PORTS[url.scheme])) > 1:
+            raise ValueError(expected)
+    except ConfigError:
+        raise ValueError(expected) from None
+    return url
+
+
+class Registry:
+    """It connects for each request, since a pipeline makes one only for a schema that it has not seen."""
+
+    def __init__(self, url: Url) -> None:
+        self._url = url
+        self._label = f"the schema registry at {url.scheme}://{url.authority}"
+        self._headers = {"Accept": "application/vnd.schemaregistry.v1+json, application/json"}
+        if url.username or url.password:
+            credentials = f"{url.username or ''}:{url.password or ''}".encode()
+            self._headers["Authorization"] = f"Basic {base64.b64encode(credentials).decode()}"
+
+    def check(self) -> None:
+        """Raise unless a registry answers at the URL, and takes the credentials."""
+        self._understand(*self._request("schemas/types"), list[str])
+
+    def fetch(self, schema_id: int, schema_type: str, *, references: bool) -> Sequence[Document]:
+        """What a schema refers to, each after what it needs in turn, and last the schema itself."""
+        schema = self._get(f"schemas/ids/{schema_id}")
+        if (found := schema.schema_type or "AVRO") != schema_type:
+            raise BadSchema(f"for the format {found.lower()}, not {schema_type.lower()}")
+        documents: list[Document] = []
+        if references:
+            self._follow(schema, documents, set())
+        return [*documents, Document("", schema.schema)]
+
+    def _follow(self, schema: _Schema, documents: list[Document], seen: set[str]) -> None:
+        for reference in schema.references or ():
+            if reference.name in seen:
+                continue
+            seen.add(reference.name)
+            if len(seen) > _MOST_REFERENCES:
+                raise BadSchema(f"made of more than {_MOST_REFERENCES} references")
+            subject = quote(reference.subject, safe="")
+            try:
+                # A soft-deleted version still describes the records that were written with it.
+                other = self._get(f"subjects/{subject}/versions/{reference.version}?deleted=true")
+            except Unregistered:
+                raise Unregistered(f"version {reference.version} of {reference.subject!r}") from None
+            self._follow(other, documents, seen)
+            documents.append(Document(reference.name, other.schema))
+
+    def _get(self, path: str) -> _Schema:
+        status, body = self._request(path)
+        if status == 404:
+            # Any web server says 404 to a wrong URL, and that must not turn a topic into dead letters.
+            if _error_code(body) not in _NO_SUCH_SUBJECT_VERSION_OR_SCHEMA:
+                self.check()
+            raise Unregistered
+        return self._understand(status, body, _Schema)
+
+    def _understand(self, status: int, body: bytes, shape: type[T]) -> T:
+        if status in (401, 403):
+            raise ConfigError(
+                f"{self._label} refused the credentials (HTTP {status}). "
+                "Give schema_registry a user and a password that may read schemas."
+            )
+        if status >= 500 or status in (408, 429):
+            raise Unavailable(f"{self._label} answered HTTP {status}")
+        try:
+            if status == 200:
+                return msgspec.json.decode(body, type=shape)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            pass
+        # The body is not shown, because a proxy's may repeat the request's headers.
+        raise ConfigError(
+            f"{self._label} did not answer as a Confluent-compatible one does (HTTP {status}). "
+            "Check the scheme, the port and the path of schema_registry."
+        )
+
+    def _request(self, path: str) -> tuple[int, bytes]:
+        """No redirect is followed, since the credentials would go along."""
+        target = "/".join(filter(None, [quote(self._url.path.strip("/")), path]))
+        try:
+            with closing(self._connect()) as connection:
+                connection.request("GET", f"/{target}", headers=self._headers)
+                with connection.getresponse() as response:
+                    body = response.read(_MOST_ANSWER_BYTES)
+                    if response.length and len(body) < _MOST_ANSWER_BYTES:
+                        raise http.client.IncompleteRead(body)
+                    return response.status, body
+        except ssl.SSLCertVerificationError as error:
+            raise ConfigError(
+                f"the certificate of {self._label} is not trusted: {error.verify_message}. "
+                "For a private authority, set SSL_CERT_FILE to its certificate."
+            ) from None
+        except (OSError, http.client.HTTPException) as error:
+            if isinstance(error, ssl.SSLError) and error.reason in _NOT_TLS:
+                raise ConfigError(f"{self._label} does not speak TLS. Try http://.") from None
+            why = getattr(error, "strerror", None) or type(error).__name__
+            raise Unavailable(f"{self._label} does not answer: {why}") from None
+
+    def _connect(self) -> http.client.HTTPConnection:
+        [address] = self._url.hosts(_PORTS[self._url.scheme])
+        if self._url.scheme == "http":
+            return http.client.HTTPConnection(address, timeout=_TIMEOUT_S)
+        return http.client.HTTPSConnection(address, timeout=_TIMEOUT_S, context=ssl.create_default_context())
+
+
+def _error_code(body: bytes) -> int | None:
+    try:
+        return msgspec.json.decode(body, type=_Error).error_code
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None

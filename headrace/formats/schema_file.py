@@ -1,0 +1,52 @@
+"""The file that `schema_file` names. It is read once, so every pipeline has the same, on any machine."""
+
+import codecs
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from headrace_checkpoint import ConfigError
+
+from .codec import BadSchema, require_extra
+from .protoc import compile_file
+
+_MOST_BYTES = 64 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class SchemaFile:
+    """The content of a .proto file is the descriptor set that it compiles to."""
+
+    path: Path
+    content: bytes = field(repr=False)
+
+    @classmethod
+    def load(cls, value: object) -> "SchemaFile":
+        if isinstance(value, cls):
+            return value
+        if not isinstance(value, str | os.PathLike):
+            raise ValueError("the path of a file")
+        path = Path(os.path.expanduser(value))  # noqa: PTH111  # Path's own raises on an unknown user.
+        try:
+            with path.open("rb") as stream:
+                file = cls(path, stream.read(_MOST_BYTES + 1))
+        except OSError as error:
+            raise ConfigError(f"cannot read the schema_file {path.absolute()}: {error.strerror}") from None
+        if len(file.content) > _MOST_BYTES:
+            raise ConfigError(f"the schema_file {path} has over {_MOST_BYTES >> 20} MiB, so it is no schema")
+        if path.suffix.lower() != ".proto":
+            return file
+        require_extra("protobuf", "grpc_tools", "google.type")
+        try:
+            return cls(path, compile_file(path, file.text()))
+        except BadSchema as error:
+            raise ConfigError(f"the schema_file {path} is {error}") from None
+
+    def text(self) -> str:
+        """As any editor may have saved it. Only comments are likely to hold more than ASCII."""
+        utf16 = self.content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        try:
+            text = self.content.decode("utf-16" if utf16 else "utf-8-sig")
+        except UnicodeDecodeError:
+            text = self.content.decode("cp1252", errors="replace")
+        return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
