@@ -3,6 +3,7 @@
 from .checkpoint import Checkpoint, Conflict, Delta, Span
 from .database import Database, TransactionEnded, open_database
 from .dead_letters import DeadLetter
+from .decisions import KEPT_DECISIONS, StoredDecision
 from .errors import (
     Busy,
     CheckpointGone,
@@ -19,6 +20,7 @@ from .sequences import Sequences
 
 __all__ = [
     "HEARTBEAT_INTERVAL_S",
+    "KEPT_DECISIONS",
     "Busy",
     "Checkpoint",
     "CheckpointGone",
@@ -34,6 +36,7 @@ __all__ = [
     "Position",
     "Sequences",
     "Span",
+    "StoredDecision",
     "TransactionEnded",
     "Unavailable",
     "UnknownOption",

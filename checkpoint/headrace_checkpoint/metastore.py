@@ -9,6 +9,7 @@ from . import layout
 from .checkpoint import Checkpoint, Conflict, Delta, mint_epoch
 from .database import Database, open_database
 from .dead_letters import DeadLetters
+from .decisions import Decisions
 from .deltas import apply_delta, read_checkpoint
 from .errors import CheckpointGone, ConfigError
 from .heartbeats import Heartbeats
@@ -23,8 +24,10 @@ class Metastore:
     """Synchronous, and for one thread at a time. Any method may raise `Unavailable`."""
 
     def __init__(self, url: str, *, client: str = "headrace") -> None:
+        self.client = client
         self.database: Database = open_database(url, client=client)
         self.dead_letters = DeadLetters(self.database)
+        self.decisions = Decisions(self.database)
         self.heartbeats = Heartbeats(self.database)
 
     def install(self) -> None:
@@ -139,7 +142,12 @@ class Metastore:
         """Remove the checkpoint, and record it. Dead letters stay, since they may be the only copy."""
         with self.database.transaction():
             before = self._lock(ingest)
-            for table in ("headrace_ingests", "headrace_positions", "headrace_sequences"):
+            for table in (
+                "headrace_ingests",
+                "headrace_positions",
+                "headrace_sequences",
+                "headrace_decisions",
+            ):
                 self.database.run(f"DELETE FROM {table} WHERE ingest = ?", (ingest,))
             self._record(ingest, "delete", {"positions": dict(before.positions)})
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from headrace.contracts import UserCodeError
 from headrace_checkpoint import ConfigError, HeadraceError
 
-from . import checkpoint, dead_letters, run
+from . import checkpoint, dead_letters, decisions, run, simulate
 from .flags import Parser
 
 FAILED, BAD_USAGE = 1, 2
@@ -24,6 +24,8 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_to(commands)
     checkpoint.add_to(commands)
     dead_letters.add_to(commands)
+    decisions.add_to(commands)
+    simulate.add_to(commands)
     return parser
 
 

@@ -13,6 +13,7 @@ from headrace.control.foreground import serve
 from headrace.formats import FORMAT_OPTIONS
 from headrace.pipeline import Ingest
 from headrace.pipeline.connectors import source_class
+from headrace.pipeline.scaling_settings import SCALING_OPTIONS
 from headrace.pipeline.settings import INGEST_OPTIONS
 from headrace.sinks.destinations import SINK_OPTIONS
 
@@ -25,6 +26,7 @@ log = logging.getLogger("headrace")
 _RUNNER_OPTIONS = (EXECUTOR, LOG_LEVEL)
 OPTION_GROUPS = {
     "the ingest": INGEST_OPTIONS,
+    "scaling": SCALING_OPTIONS,
     "the format": FORMAT_OPTIONS,
     "the sink": SINK_OPTIONS,
     "the runner": _RUNNER_OPTIONS,
@@ -50,7 +52,7 @@ def add_to(commands: Any) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     runner = read_options(_RUNNER_OPTIONS, given(_RUNNER_OPTIONS, arguments), of="the runner")
     connector = source_class(Url.parse(arguments.source).scheme)
-    declared = (*INGEST_OPTIONS, *FORMAT_OPTIONS, *SINK_OPTIONS, *connector.all_options())
+    declared = (*INGEST_OPTIONS, *SCALING_OPTIONS, *FORMAT_OPTIONS, *SINK_OPTIONS, *connector.all_options())
     ingest = Ingest(arguments.source, arguments.sink, **given(declared, arguments))
     console = Console()
     # The only ingest's failure ends the command, which prints it last.

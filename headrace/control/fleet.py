@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 
 from headrace.contracts import DrainFailed
@@ -31,6 +31,7 @@ class Member:
     drain: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] = field(init=False)
     report: Report | None = None
+    has_read: bool = False
     age_s: float = 0.0
     silent_s: float = -_START_ALLOWANCE_S
     draining_s: float = 0.0
@@ -42,6 +43,7 @@ class Member:
 
     def hear(self, report: Report) -> None:
         self.report, self.silent_s = report, 0.0
+        self.has_read |= report.ready
 
 
 class Fleet:
@@ -86,6 +88,11 @@ class Fleet:
         if asyncio.get_running_loop().time() >= self._no_start_before:
             for _ in range(target - len(running)):
                 self._start()
+
+    def drain(self, names: Collection[str]) -> None:
+        for member in self.members:
+            if member.assignment.name in names:
+                member.drain.set()
 
     def close(self) -> None:
         """Drain them all at once. From now on a drain that fails, even one begun earlier, is an error."""

@@ -2,9 +2,12 @@
 
 from collections import deque
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from headrace_checkpoint import HeadraceError
+
+if TYPE_CHECKING:
+    from headrace.scaling import Decision
 
 _WINDOW_S = 10.0
 
@@ -14,7 +17,8 @@ class Status:
     """Totals are this runner's, since it started, and can miss the last moments of a pipeline that died.
 
     `records` were published, and became `rows`, `dead_letters`, or were `skipped`. `lag` counts the records
-    that the checkpoint does not cover yet; it and `seconds_left` are None where unknown.
+    that the checkpoint does not cover yet; it and `seconds_left` are None where unknown. `decision` is
+    the latest on the count of pipelines, and reads as a sentence.
     """
 
     name: str
@@ -29,6 +33,7 @@ class Status:
     seconds_left: float | None
     elapsed_s: float
     error: HeadraceError | None
+    decision: "Decision | None" = None
 
 
 class Trend:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import secrets
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Literal
@@ -14,21 +15,18 @@ from headrace_checkpoint import (
     HEARTBEAT_INTERVAL_S,
     Checkpoint,
     HeadraceError,
-    Heartbeat,
     Position,
     Unavailable,
 )
 
 from .executors import Executor
 from .fleet import Fleet
+from .lookout import Lookout
 from .recovery import with_remedy
 from .startup import prepare
 from .status import Status, Trend
 
 log = logging.getLogger("headrace")
-
-# Of what runners tell each other in their heartbeats.
-PROTOCOL = 1
 
 TICK_S = 1.0
 _CAUGHT_UP_POLL_S = 0.2
@@ -37,30 +35,40 @@ _ERRAND_TIMEOUT_S = 5.0
 
 class Supervisor:
     def __init__(self, plan: Plan, execute: Executor) -> None:
+        from .scaler import Scaler  # Here, so that a command that runs no ingest does not load it.
+
         self.plan = plan
         self._runner = secrets.token_hex(4)
         self._source = plan.source()
         self._thread = MetastoreThread(plan.metastore(self._runner))
         self._wake = asyncio.Event()
         self._fleet = Fleet(plan, self._runner, execute, evict=self._evict, on_change=self._wake.set)
+        self._lookout = Lookout(self._source)
+        self._scaler = Scaler(plan, self._runner, self._fleet, self._thread)
         self._clock = asyncio.get_running_loop().time
-        self._started_at = self._clock()
+        self._started_at = self._loaded_at = self._clock()
         self._ended_at: float | None = None
         self._stopping = False
         self._checkpoint: Checkpoint | None = None
         self._ends: Mapping[str, Position] = {}
-        self._lag: int | None = None
-        self._records_trend, self._lag_trend = Trend(), Trend()
+        self._records_trend = Trend()
+
+    @property
+    def counters(self) -> Mapping[str, Counter[tuple[str, str]]]:
+        """`headrace_scalings_total` and `headrace_holds_total`, each by its labels `ingest` and `reason`."""
+        return self._scaler.counters
 
     async def start(self) -> None:
         """Connect to both ends and make the checkpoint. On an error nothing is left open."""
         try:
             description, self._checkpoint = await prepare(self.plan, self._source, self._thread)
+            await self._errand(self._scaler.presence.listen())
         except BaseException as error:
             await self._close()
             if isinstance(error, SourceChanged):
                 with_remedy(error, self.plan)
             raise
+        self._lookout.note(description)
         self._ends = {partition: extent.end for partition, extent in description.partitions.items()}
         name, partitions, bounds = self.plan.name, len(self._ends), self.plan.settings["pipelines"]
         word, subscription = self._source.subscription_word, self._subscription().name
@@ -73,19 +81,22 @@ class Supervisor:
 
     async def run(self) -> None:
         """Supervise until stopped, caught up or failed, then drain. Cancelling kills the pipelines."""
-        watchers = [
-            asyncio.create_task(self._repeat(self._beat, HEARTBEAT_INTERVAL_S)),
-            asyncio.create_task(self._repeat(self._measure_lag, TICK_S)),
-            asyncio.create_task(
-                self._repeat(
-                    self._follow, _CAUGHT_UP_POLL_S if self.plan.settings["until_caught_up"] else TICK_S
-                )
-            ),
-        ]
+        settings = self.plan.settings
+        steps = {
+            self._scaler.beat: HEARTBEAT_INTERVAL_S,
+            self._scaler.presence.listen: HEARTBEAT_INTERVAL_S,
+            self._scaler.journal.save: TICK_S,
+            self._measure_lag: TICK_S,
+            self._follow: _CAUGHT_UP_POLL_S if settings["until_caught_up"] else TICK_S,
+        }
+        if settings["pipelines"].least < settings["pipelines"].most:
+            steps[self._count_partitions] = settings["scale_window"]
+        watchers = [asyncio.create_task(self._repeat(*step)) for step in steps.items()]
         try:
             await self._supervise()
             for watcher in watchers:
                 watcher.cancel()
+            await self._tend_sink()
             await self._errand(self._sign_off())
         finally:
             for watcher in watchers:
@@ -102,7 +113,7 @@ class Supervisor:
         self._wake.set()
 
     def status(self) -> Status:
-        counts, shrink_per_s = self._fleet.counts(), -self._lag_trend.per_s()
+        counts, lag, shrink_per_s = self._fleet.counts(), self._lookout.lag, -self._lookout.trend.per_s()
         return Status(
             name=self.plan.name,
             state=self._state(),
@@ -112,14 +123,16 @@ class Supervisor:
             skipped=counts.skipped,
             dead_letters=counts.dead_letters,
             records_per_s=self._records_trend.per_s(),
-            lag=self._lag,
-            seconds_left=self._lag / shrink_per_s if self._lag and shrink_per_s > 0 else None,
+            lag=lag,
+            seconds_left=lag / shrink_per_s if lag and shrink_per_s > 0 else None,
             elapsed_s=(self._ended_at or self._clock()) - self._started_at,
             error=self._fleet.error,
+            decision=self._scaler.decision,
         )
 
     async def _supervise(self) -> None:
         fleet, last = self._fleet, self._clock()
+        next_tick = last
         while True:
             self._wake.clear()
             now = self._clock()
@@ -127,15 +140,20 @@ class Supervisor:
             fleet.pass_time(min(now - last, 2 * TICK_S))
             last = now
             self._records_trend.add(now, fleet.counts().records)
+            if is_tick := now >= next_tick:
+                next_tick = now + TICK_S
             if self._stopping or fleet.error:
                 self._stopping = True
                 fleet.close()
                 if not fleet.members:
                     return
             else:
-                fleet.resize(self.plan.settings["pipelines"].least)
+                if is_tick:
+                    lag, partitions = self._lookout.fresh_lag(), self._lookout.partitions
+                    self._scaler.decide(now, lag=lag, partitions=partitions)
+                self._scaler.enforce()
             with suppress(TimeoutError):
-                async with asyncio.timeout(TICK_S):
+                async with asyncio.timeout_at(next_tick):
                     await self._wake.wait()
 
     async def _repeat(self, step: Callable[[], Awaitable[None]], interval_s: float) -> None:
@@ -153,11 +171,6 @@ class Supervisor:
                 log.exception("%s: the supervisor met an unexpected error, and goes on", self.plan.name)
             await asyncio.sleep(interval_s)
 
-    async def _beat(self) -> None:
-        names = [member.assignment.name for member in self._fleet.members]
-        heartbeat = Heartbeat(runner=self._runner, protocol=PROTOCOL, pipelines=names)
-        await self._thread.call(self._thread.metastore.heartbeats.beat, self.plan.name, heartbeat)
-
     async def _follow(self) -> None:
         """Keep up with the stored checkpoint."""
         stored = await self._thread.call(self._thread.metastore.load, self.plan.name)
@@ -167,28 +180,34 @@ class Supervisor:
             log.warning("%s: the checkpoint was reset or restored; replacing the pipelines", self.plan.name)
             self._fleet.resize(0)
             self._wake.set()
-        self._checkpoint = stored
+        self._checkpoint, self._loaded_at = stored, self._clock()
         if self.plan.settings["until_caught_up"] and all(
             stored.position(partition) >= end for partition, end in self._ends.items()
         ):
             self.stop()
 
     async def _measure_lag(self) -> None:
-        try:
-            lag = await self._source.lag(self._subscription())
-        except (Unavailable, SourceChanged):  # The readers know more, and are the ones to say so.
-            lag = None
-        self._lag = None if lag is None else sum(lag.values())
-        if self._lag is not None:
-            self._lag_trend.add(self._clock(), self._lag)
+        await self._lookout.measure_lag(self._subscription(), loaded_at_s=self._loaded_at)
+
+    async def _count_partitions(self) -> None:
+        await self._lookout.count_partitions(unless_within_s=self.plan.settings["scale_window"] / 2)
+
+    async def _tend_sink(self) -> None:
+        """No pipeline may have run since one was killed between its publish and the rest of its work."""
+        if self._fleet.error is None:
+            try:
+                await self._thread.call(self.plan.sink(self._thread.metastore).tend)
+            except HeadraceError as error:
+                self._fleet.error = error
 
     async def _sign_off(self) -> None:
-        self._lag = None
+        self._lookout.lag = None
+        await self._scaler.journal.save()
         await self._follow()
         # Pipelines that leave together disturb each other's last acknowledgements.
         await self._source.subscribe(self._subscription())
         await self._measure_lag()
-        await self._thread.call(self._thread.metastore.heartbeats.leave, self.plan.name, self._runner)
+        await self._scaler.presence.leave()
 
     async def _evict(self, consumer: str) -> None:
         await self._errand(self._source.evict(self._subscription(), consumer))

@@ -14,6 +14,7 @@ from headrace_checkpoint import Checkpoint, ConfigError, Metastore, client_name
 
 from .batching import LARGEST_BATCH_BYTES
 from .connectors import source_class
+from .scaling_settings import SCALING_OPTIONS, check_scaling
 from .settings import INGEST_OPTIONS
 
 
@@ -68,9 +69,10 @@ class Plan:
     def __init__(self, source: str, sink: str | Handler, options: Mapping[str, Any]) -> None:
         self.url = Url.parse(source)
         of_source = source_class(self.url.scheme).all_options()
-        declared = (*INGEST_OPTIONS, *FORMAT_OPTIONS)
+        declared = (*INGEST_OPTIONS, *SCALING_OPTIONS, *FORMAT_OPTIONS)
         everything = (*declared, *SINK_OPTIONS, *of_source)
         self.settings: Mapping[str, Any] = read_options(everything, options, of="an ingest")
+        check_scaling(self.settings)
         self._source_options = _among(of_source, options)
         topics = self.source().topics
         if not topics:
@@ -84,7 +86,12 @@ class Plan:
         self.name: str = name
         # Made only for their checks, so that a mistake shows now.
         self.metastore("check")
-        self._decoder()
+        self.wants_schemas = self._decoder().format.needs_writer_schemas
+        if self.wants_schemas and not source_class(self.url.scheme).offers_schemas:
+            raise ConfigError(
+                f"format={self.settings['format']} needs a schema, and a {self.url.scheme}:// source keeps "
+                "none: set schema_file or schema_registry"
+            )
 
     def source(self) -> Source:
         return source_class(self.url.scheme)(self.url, self._source_options)
@@ -94,6 +101,10 @@ class Plan:
 
     def sink(self, metastore: Metastore) -> Sink:
         return self.destination.sink(metastore, self.name, self._decoder())
+
+    def check_format(self) -> None:
+        """Blocks to ask any schema registry."""
+        self._decoder().format.check()
 
     def subscription(self, source: Source, checkpoint: Checkpoint) -> Subscription:
         return Subscription(

@@ -1,0 +1,56 @@
+"""The loads, and the scalers that meet them."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from benchmarks.scaling import day
+from benchmarks.scaling.keda import Keda
+from headrace.contracts.options import read_options
+from headrace.pipeline.scaling_settings import SCALING_OPTIONS
+from headrace.scaling import Controller, Rules
+from headrace.scaling.simulator import Model, Outcome, Trace, parse_trace, simulate
+
+RATE = 1000
+MOST = 32
+HOUR_S = 3600
+MODEL = Model(pipeline_rate=RATE)
+
+
+class Case(NamedTuple):
+    trace: Trace
+    model: Model = MODEL
+
+
+def steps(*worths: float, each_s: float) -> Trace:
+    """Loads in pipelines' worth, one after the other."""
+    return Trace([(index * each_s, worth * RATE) for index, worth in enumerate(worths)])
+
+
+CASES = {
+    "daily cycle": Case(parse_trace(day.PATH.read_bytes())),
+    "steady": Case(steps(5, 5, each_s=HOUR_S)),
+    "step": Case(steps(1.5, 7.5, 7.5, 1.5, each_s=HOUR_S / 2)),
+    "spike": Case(steps(*[1.5] * 15, 15, *[1.5] * 14, each_s=120)),
+    "sawtooth": Case(steps(*[1 + 7 * minute / 19 for minute in range(20)] * 6, each_s=60)),
+    "slow sink": Case(steps(6, 6, each_s=HOUR_S), replace(MODEL, sink_rate=3 * RATE)),
+    "hot partition": Case(steps(4, 4, each_s=HOUR_S), replace(MODEL, skew=0.5)),
+}
+
+
+def controller(least: int = 1, most: int = MOST, runner: str = "", **options: object) -> Controller:
+    settings = read_options(SCALING_OPTIONS, options, of="a controller")
+    return Controller(Rules.of(settings | {"pipelines": (least, most)}), runner)
+
+
+def by_default(case: Case) -> Outcome:
+    return simulate(*case, controller())
+
+
+def by_capacity(case: Case, share: float) -> Outcome:
+    """With `pipeline_capacity` at `share` of what a pipeline can really do."""
+    capacity = share * case.model.pipeline_rate * case.model.record_bytes
+    return simulate(*case, controller(pipeline_capacity=capacity))
+
+
+def by_keda(case: Case, lag_target: float) -> Outcome:
+    return simulate(*case, Keda(lag_target=lag_target, most=MOST))

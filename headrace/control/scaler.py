@@ -1,0 +1,83 @@
+"""The edge of the pure controller: what it is shown of the fleet, and what is done with its answers."""
+
+import logging
+from collections import Counter
+
+from headrace.pipeline import Plan
+from headrace.pipeline.metastore_thread import MetastoreThread
+from headrace.scaling import (
+    Controller,
+    Decision,
+    Observation,
+    Phase,
+    PipelineView,
+    Reason,
+    Rules,
+    Totals,
+)
+
+from .fleet import Fleet, Member
+from .journal import Journal
+from .presence import Presence
+
+log = logging.getLogger("headrace")
+
+SCALINGS = "headrace_scalings_total"
+HOLDS = "headrace_holds_total"
+
+# Six reports in a row have been missed.
+_STALE_AFTER_S = 3.0
+# By now it is not starting, but failing to.
+_LONGEST_START_S = 60.0
+
+
+class Scaler:
+    def __init__(self, plan: Plan, runner: str, fleet: Fleet, thread: MetastoreThread) -> None:
+        self._ingest = plan.name
+        self._fleet = fleet
+        self.journal = Journal(plan.name, runner, thread)
+        self.presence = Presence(plan.name, runner, thread)
+        self._controller = Controller(Rules.of(plan.settings), runner)
+        self.decision: Decision | None = None
+        # By metric, then by the values of its labels, `ingest` and `reason`.
+        self.counters: dict[str, Counter[tuple[str, str]]] = {SCALINGS: Counter(), HOLDS: Counter()}
+
+    def decide(self, now_s: float, *, lag: int | None, partitions: int | None) -> None:
+        views = [_view(member) for member in self._fleet.members]
+        decision = self._controller.decide(Observation(now_s, views, lag, partitions, self.presence.peers()))
+        last, self.decision = self.decision, decision
+        self.counters[SCALINGS if decision.is_resize else HOLDS][
+            self._ingest, "|".join(decision.reasons)
+        ] += 1
+        # That a fixed count holds is no news to whoever fixed it.
+        if decision.is_news_after(last) and (last or decision.reasons != (Reason.FIXED,)):
+            log.info("%s: %s", self._ingest, decision)
+            self.journal.note(decision)
+        self._fleet.drain(decision.drain)
+
+    def enforce(self) -> None:
+        """Bring the fleet to the last decision. Also between decisions, to replace a crashed one at once."""
+        if self.decision:
+            self._fleet.resize(self.decision.readers)
+
+    async def beat(self) -> None:
+        names = [member.assignment.name for member in self._fleet.members]
+        await self.presence.beat(self._controller.as_peer(), names)
+
+
+def _view(member: Member) -> PipelineView:
+    totals = Totals()
+    if report := member.report:
+        counts = report.counts
+        totals = Totals(
+            report.uptime_s, report.busy_s, counts.records, counts.payload_bytes, report.record_age_s
+        )
+    return PipelineView(member.assignment.name, _phase(member), member.age_s, totals)
+
+
+def _phase(member: Member) -> Phase:
+    if member.is_draining:
+        return Phase.DRAINING
+    if member.report and member.report.ready and member.silent_s < _STALE_AFTER_S:
+        return Phase.READING
+    return Phase.SILENT if member.has_read or member.age_s > _LONGEST_START_S else Phase.STARTING

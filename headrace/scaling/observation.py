@@ -1,0 +1,46 @@
+"""What the controller is told, once a second."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from .peers import Peer
+
+
+class Phase(Enum):
+    STARTING = auto()
+    READING = auto()
+    # It has read before, but its report is stale, or says that the broker or the database is down.
+    SILENT = auto()
+    DRAINING = auto()
+
+
+class Totals(NamedTuple):
+    """From a pipeline's last report: sums since it started, by its own clock, and how far behind it is."""
+
+    uptime_s: float = 0.0
+    busy_s: float = 0.0
+    records: float = 0
+    payload_bytes: float = 0
+    record_age_s: float | None = None
+
+
+class PipelineView(NamedTuple):
+    name: str
+    phase: Phase
+    age_s: float
+    totals: Totals
+
+
+class Observation(NamedTuple):
+    """`pipelines` are this runner's, oldest first, and `lag` is the whole ingest's, or None if unknown.
+
+    `partitions` is None for a shared stream. `peers` are the other runners, or None while the metastore
+    cannot say who they are.
+    """
+
+    now_s: float
+    pipelines: Sequence[PipelineView]
+    lag: float | None
+    partitions: int | None
+    peers: Sequence[Peer] | None = ()
