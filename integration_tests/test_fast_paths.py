@@ -1,6 +1,7 @@
 """Where Headrace reaches below a client's public API, the public path must give the same result."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from aiokafka import AIOKafkaProducer
@@ -8,7 +9,7 @@ from aiokafka.structs import ConsumerRecord
 
 from headrace.sinks.tables import postgres_copy
 from headrace.testing.rig import Rig
-from headrace_kafka import client
+from headrace_kafka import unpacking
 
 
 async def test_kafkas_bare_records_equal_its_consumer_records(kafka, monkeypatch):
@@ -29,16 +30,21 @@ async def test_kafkas_bare_records_equal_its_consumer_records(kafka, monkeypatch
     async def read():
         async with Rig.on(kafka.url(topic)) as rig, rig.pipeline() as pipeline:
             chunks = await pipeline.take(900, max_bytes=20_000)
+        # Again from the middle of a producer's batch.
+        async with Rig.on(kafka.url(topic)) as rig:
+            rig.publish([replace(chunks[0].select(range(5)), through=())])
+            async with rig.pipeline() as pipeline:
+                chunks += await pipeline.take(895)
         kinds = {type(message) for chunk in chunks for message in chunk.messages}
         return kinds, [chunk.dead_letter(index, "") for chunk in chunks for index in range(len(chunk))]
 
     fast_kinds, fast = await read()
-    monkeypatch.setattr(client, "PartitionRecords", type("OfAnotherVersion", (), {}))
+    monkeypatch.setattr(unpacking, "PartitionRecords", type("OfAnotherVersion", (), {}))
     public_kinds, public = await read()
     assert ConsumerRecord not in fast_kinds
     assert public_kinds == {ConsumerRecord}
     assert fast == public
-    assert len(fast) == 900
+    assert len(fast) == 900 + 895
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 257, 258, 3000])

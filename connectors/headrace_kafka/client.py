@@ -1,4 +1,4 @@
-"""Everything that reaches below aiokafka's public API, which is why its version is bounded."""
+"""Starting and stopping aiokafka. This reaches below its public API, which is why its version is bounded."""
 
 import asyncio
 import random
@@ -8,37 +8,14 @@ from typing import Any
 
 from aiokafka import AIOKafkaClient, AIOKafkaConsumer
 from aiokafka.client import ConnectionGroup
-from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import KafkaError
 from aiokafka.protocol.metadata import MetadataRequest
+
+from .unpacking import Answers
 
 _LEAVE_TIMEOUT_S = 4.0
 # A connection of its own: a broker answers in order, and would make it wait behind an idle fetch.
 _METADATA_CONNECTION = 2
-
-
-class _BareRecords(PartitionRecords):  # type: ignore[misc]
-    """Yields the compiled reader's own records, which have every attribute that we use.
-
-    Wrapping each in a `ConsumerRecord` costs more than reading it. Checksums, aborted transactions and the
-    position remain aiokafka's business.
-    """
-
-    def __iter__(self) -> Any:
-        return self._records_iterator
-
-    def _consumer_record(self, tp: object, record: object) -> object:
-        return record
-
-
-class _Answers(dict[Any, Any]):
-    """The fetcher's buffer. An answer of any shape but the one we know is left to the public path."""
-
-    def __setitem__(self, partition: Any, answer: Any) -> None:
-        records = getattr(answer, "_partition_records", None)
-        if type(records) is PartitionRecords and hasattr(records, "_records_iterator"):
-            records.__class__ = _BareRecords
-        super().__setitem__(partition, answer)
 
 
 def make_client(**settings: Any) -> AIOKafkaClient:
@@ -64,7 +41,7 @@ async def start_consumer(**settings: Any) -> AIOKafkaConsumer:
     # Ask a broker for more only once its last answer is used up. Otherwise a paused pipeline goes on
     # fetching until it holds an answer for every partition.
     consumer._fetcher._prefetch_backoff = 86400
-    consumer._fetcher._records = _Answers()
+    consumer._fetcher._records = Answers()
     return consumer
 
 
