@@ -17,13 +17,16 @@ _TIMEOUT_S = 5
 
 
 def admin_url(value: object) -> str:
-    expected = "an address with no user, password or query, such as http://localhost:8080"
+    if "@" in str(value) or "?" in str(value):
+        # Not a ValueError, which would be reported with the value.
+        raise ConfigError("option admin_url takes no user, password or query; remove them")
+    expected = "an address such as http://localhost:8080"
     try:
         parts = urlsplit(str(value).strip())
         is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         raise ValueError(expected) from None
-    if not is_valid or "@" in parts.netloc or parts.query or parts.fragment:
+    if not is_valid or parts.fragment:
         raise ValueError(expected)
     return parts.geturl().rstrip("/")
 

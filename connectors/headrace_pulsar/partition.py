@@ -14,13 +14,14 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from headrace import Chunk, Context, Position, RecordsLost, SourceChanged, TopicReplaced
 
 from .client import REQUEST_TIMEOUT_S, Client, Consumer, Received, Scan, envelope_of
 from .positions import Run, end_of_entry, follows, is_chunked, is_record, position_of, runs_of
-from .prefetch import BUDGET_BYTES, Prefetch, Shape
+from .prefetch import Prefetch, Shape
 from .stall import Stall, Step
 from .subscriptions import once_free
 from .topics import topic_of
@@ -42,6 +43,7 @@ class Shared:
     client: Client
     context: Context
     most_prefetch: int
+    prefetch_bytes: int
     reload: Callable[[], Awaitable[None]]
     hand_over: Callable[[Chunk], Awaitable[None]]
     partitions: int = 1
@@ -50,7 +52,7 @@ class Shared:
 
     @property
     def share_bytes(self) -> int:
-        return BUDGET_BYTES // self.partitions
+        return self.prefetch_bytes // self.partitions
 
     @property
     def idle_s(self) -> float:
@@ -218,7 +220,8 @@ class PartitionReader:
     def _adapt_prefetch(self, received: Received, runs: list[Run]) -> bool:
         records = len(received.payloads)
         shape = Shape(
-            record_bytes=sum(map(len, received.payloads)) // records, entry_records=runs[-1].positions[-1][3]
+            record_bytes=sum(map(len, received.payloads)) // records,
+            entry_records=max(map(itemgetter(3), runs[-1].positions)),
         )
         return self._prefetch.adapt(shape, records, share_bytes=self._shared.share_bytes)
 

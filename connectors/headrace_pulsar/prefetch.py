@@ -7,15 +7,13 @@ count has become badly wrong subscribes again.
 
 from dataclasses import dataclass
 
-# For all the partitions of one pipeline.
-BUDGET_BYTES = 80 << 20
-
 # What the client keeps beside each payload.
 _MESSAGE_BYTES = 800
 # The broker's dispatcherMaxReadBatchSize and dispatcherMaxReadSizeBytes, by default.
 _READ_ENTRIES, _READ_BYTES = 100, 5 << 20
 _FIRST_STREAK = 5000
 _WORTHWHILE_GROWTH = 4
+_TOLERANCE = 1.25
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,10 +43,9 @@ class Prefetch:
         """Take note of records received, and say whether `count` has changed."""
         fitting = self._fitting(shape, share_bytes)
         self._streak = self._streak + records if fitting >= _WORTHWHILE_GROWTH * self.count else 0
-        if fitting < self.count and shape.held_bytes(self.count) > 1.5 * share_bytes:
-            self._streak_needed *= (
-                2  # Each change is a handoff, so mixed sizes must not cause one after another.
-            )
+        if fitting < self.count and shape.held_bytes(self.count) > _TOLERANCE * share_bytes:
+            # Each change is a handoff, so mixed sizes must not cause one after another.
+            self._streak_needed *= 2
         elif self._streak < self._streak_needed:
             return False
         self.count, self._streak = fitting, 0

@@ -21,7 +21,9 @@ _LAYOUT_S = 3.0
 
 
 class PulsarReader(Reader):
-    def __init__(self, cluster: Cluster, context: Context, *, most_prefetch: int) -> None:
+    def __init__(
+        self, cluster: Cluster, context: Context, *, most_prefetch: int, prefetch_bytes: int
+    ) -> None:
         self._cluster = cluster
         self._context = context
         self._checkpoint = context.subscription.checkpoint
@@ -32,6 +34,7 @@ class PulsarReader(Reader):
             client=cluster.client,
             context=context,
             most_prefetch=most_prefetch,
+            prefetch_bytes=prefetch_bytes,
             reload=self._reload,
             hand_over=self._ready.put,
         )

@@ -28,9 +28,9 @@ class PulsarSource(Source):
             "admin_url",
             "The broker's REST API, for lag and to notice a topic that is missing or made anew.",
             admin_url,
-            secret=True,  # A refused one may hold a password.
         ),
         Option("prefetch", "The most records to fetch ahead in each partition.", Option.count, 1000),
+        Option("prefetch_size", "The memory for what a pipeline fetches ahead.", Option.size, "80MiB"),
     )
 
     def __init__(self, url: Url, options: Mapping[str, object]) -> None:
@@ -111,7 +111,12 @@ class PulsarSource(Source):
         client = Client(self._connection)
         try:
             cluster = Cluster(client, self._admin, self._topics)
-            reader = PulsarReader(cluster, context, most_prefetch=self.settings["prefetch"])
+            reader = PulsarReader(
+                cluster,
+                context,
+                most_prefetch=self.settings["prefetch"],
+                prefetch_bytes=self.settings["prefetch_size"],
+            )
             async with aclosing(reader):
                 await reader.start()
                 yield reader

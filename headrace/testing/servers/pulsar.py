@@ -40,6 +40,12 @@ _NAMESPACE = "public/default"
 _TOPICS = f"persistent/{_NAMESPACE}"
 
 
+def java() -> list[str]:
+    """Return a command, less its main class, that has Pulsar's broker and Java client on its class path."""
+    opened = [f"--add-opens={package}=ALL-UNNAMED" for package in _OPENED]
+    return [*jvm.java(f"pulsar-{VERSION}", _DEPENDENCIES), *opened]
+
+
 class Pulsar(Broker):
     """Topics live in `public/default`, which keeps messages whether or not anyone has subscribed."""
 
@@ -58,7 +64,7 @@ class Pulsar(Broker):
         self._bookie_port = free_port()
         self._lock = threading.Lock()
         self._client: Any = None
-        self._producers: dict[str, Any] = {}
+        self._producers: dict[tuple[str, str], Any] = {}
 
     @property
     def admin_url(self) -> str:
@@ -88,8 +94,8 @@ class Pulsar(Broker):
         parts = self._parts(topic)
         # A producer left open would reconnect, and so create the topic again.
         with self._lock:
-            for part in self._producers.keys() & parts:
-                self._producers.pop(part).close()
+            for key in [key for key in self._producers if key[0] in parts]:
+                self._producers.pop(key).close()
         self._admin("DELETE", f"{_TOPICS}/{topic}{'' if parts == [topic] else '/partitions'}?force=true")
 
     def add_partitions(self, topic: str, total: int) -> None:
@@ -107,11 +113,30 @@ class Pulsar(Broker):
         *,
         keys: Iterable[bytes | None] | None = None,
         partition: int | None = None,
+        **settings: Any,
     ) -> None:
-        """As `Broker.produce`, in batched entries. Keys must be UTF-8."""
-        producers = [self._producer(part) for part in self._parts(topic)]
+        """As `Broker.produce`, in batched entries. Keys must be UTF-8. `settings` are `create_producer`'s."""
+        producers = [self.producer(part, **settings) for part in self._parts(topic)]
         for chunk in chunks(values, keys, partition, len(producers)):
             _send(producers, chunk)
+
+    def producer(self, part: str, **settings: Any) -> Any:
+        """Return pulsar-client's producer for a plain topic or one partition. The server closes it."""
+        import pulsar
+
+        with self._lock:
+            if self._client is None:
+                # The default logger writes to standard output.
+                quiet = pulsar.FileLogger(pulsar.LoggerLevel.Error, os.devnull)
+                self._client = pulsar.Client(f"pulsar://{self.address}", logger=quiet)
+            if (key := (part, repr(settings))) not in self._producers:
+                defaults = {
+                    "batching_enabled": True,
+                    "max_pending_messages": 0,  # `chunks` bounds what is in flight.
+                    "send_timeout_millis": CALL_TIMEOUT_S * 500,
+                }
+                self._producers[key] = self._client.create_producer(part, **{**defaults, **settings})
+            return self._producers[key]
 
     def backlog(self, topic: str, subscription: str) -> int:
         """Count entries, as Pulsar does: a batch of messages is one."""
@@ -123,6 +148,27 @@ class Pulsar(Broker):
             else:
                 total += self._admin("GET", f"{_TOPICS}/{part}/internalStats")["numberOfEntries"]
         return total
+
+    def subscriptions(self, topic: str) -> dict[str, list[Any]]:
+        """Return the broker's statistics of each durable subscription, a partition at a time."""
+        found: dict[str, list[Any]] = {}
+        for part in self._parts(topic):
+            for name, stats in self._admin("GET", f"{_TOPICS}/{part}/stats")["subscriptions"].items():
+                if stats["isDurable"]:
+                    found.setdefault(name, []).append(stats)
+        return found
+
+    def skip_backlog(self, topic: str, subscription: str) -> None:
+        """Move a subscription to the end, as expiry or an operator would."""
+        self._admin("POST", f"{_TOPICS}/{topic}/subscription/{subscription}/skip_all")
+
+    def unload(self, topic: str) -> None:
+        """Disconnect the topic's clients and start a new ledger, as moving it to another broker would."""
+        self._admin("PUT", f"{_TOPICS}/{topic}/unload")
+
+    def trim(self, topic: str) -> None:
+        """Acknowledge everything for every subscription, and delete the ledgers that hold it."""
+        self._admin("DELETE", f"{_TOPICS}/{topic}/truncate")
 
     def _launch(self) -> Launch:
         settings = {
@@ -143,6 +189,8 @@ class Pulsar(Broker):
             "listeningInterface": "lo0" if os.uname().sysname == "Darwin" else "lo",
             # Despite its name: without it, the bookie ignores the port that it is given.
             "allowEphemeralPorts": "true",
+            # As in Pulsar's own configuration. By default a message of the largest size breaks the bookie.
+            "nettyMaxFrameSizeBytes": (5 << 20) + (10 << 10),
             "diskUsageThreshold": 0.99,
             "diskUsageWarnThreshold": 0.99,
             **self._settings,
@@ -150,8 +198,7 @@ class Pulsar(Broker):
         return Launch(
             files={"standalone.conf": jvm.properties(settings)},
             command=[
-                *jvm.java(f"pulsar-{VERSION}", _DEPENDENCIES),
-                *(f"--add-opens={package}=ALL-UNNAMED" for package in _OPENED),
+                *java(),
                 "org.apache.pulsar.PulsarStandaloneStarter",
                 *("--config", "standalone.conf", "--bookkeeper-port", str(self._bookie_port)),
                 *("--no-functions-worker", "--no-stream-storage"),
@@ -179,24 +226,6 @@ class Pulsar(Broker):
         """Return the topic of each partition. A plain topic is its own."""
         count = self._admin("GET", f"{_TOPICS}/{topic}/partitions")["partitions"]
         return [f"{topic}-partition-{index}" for index in range(count)] or [topic]
-
-    def _producer(self, part: str) -> Any:
-        import pulsar
-
-        with self._lock:
-            if self._client is None:
-                # The default logger writes to standard output.
-                quiet = pulsar.FileLogger(pulsar.LoggerLevel.Error, os.devnull)
-                self._client = pulsar.Client(f"pulsar://{self.address}", logger=quiet)
-            if part not in self._producers:
-                self._producers[part] = self._client.create_producer(
-                    part,
-                    batching_enabled=True,
-                    # `chunks` bounds what is in flight.
-                    max_pending_messages=0,
-                    send_timeout_millis=CALL_TIMEOUT_S * 500,
-                )
-            return self._producers[part]
 
     def _disconnect(self) -> None:
         with self._lock:
