@@ -13,8 +13,8 @@ from headrace.contracts import Chunk, Envelope
 from headrace.pipeline import Ingest, Plan, plan_of
 from headrace.pipeline.metastore_thread import MetastoreThread
 from headrace.pipeline.retry import Backoff
-from headrace.sinks.base import Sink
-from headrace_checkpoint import Busy, Metastore
+from headrace.sinks.base import Sink, Spoiled
+from headrace_checkpoint import Busy, Metastore, Unavailable
 from headrace_checkpoint.dead_letters import Filed
 
 from .startup import check_identity
@@ -47,6 +47,7 @@ async def replay(ingest: Ingest) -> Replayed:
         await thread.call(metastore.require, plan.name)
         await check_identity(thread, plan.name, {"destination": plan.destination.label})
         await thread.call(sink.check)
+        await thread.call(sink.tend)  # An earlier replay may have been killed just after its commit.
         # Only those that are there now, so that it ends beside an ingest that keeps making more.
         _, highest = await thread.call(metastore.dead_letters.tally, plan.name)
         backoff, tries = Backoff(), 0
@@ -83,6 +84,11 @@ class _Replayer:
             self._publish(letters)
         except _Overtaken:
             return
+        except Spoiled as error:
+            raise Unavailable(str(error)) from error
+        finally:
+            self._sink.release()
+            self._sink.tend()
         self.after = letters[-1].id
 
     def _publish(self, letters: Sequence[Filed]) -> None:
@@ -126,7 +132,7 @@ def _chunks(letters: Sequence[Filed]) -> list[Chunk]:
             partition=run[0].partition,
             positions=[letter.position for letter in run],
             payloads=[letter.payload for letter in run],
-            messages=[Envelope(letter.key, letter.timestamp_ms, letter.headers) for letter in run],
+            messages=[Envelope(each.key, each.timestamp_ms, each.headers, each.schema) for each in run],
         )
         for run in runs
     ]

@@ -40,6 +40,8 @@ async def _prepare(plan: Plan, source: Source, thread: MetastoreThread) -> tuple
     # The source first, so that a mistyped topic leaves nothing behind in the database.
     description = await source.describe()
     identity = {"source": plan.url.scheme, **description.identity, "destination": plan.destination.label}
+    await thread.call(plan.destination.create)
+    await thread.call(plan.check_format)
     await thread.call(metastore.install)
     await thread.call(plan.sink(metastore).check)
     if await thread.call(metastore.identity, plan.name) is None:

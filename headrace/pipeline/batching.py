@@ -1,6 +1,7 @@
 """The batch that fills while the one before it is being published."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -43,7 +44,7 @@ class Batcher:
         self._limit_bytes = size_bytes or SMALLEST_BATCH_BYTES
         self._interval_s = interval_s
         self._batch = Batch()
-        self._due_at: float | None = None
+        self._due_at = math.inf
         self._closed = False
         self._changed = asyncio.Event()
         self._taken = asyncio.Event()
@@ -60,7 +61,7 @@ class Batcher:
             self._batch.chunks.append(chunk)
             self._batch.records += len(chunk)
             self._batch.payload_bytes += chunk.payload_bytes()
-        if chunks and self._due_at is None:
+        if chunks and self._due_at == math.inf:
             self._due_at = asyncio.get_running_loop().time() + self._interval_s
             self._changed.set()
         if self._is_full():
@@ -71,17 +72,17 @@ class Batcher:
         self._closed = True
         self._changed.set()
 
-    async def take(self) -> Batch | None:
-        """Wait for a batch to close. None once the batcher is closed and empty."""
+    async def take(self, by: float = math.inf) -> Batch | None:
+        """Wait for a batch to close, at the loop's time `by` even if empty. None once closed and empty."""
         loop = asyncio.get_running_loop()
-        while not (self._closed or self._is_full()) and (self._due_at is None or loop.time() < self._due_at):
+        while not (self._closed or self._is_full()) and loop.time() < (due_at := min(self._due_at, by)):
             self._changed.clear()
             with suppress(TimeoutError):
-                async with asyncio.timeout_at(self._due_at):
+                async with asyncio.timeout_at(None if due_at == math.inf else due_at):
                     await self._changed.wait()
-        batch, self._batch, self._due_at = self._batch, Batch(), None
+        batch, self._batch, self._due_at = self._batch, Batch(), math.inf
         self._taken.set()
-        return batch if batch.chunks else None
+        return batch if batch.chunks or not self._closed else None
 
     def published(self, batch: Batch, took_s: float) -> None:
         if self._adapts:

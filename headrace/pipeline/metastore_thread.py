@@ -30,6 +30,10 @@ class MetastoreThread:
     async def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await asyncio.wrap_future(self._submit(partial(function, *args, **kwargs)))
 
+    def post(self, call: Callable[[], None]) -> None:
+        """Have it called in its turn, without waiting for that."""
+        self._jobs.put(call)
+
     async def close(self) -> None:
         """Interrupt the call in progress, if any, and close the connection after it."""
         if self._working:

@@ -1,24 +1,28 @@
 """One consumer of an ingest: read, batch, publish, acknowledge, and at last drain.
 
 Two loops share an open reader. One reads into the open batch for as long as that has room; the other
-publishes and acknowledges one closed batch at a time. Whatever ends the reading, be it a drain or an error,
-what has been read is still published before the reader closes.
+publishes and acknowledges one closed batch at a time, or lets a sink that holds batches gather them until
+they are due. Whatever ends the reading, be it a drain or an error, what has been read is still published
+before the reader closes.
 """
 
 import asyncio
 import logging
+import math
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from headrace.contracts import Context, DrainFailed, Reader
-from headrace_checkpoint import Checkpoint, Unavailable
+from headrace.contracts import Chunk, Context, DrainFailed, Reader
+from headrace.sinks.base import Spoiled, Written
+from headrace_checkpoint import Checkpoint, Position, Unavailable
 
-from .batching import Batch, Batcher
+from .batching import Batcher
 from .drain import Event, State, advance
+from .holding import Holding
 from .ingest import Plan
 from .metastore_thread import MetastoreThread
 from .meter import Meter
@@ -31,6 +35,8 @@ T = TypeVar("T")
 log = logging.getLogger("headrace")
 
 _READ_TIMEOUT_S = 1.0
+_TEND_INTERVAL_S = 5.0
+_SPOILED_PAUSE_S = 2.0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,7 +66,8 @@ class _Pipeline:
         self._deliver_report = report
         self._source = plan.source()
         metastore = plan.metastore(assignment.name)
-        self._publisher = Publisher(plan.name, metastore, plan.sink(metastore), ordered=self._source.ordered)
+        self._sink = plan.sink(metastore)
+        self._publisher = Publisher(plan.name, metastore, self._sink, ordered=self._source.ordered)
         self._thread = MetastoreThread(metastore)
         self._broker = Outage(self._who, "the broker")
         self._database = Outage(self._who, "the database")
@@ -69,6 +76,7 @@ class _Pipeline:
         self._counts = Counts()
         self._state = State.RUNNING
         self._reading = False
+        self._ends: Mapping[str, Position] | None = None
         self._ended_by_drain: set[asyncio.Timeout] = set()
 
     async def run(self, drain: asyncio.Event) -> None:
@@ -88,6 +96,7 @@ class _Pipeline:
         finally:
             self._meet(Event.ERROR)  # Changes nothing if it has ended in another way.
             self._publisher.abandon()
+            self._thread.post(self._publisher.release)
             await self._thread.close()
             await self._source.close()
 
@@ -108,6 +117,14 @@ class _Pipeline:
                 await self._open_and_consume()
             except Rewound:
                 log.warning("%s: the checkpoint was reset or restored; reading from it anew", self._who)
+            except Spoiled as error:
+                if self._state is not State.RUNNING:
+                    raise DrainFailed(
+                        f"{error}. Nothing is lost; a restart reads those records again."
+                    ) from None
+                log.warning("%s: reading what it held again: %s", self._who, error)
+                async with self._until_drain():
+                    await asyncio.sleep(_SPOILED_PAUSE_S)
             except Unavailable as error:
                 async with self._until_drain():
                     await asyncio.sleep(self._broker.begin(error))
@@ -116,6 +133,7 @@ class _Pipeline:
         async with AsyncExitStack() as stack:
             reader = None
             async with self._until_drain():
+                await self._learn_ends()
                 checkpoint = await self._use_database(self._publisher.restart)
                 reader = await stack.enter_async_context(self._source.open(self._context(checkpoint)))
                 self._counts += Counts(opens=1)
@@ -126,12 +144,18 @@ class _Pipeline:
             batcher = Batcher(size_bytes=settings["batch_size"], interval_s=settings["batch_interval"])
             reading = asyncio.create_task(self._read(reader, batcher))
             try:
-                await self._publish(reader, batcher)
+                await (self._publish_when_due if self._sink.hold_s else self._publish_each)(reader, batcher)
             finally:
                 reading.cancel()
                 [read_error] = await asyncio.gather(reading, return_exceptions=True)
             if isinstance(read_error, Exception):
                 raise read_error
+
+    async def _learn_ends(self) -> None:
+        """So that a run that is to end once it has caught up does not wait for held records to fall due."""
+        if self._ends is None and self._sink.hold_s and self._plan.settings["until_caught_up"]:
+            description = await self._source.describe()
+            self._ends = {partition: extent.end for partition, extent in description.partitions.items()}
 
     async def _read(self, reader: Reader, batcher: Batcher) -> None:
         try:
@@ -149,24 +173,67 @@ class _Pipeline:
             self._reading = False
             batcher.close()
 
-    async def _publish(self, reader: Reader, batcher: Batcher) -> None:
+    async def _publish_each(self, reader: Reader, batcher: Batcher) -> None:
         while batch := await batcher.take():
             with self._meter.working():
                 started = time.perf_counter()
-                written = await self._use_database(partial(self._publisher.publish, batch.chunks))
-                took_s = time.perf_counter() - started
-                batcher.published(batch, took_s)
-                self._counts += Counts(publish_s=took_s)
+                written = await self._publish(batch.chunks)
+                batcher.published(batch, time.perf_counter() - started)
                 self._meter.published(batch.chunks)
                 # Second, never first: a crash in between only makes the broker repeat the batch.
-                await self._acknowledge(reader, batch)
+                await self._acknowledge(reader, batch.chunks)
             self._rejects.note(batch.chunks, written.dead_letters)
+            self._rejects.check()
             del batch, written  # Or an idle pipeline would hold them for good.
 
-    async def _acknowledge(self, reader: Reader, batch: Batch) -> None:
+    async def _publish_when_due(self, reader: Reader, batcher: Batcher) -> None:
+        clock = asyncio.get_running_loop().time
+        held = Holding(
+            ordered=self._source.ordered,
+            hold_s=self._sink.hold_s,
+            most_records=reader.max_unacknowledged,
+            ends=self._ends or {},
+        )
+        due_at, tend_at = math.inf, clock()
+        while batch := await batcher.take(by=min(due_at, tend_at)):
+            with self._meter.working():
+                if batch.chunks:
+                    started = clock()
+                    letters = await self._use_database(partial(self._publisher.hold, batch.chunks))
+                    batcher.published(batch, clock() - started)
+                    held.add(batch.chunks, started)
+                    self._meter.published(batch.chunks)
+                    self._rejects.note(batch.chunks, letters)
+                due_at = held.due_at(self._publisher.known.positions)
+                if clock() >= due_at or self._sink.is_full() or self._rejects.is_too_long:
+                    await self._publish_held(reader, held)
+                    due_at = math.inf
+                elif clock() >= tend_at:
+                    # A killed pipeline may have published files and not moved them.
+                    await self._use_database(self._sink.tend)
+                    tend_at = clock() + _TEND_INTERVAL_S
+            del batch
+        if held.chunks:
+            with self._meter.working():
+                await self._publish_held(reader, held)
+
+    async def _publish_held(self, reader: Reader, held: Holding) -> None:
+        await self._publish(held.chunks)
+        await self._use_database(self._sink.tend)
+        await self._acknowledge(reader, held.chunks)
+        held.clear()
+        self._rejects.check()
+
+    async def _publish(self, chunks: Sequence[Chunk]) -> Written:
+        started = time.perf_counter()
+        written = await self._use_database(partial(self._publisher.publish, chunks))
+        self._counts += Counts(publish_s=time.perf_counter() - started)
+        return written
+
+    async def _acknowledge(self, reader: Reader, chunks: Sequence[Chunk]) -> None:
         while True:
             try:
-                return await reader.ack(batch.chunks, self._publisher.known)
+                return await reader.ack(chunks, self._publisher.known)
             except Unavailable as error:
                 if self._state is State.RUNNING:
                     raise  # The next reader acknowledges what it finds published.
@@ -188,6 +255,7 @@ class _Pipeline:
             subscription=self._plan.subscription(self._source, checkpoint),
             consumer=self._consumer,
             reload=partial(self._use_database, self._publisher.reload),
+            wants_schemas=self._plan.wants_schemas,
         )
 
     @asynccontextmanager

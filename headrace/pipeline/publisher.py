@@ -1,4 +1,4 @@
-"""Publishing one batch, on the pipeline's own thread.
+"""Publishing one batch, or all that the sink holds, on the pipeline's own thread.
 
 Every delta starts at `known`, the newest checkpoint that this pipeline has seen or made. While one reader is
 open, `known` only moves forward, and the reader learns positions only through it. So a delta that applies
@@ -8,11 +8,21 @@ ever turns out not to continue `known`, that argument is void, and everything re
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from headrace.contracts import Chunk
 from headrace.sinks.base import Sink, Written
-from headrace_checkpoint import Busy, Checkpoint, Conflict, Delta, HeadraceError, Metastore, Unavailable
+from headrace_checkpoint import (
+    Busy,
+    Checkpoint,
+    Conflict,
+    DeadLetter,
+    Delta,
+    HeadraceError,
+    Metastore,
+    Unavailable,
+)
 
 from .intake import admit
 from .report import Counts
@@ -31,11 +41,14 @@ class Publisher:
         self._sink = sink
         self._ordered = ordered
         self._abandoned = False
+        self._held = Counts()  # Of the records that the sink holds.
+        self._reach: Checkpoint | None = None  # `known` as it would be with them.
         self.known = Checkpoint(epoch="")
         self.counts = Counts()
 
     def restart(self) -> Checkpoint:
-        """Take the stored checkpoint as it is. Only for when nothing is held and no reader is open."""
+        """Take the stored checkpoint as it is. Only for when no reader is open; what is held is dropped."""
+        self.release()
         self.known = self._metastore.load(self._ingest)
         return self.known
 
@@ -43,21 +56,45 @@ class Publisher:
         self._learn(self._metastore.load(self._ingest))
         return self.known
 
+    def hold(self, received: Sequence[Chunk]) -> Sequence[DeadLetter]:
+        """Give the sink the new records for a later publish. After `Unavailable`, call it again."""
+        # If `known` has moved meanwhile, the sink leaves out what it covers when the time comes.
+        reach = self._reach or self.known
+        chunks, delta = admit(received, reach, ordered=self._ordered)
+        letters = self._sink.hold(chunks) if chunks else ()
+        self._reach = reach.apply(delta)
+        self._held += _count_read(received, chunks)
+        return letters
+
     def publish(self, received: Sequence[Chunk]) -> Written:
-        """Return once `known` durably covers all of `received`. After `Unavailable`, call it again."""
+        """Return once `known` durably covers all of `received`. After `Unavailable`, call it again.
+
+        If the sink holds records, `received` must be chunks that stand for all that `hold` was given.
+        """
+        holding = self._reach is not None
+        if not self._ordered and any(chunk.through for chunk in received):
+            self.reload()  # A restored checkpoint would accept a floor too, and hide the rows that it lost.
         # Each conflict moves `known` forward over some of the batch, so this ends.
         while True:
             chunks, delta = admit(received, self.known, ordered=self._ordered)
             try:
-                written = self._commit(chunks, delta) if delta else Written(rows=0)
+                if delta:
+                    written = self._commit(() if holding else chunks, delta)
+                else:
+                    written = Written(rows=0, trimmed=self._held.records)
             except Conflict as conflict:
                 self.counts += Counts(conflicts=1)
                 self._learn(conflict.stored)
                 log.debug("%s: another pipeline has published part of a batch; trimming it", self._ingest)
                 continue
             self.known = self.known.apply(delta)
-            self.counts += _count(received, chunks, delta, written)
+            self.counts += _count(self._held if holding else _count_read(received, chunks), delta, written)
+            self.release()
             return written
+
+    def release(self) -> None:
+        self._sink.release()
+        self._held, self._reach = Counts(), None
 
     def abandon(self) -> None:
         """From the event loop: the pipeline has ended, so a publish still in progress is to roll back."""
@@ -92,14 +129,24 @@ class Publisher:
         self.known = stored
 
 
-def _count(received: Sequence[Chunk], admitted: Sequence[Chunk], delta: Delta, written: Written) -> Counts:
+def _count_read(received: Sequence[Chunk], admitted: Sequence[Chunk]) -> Counts:
     records = sum(map(len, admitted))
     return Counts(
         records=records,
         payload_bytes=sum(chunk.payload_bytes() for chunk in admitted),
+        repeats=sum(map(len, received)) - records,
+    )
+
+
+def _count(read: Counts, delta: Delta, written: Written) -> Counts:
+    records = read.records - written.trimmed
+    return replace(
+        read,
+        records=records,
+        payload_bytes=read.payload_bytes * records // max(read.records, 1),  # Trimmed ones were not weighed.
         rows=written.rows,
         skipped=written.skipped,
         dead_letters=len(written.dead_letters),
-        repeats=sum(map(len, received)) - records,
+        repeats=read.repeats + written.trimmed,
         publishes=int(bool(delta)),
     )

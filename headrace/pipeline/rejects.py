@@ -19,9 +19,14 @@ class RejectStreak:
         self._limit = limit
         self._format = format
         self._length = 0
+        self._last: DeadLetter | None = None
+
+    @property
+    def is_too_long(self) -> bool:
+        return self._length >= self._limit
 
     def note(self, chunks: Sequence[Chunk], letters: Sequence[DeadLetter]) -> None:
-        """Count the dead letters at the end of a published batch, and raise once too many are in a row."""
+        """Count the dead letters at the end of a batch."""
         dead = {(letter.partition, letter.position) for letter in letters}
         trailing = 0
         for place in (
@@ -32,10 +37,15 @@ class RejectStreak:
                 break
             trailing += 1
         self._length += trailing
-        if trailing and self._length >= self._limit:
+        if trailing:
+            self._last = letters[-1]
+
+    def check(self) -> None:
+        """Raise if too many are in a row. For when they have been published."""
+        if self._last and self.is_too_long:
             raise HeadraceError(
                 f"{self._length:,} records in a row became dead letters, the last because: "
-                f"{letters[-1].cause}. {self._guess(letters[-1])} Mend that and start again, or raise "
+                f"{self._last.cause}. {self._guess(self._last)} Mend that and start again, or raise "
                 "max_rejects. The dead letters are kept."
             )
 

@@ -11,10 +11,14 @@ from headrace_checkpoint import Checkpoint, DeadLetter
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Written:
-    """What became of a batch's records. `skipped` counts those that rightly gave no row."""
+    """What became of a batch's records. `skipped` counts those that rightly gave no row.
+
+    `trimmed` counts the held records that were left out because another pipeline had published them.
+    """
 
     rows: int
     skipped: int = 0
+    trimmed: int = 0
     dead_letters: Sequence[DeadLetter] = ()
 
 
@@ -23,7 +27,14 @@ class Written:
 Write: TypeAlias = Callable[[Callable[[], None]], Written]
 
 
+class Spoiled(Exception):
+    """The sink has had to drop all that it held, in an outage. Those records must be read again."""
+
+
 class Sink(ABC):
+    # For how long it may hold records, to publish many batches as one. At 0, `hold` is never called.
+    hold_s: float = 0
+
     @abstractmethod
     def check(self) -> None:
         """At start-up: raise `ConfigError` if no record could ever be stored. Changes nothing."""
@@ -33,7 +44,27 @@ class Sink(ABC):
         """Decode and transform the records, and commit any DDL that they need, outside the transaction.
 
         The write is called once at most. After a conflict or an outage, what is left is prepared anew.
+        With no chunks, the write is of all that is held and that `checkpoint` does not cover.
         """
+
+    def hold(self, chunks: Sequence[Chunk]) -> Sequence[DeadLetter]:
+        """Take these records for a later publish, and return those that are to be dead letters.
+
+        Nothing is durable yet. After `Unavailable` none was taken; after `Spoiled` none is held at all.
+        """
+        raise NotImplementedError
+
+    def is_full(self) -> bool:
+        """Whether what it holds should be published now."""
+        return False
+
+    def release(self) -> None:
+        """Forget what is held or prepared, be it published or not. Never fails."""
+        return
+
+    def tend(self) -> None:
+        """Finish what publishes have left to do after their commit, anyone's. Safe at any time."""
+        return
 
     def interrupt(self) -> None:
         """From the event loop: the pipeline has given up, so cut short what can be. Does not block."""

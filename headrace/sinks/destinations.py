@@ -1,5 +1,7 @@
 """From what the user gave as a sink to where its rows and its checkpoint go."""
 
+import importlib.util
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,10 +15,14 @@ from headrace_checkpoint import ConfigError, Metastore, UnknownOption, open_data
 
 from .base import Sink
 from .handler import Handler, HandlerSink
+from .parquet import PARQUET_OPTIONS, ParquetSink
+from .parquet.s3 import S3Store
+from .parquet.stores import HIDDEN, LocalStore, Store
 from .tables import TABLE_OPTIONS, TableSink
 
-SINK_OPTIONS = TABLE_OPTIONS
+SINK_OPTIONS = tuple(dict.fromkeys([*TABLE_OPTIONS, *PARQUET_OPTIONS]))
 _DATABASES = ("sqlite", "postgresql", "postgres")
+_FOLDERS = ("parquet", "s3")
 
 
 class Destination(ABC):
@@ -31,6 +37,10 @@ class Destination(ABC):
     @abstractmethod
     def sink(self, metastore: Metastore, ingest: str, decoder: Decoder) -> Sink: ...
 
+    def create(self) -> None:
+        """Make the place that the metastore is to be in, if that is ours to make."""
+        return
+
 
 def choose_destination(
     sink: str | Handler, options: Mapping[str, Any], *, metastore: str | None, topics: Sequence[str]
@@ -40,7 +50,9 @@ def choose_destination(
     url = Url.parse(sink)
     if url.scheme in _DATABASES:
         return _ToTable(sink.strip(), options, metastore, topics)
-    raise ConfigError(f"there is no {url.scheme}:// sink. {suggest(url.scheme, _DATABASES[:2])}")
+    if url.scheme in _FOLDERS:
+        return _ToFolder(url, options, metastore)
+    raise ConfigError(f"there is no {url.scheme}:// sink. {suggest(url.scheme, _DATABASES[:2] + _FOLDERS)}")
 
 
 class _ToHandler(Destination):
@@ -89,6 +101,50 @@ class _ToTable(Destination):
 
     def sink(self, metastore: Metastore, ingest: str, decoder: Decoder) -> Sink:
         return TableSink(metastore, ingest, self._settings, decoder)
+
+
+class _ToFolder(Destination):
+    def __init__(self, url: Url, options: Mapping[str, Any], metastore: str | None) -> None:
+        self._settings = read_options(PARQUET_OPTIONS, {**options, **url.query}, of="a Parquet sink")
+        if importlib.util.find_spec("pyarrow") is None:
+            raise ConfigError("Parquet needs pyarrow: pip install 'headrace[parquet]'")
+        self._store: Store = (
+            self._on_s3(url, metastore) if url.scheme == "s3" else self._local(url, metastore)
+        )
+
+    def sink(self, metastore: Metastore, ingest: str, decoder: Decoder) -> Sink:
+        return ParquetSink(self._store, self.label, metastore, ingest, self._settings, decoder)
+
+    def create(self) -> None:
+        self._store.create()
+
+    def _local(self, url: Url, metastore: str | None) -> Store:
+        folder = Path(url.path).expanduser().resolve()
+        if url.authority or not url.path or not folder.name:
+            raise ConfigError("Parquet needs a folder: parquet:///relative/dir, or parquet:////absolute/dir")
+        inside = folder / HIDDEN / "metastore.db"
+        self.default_name = folder.name
+        self.metastore_url = _anchored(metastore or f"sqlite:///{quote(str(inside))}")
+        given: Path | None = getattr(open_database(self.metastore_url), "path", None)
+        # A folder that carries its own metastore may be moved. Any other is known by its path.
+        self.label = "Parquet files" if given and given.resolve() == inside else f"Parquet files in {folder}"
+        return LocalStore(folder)
+
+    def _on_s3(self, url: Url, metastore: str | None) -> Store:
+        parts = url.path.strip("/").split("/")
+        if url.username or url.password:
+            raise ConfigError("an s3:// URL takes no credentials: set AWS_ACCESS_KEY_ID and its like instead")
+        if not re.fullmatch(r"[\w.-]+", url.authority) or {"", ".", ".."} & {*parts}:
+            raise ConfigError("S3 needs a bucket and a folder in it: s3://bucket/dir")
+        if metastore is None:
+            raise ConfigError(
+                "an s3:// sink needs a metastore for its checkpoint, such as "
+                "postgresql://user@host/database. Every runner must use the same one."
+            )
+        self.default_name = parts[-1]
+        self.metastore_url = _anchored(metastore)
+        self.label = f"Parquet files in s3://{url.authority}/{'/'.join(parts)}"
+        return S3Store(url.authority, "/".join(parts))
 
 
 def _anchored(url: str, *, beside: Sequence[str] = ()) -> str:

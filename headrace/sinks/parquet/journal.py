@@ -1,0 +1,47 @@
+"""The position of every held record, on disk, so that a conflict can tell which rows to leave out."""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from headrace.contracts import Chunk
+from headrace_checkpoint import Checkpoint, Position
+
+from .scratch import Extent, Scratch
+
+_ENCODE = msgspec.msgpack.Encoder().encode
+_DECODE = msgspec.msgpack.Decoder(list[tuple[str, list[Position]]]).decode
+
+
+class Journal:
+    """Records are numbered from 0 in the order that they were added."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch = scratch
+        self._pages: list[Extent] = []
+        self._lowest: dict[str, Position] = {}
+        self.records = 0
+
+    def add(self, chunks: Sequence[Chunk]) -> None:
+        self._pages.append(self._scratch.append(_ENCODE([(c.partition, c.positions) for c in chunks])))
+        for chunk in filter(None, chunks):
+            lowest = min(chunk.positions)
+            self._lowest[chunk.partition] = min(self._lowest.get(chunk.partition, lowest), lowest)
+            self.records += len(chunk)
+
+    def may_overlap(self, checkpoint: Checkpoint) -> bool:
+        return any(
+            checkpoint.position(partition) >= lowest or partition in checkpoint.sequences
+            for partition, lowest in self._lowest.items()
+        )
+
+    def uncovered(self, checkpoint: Checkpoint) -> bytes:
+        """A byte for each record: 1 if `checkpoint` does not cover it, or else 0."""
+        return b"".join(
+            bytes(not checkpoint.covers(partition, position) for position in positions)
+            for partition, positions in self._read()
+        )
+
+    def _read(self) -> Iterator[tuple[str, list[Position]]]:
+        for page in self._pages:
+            yield from _DECODE(self._scratch.read(page))

@@ -1,0 +1,105 @@
+"""All that a Parquet sink holds for its next publish: files, dead letters, and whose they are."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from headrace.contracts import RECORD_OVERHEAD_BYTES, Chunk
+from headrace.formats.rows import Records, Rows
+from headrace.sinks.base import Written
+from headrace_checkpoint import Checkpoint, DeadLetter
+
+from .agreement import Agreement
+from .arrow import beyond_floats, to_table
+from .files import Files
+from .hive import folders_of
+from .journal import Journal
+from .scratch import Blob
+from .settings import PartitionBy
+
+# Dead letters wait in memory.
+_MOST_LETTER_BYTES = 16 << 20
+# A trim takes a byte and some time for each record, and a few numbers stay in memory for each batch.
+_MOST_RECORDS, _MOST_BATCHES = 20_000_000, 100_000
+
+
+class Spool:
+    def __init__(
+        self,
+        agreement: Agreement,
+        partition_by: PartitionBy | None,
+        folder: Path | None,
+        file_size_bytes: int,
+    ) -> None:
+        self._agreement = agreement
+        self._partition_by = partition_by
+        self._files = Files(folder, file_size_bytes)
+        self._journal = Journal(self._files.scratch)
+        self._letters: list[DeadLetter] = []
+        self._letter_bytes = 0
+        self._batches = 0
+        self._skipped = bytearray()  # A byte for each record.
+        self._trimmed = 0
+
+    def add(self, chunks: Sequence[Chunk], records: Records, rows: Rows) -> list[DeadLetter] | None:
+        """Returns the dead letters, or None if the rows have to be built again for a newer schema."""
+        by, columns, first = self._partition_by, rows.layout.columns, self._journal.records
+        folders = folders_of(rows, by) if by else None
+        if rows.rows:
+            table = to_table(rows.rows, columns)
+            if fields := beyond_floats(table, columns):
+                self._agreement.pin(fields)
+                return None
+            if by and not by.by_date and len(columns) > 1:  # The folder's name holds that value.
+                table = table.select([column.name for column in columns if column.field != by.field])
+            self._files.add(table, rows.numbers, first, folders)
+        self._journal.add(chunks)
+        self._batches += 1
+        self._skipped += bytes(len(records.payloads))
+        for number in rows.skipped:
+            self._skipped[first + number] = 1
+        letters = records.dead_letters(rows.causes)
+        self._letters += letters
+        self._letter_bytes += sum(map(_weight, letters))
+        return letters
+
+    def is_full(self) -> bool:
+        return (
+            self._files.is_full()
+            or self._letter_bytes >= _MOST_LETTER_BYTES
+            or self._journal.records >= _MOST_RECORDS
+            or self._batches >= _MOST_BATCHES
+        )
+
+    def trim(self, checkpoint: Checkpoint) -> bool:
+        """Drop what `checkpoint` covers, and say whether there was any."""
+        if not self._journal.may_overlap(checkpoint):
+            return False
+        wanted = self._journal.uncovered(checkpoint)
+        if (covered := wanted.count(0)) == self._trimmed:
+            return False
+        self._files.keep(wanted)
+        self._letters = [
+            dead for dead in self._letters if not checkpoint.covers(dead.partition, dead.position)
+        ]
+        both = int.from_bytes(self._skipped) & int.from_bytes(wanted)
+        self._skipped, self._trimmed = bytearray(both.to_bytes(len(wanted))), covered
+        return True
+
+    def seal(self) -> tuple[list[tuple[str, Blob]], Written]:
+        """The finished files with their folders, and what publishing them amounts to."""
+        files = self._files.seal()
+        written = Written(
+            rows=sum(file.rows for file in files),
+            skipped=self._skipped.count(1),
+            dead_letters=self._letters,
+            trimmed=self._trimmed,
+        )
+        return [(file.folder, file.blob) for file in files], written
+
+    def close(self) -> None:
+        self._files.close()
+
+
+def _weight(letter: DeadLetter) -> int:
+    parts = (letter.payload, letter.key, letter.cause, *(value for _, value in letter.headers))
+    return RECORD_OVERHEAD_BYTES + sum(len(part) for part in parts if part)
