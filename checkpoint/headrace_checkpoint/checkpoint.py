@@ -71,8 +71,13 @@ class Checkpoint:
 
     def continues(self, earlier: "Checkpoint") -> bool:
         """Whether publishes alone can have led here from `earlier`: no reset, and no restored backup."""
-        return self.epoch == earlier.epoch and all(
-            self.position(partition) >= position for partition, position in earlier.positions.items()
+        return (
+            self.epoch == earlier.epoch
+            and all(self.position(partition) >= position for partition, position in earlier.positions.items())
+            and all(
+                published.above(self.floor(partition)) <= self.sequences.get(partition, _NONE)
+                for partition, published in earlier.sequences.items()
+            )
         )
 
     def accepts(self, delta: Delta) -> bool:

@@ -47,6 +47,9 @@ class Sequences:
         merged = {block: bits | self.blocks.get(block, 0) for block, bits in other.blocks.items()}
         return Sequences({**self.blocks, **merged})
 
+    def __le__(self, other: "Sequences") -> bool:
+        return not any(bits & ~other.blocks.get(block, 0) for block, bits in self.blocks.items())
+
     def overlaps(self, other: "Sequences") -> bool:
         return any(bits & other.blocks.get(block, 0) for block, bits in self.blocks.items())
 

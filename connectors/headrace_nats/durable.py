@@ -7,6 +7,7 @@ checkpoint's floor, and one that has run ahead is rewound in the same way.
 import itertools
 import math
 import re
+import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,8 @@ _RUNNERS = 8
 _REPLIES_AT_ONCE = 16_384
 # Of messages that others received. Beyond it, `ack_wait` brings them back.
 _MOST_ON_BEHALF = 200_000
+# If a crash leaves one behind, it keeps the messages for a restart, but not for ever.
+_STAND_IN_LIFE_NS = 7 * 86_400 * 10**9
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,6 +63,11 @@ class DurableState:
     @property
     def ack_wait_s(self) -> float:
         return int(self.config["ack_wait"]) / 1e9
+
+    def pending_share(self, max_pipelines: int) -> int | None:
+        """How many messages one pipeline may leave unacknowledged without starving another."""
+        limit = int(self.config.get("max_ack_pending", -1))
+        return math.ceil(limit / (_RUNNERS * max_pipelines)) if limit > 0 else None
 
     @property
     def epoch(self) -> str | None:
@@ -159,13 +167,14 @@ class Durable:
     async def rewind(self, subscription: Subscription) -> None:
         """Make it anew, just above the checkpoint's floor."""
         stream = await self._stream.state_for(subscription.checkpoint)
-        # An interest stream drops a message as soon as no consumer wants it.
-        stand_in = Durable(self._stream, f"{self.name}-rewinding", ack_wait_s=self._ack_wait_ns / 1e9)
+        stand_in = None
         if stream.retention == "interest":
-            await stand_in._create(subscription.checkpoint, stream)
+            # It drops a message as soon as no consumer wants it. Another pipeline may be rewinding too.
+            stand_in = Durable(self._stream, f"headrace-rewinding-{secrets.token_hex(4)}", ack_wait_s=1)
+            await stand_in._create(subscription.checkpoint, stream, inactive_threshold=_STAND_IN_LIFE_NS)
         await self.delete()
         await self.ensure(subscription)
-        if stream.retention == "interest":
+        if stand_in:
             await stand_in.delete()
 
     async def reply(self, verdict: bytes, replies: Iterable[bytes]) -> None:
@@ -195,8 +204,8 @@ class Durable:
         stream, window = self._stream.name, state.window(state.ack_floor)
         await self.reply(NAK, (reply_for(stream, self.name, n, state.deliveries) for n in window))
 
-    async def _create(self, checkpoint: Checkpoint, stream: StreamState) -> DurableState:
-        config: dict[str, object] = {"durable_name": self.name, "ack_policy": "explicit", "max_deliver": -1}
+    async def _create(self, checkpoint: Checkpoint, stream: StreamState, **more: object) -> DurableState:
+        config = {"durable_name": self.name, "ack_policy": "explicit", "max_deliver": -1, **more}
         if stream.retention == "workqueue":
             config["deliver_policy"] = "all"  # It allows no other.
         else:

@@ -43,6 +43,7 @@ class Floor:
         self._held = held
         self._missing: tuple[int, float] | None = None
         self._tail_passed_at: int | None = None
+        self._ran_ahead = False
         self.checkpoint = context.subscription.checkpoint
         self.value = self._stored
 
@@ -81,6 +82,13 @@ class Floor:
         if safe < target:
             self._tail_passed_at = None
         self.value = max(self.value, safe)
+
+    async def rewind_if_ahead(self) -> None:
+        """As the reader closes. Any earlier, the pull that it ends would close the reader half way."""
+        if self._ran_ahead:
+            await self._states()  # Raises if another pipeline has done it.
+            log.warning("%s is ahead of the checkpoint; rewinding it", self._durable)
+            await self._durable.rewind(replace(self._context.subscription, checkpoint=self.checkpoint))
 
     async def _states(self) -> tuple[DurableState, StreamState]:
         try:
@@ -127,7 +135,7 @@ class Floor:
         return gaps[0][0] - 1 if gaps else target
 
     async def _verify(self, target: int, stream: StreamState) -> int:
-        """How far towards `target` the gaps hold no message of ours. If one does, rewind the durable."""
+        """How far towards `target` the gaps hold no message of ours. If one does, the reader must close."""
         # Where gaps are the rule, asking about each would cost more than reading. What the durable has passed
         # since this reader joined it, with its settings watched, was acknowledged after a publish.
         has_many_gaps = self._stream.subjects or stream.limits_subjects
@@ -140,16 +148,11 @@ class Floor:
             found = await self._stream.next_from_each([first for first, _ in some])
             for (_, last), sequence in zip(some, found, strict=True):
                 if sequence is not None and sequence <= last:
-                    await self._rewind(sequence)
+                    self._ran_ahead = True
+                    raise Unavailable(
+                        f"{self._durable} has passed sequence {sequence}, which is not published"
+                    )
         return some[-1][1]
-
-    async def _rewind(self, sequence: int) -> None:
-        await self._states()  # Unless another pipeline has just done so.
-        log.warning(
-            "%s has passed sequence %d, which is not published; rewinding it", self._durable, sequence
-        )
-        await self._durable.rewind(replace(self._context.subscription, checkpoint=self.checkpoint))
-        raise Unavailable(f"{self._durable} was rewound to the checkpoint")
 
     def _gaps(self, after: int, through: int) -> Iterator[tuple[int, int]]:
         return self.checkpoint.gaps(self._stream.name, after, through)

@@ -34,6 +34,7 @@ class NatsReader(Reader):
         self._stream = stream
         self._durable = durable
         self._ack_wait_s = state.ack_wait_s
+        self.max_unacknowledged = state.pending_share(context.subscription.max_pipelines)
         self._puller = Puller(connection, stream.name, durable.name, state.config)
         self._floor = Floor(stream, durable, state, context, self._held_sequences)
         self._told = self._floor.value
@@ -44,15 +45,17 @@ class NatsReader(Reader):
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        await self._floor.look()
-        tasks = [asyncio.create_task(self._keep_alive()), asyncio.create_task(self._follow_floor())]
+        tasks = []
         try:
+            await self._floor.look()
+            tasks = [asyncio.create_task(self._keep_alive()), asyncio.create_task(self._follow_floor())]
             yield
         finally:
             for task in tasks:
                 task.cancel()
-            await asyncio.wait(tasks)
+            await asyncio.gather(*tasks, return_exceptions=True)
             await self._hand_back()
+            await self._floor.rewind_if_ahead()
 
     async def read(self, max_bytes: int, timeout_s: float) -> Sequence[Chunk]:
         clock, puller = asyncio.get_running_loop().time, self._puller

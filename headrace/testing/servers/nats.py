@@ -82,6 +82,19 @@ class Nats(Broker):
             return int(self._stream(topic).state.messages)
         return int(durable.num_pending + durable.num_ack_pending)
 
+    def api(self, subject: str, *, timeout_s: float = 30, **body: object) -> dict[str, Any]:
+        """Call JetStream's API, as in `api("STREAM.PURGE.ORDERS", seq=10)`. A refusal raises."""
+
+        async def request() -> bytes:
+            payload = json.dumps(body).encode() if body else b""
+            reply = await (await self._connect()).request(f"$JS.API.{subject}", payload, timeout=timeout_s)
+            return bytes(reply.data)
+
+        answer: dict[str, Any] = json.loads(self._loop.call(request()))
+        if "error" in answer:
+            raise RuntimeError(f"{subject} was refused: {answer['error']}")
+        return answer
+
     def _launch(self) -> Launch:
         program = cached(f"nats-{VERSION}", _build) / "nats-server"
         return Launch(

@@ -1,0 +1,52 @@
+"""What the tests of the NATS connector share."""
+
+from nats import connect
+
+import headrace
+from headrace.control.reset import carry_out, plan_reset
+from headrace.pipeline.metastore_thread import MetastoreThread
+from headrace.testing.rig import open_source
+from headrace_checkpoint import Metastore
+
+
+async def catch_up(url, store, **options):
+    ingest = headrace.Ingest(url, store.sink(), until_caught_up=True, **options)
+    async with headrace.Service([ingest]) as service:
+        await service.wait()
+    return service.status()[ingest.name]
+
+
+async def reset(url, store, to):
+    source, thread = open_source(url), MetastoreThread(Metastore(store.url))
+    try:
+        await carry_out(
+            thread, source, await plan_reset(thread, source, "events", to, partitions=(), topics=())
+        )
+    finally:
+        await source.close()
+        await thread.close()
+
+
+async def receive(nats, stream, durable, count, *, acknowledge):
+    """As another client of the durable."""
+    async with await connect(f"nats://{nats.address}") as client:
+        inbox = await client.subscribe(client.new_inbox())
+        for _ in range(count):
+            pull = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{durable}"
+            await client.publish(pull, b"1", reply=inbox.subject)
+            message = await inbox.next_msg(timeout=60)
+            if acknowledge:
+                await message.ack_sync(timeout=60)
+
+
+def ids(store):
+    return sorted(number for (number,) in store.execute("SELECT id FROM events"))
+
+
+def add_durable(nats, stream, name, /, **config):
+    config = {"durable_name": name, "ack_policy": "explicit", **config}
+    return nats.api(f"CONSUMER.CREATE.{stream}.{name}", stream_name=stream, config=config)
+
+
+def durable_of(feed, store):
+    return feed.broker.api(f"CONSUMER.INFO.{feed.topic}.{feed.subscription(store)}")
