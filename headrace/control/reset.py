@@ -1,6 +1,6 @@
 """Moving a checkpoint by hand: the one way to skip records, or to read them again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -22,6 +22,8 @@ class Reset:
     positions: Mapping[str, Position]
     # The topics that were made anew, with their new ids.
     replaced: Mapping[str, str]
+    # The partitions that move forward, short of their end. What is published further on stays published.
+    skipping: Collection[str]
 
 
 async def plan_reset(
@@ -56,7 +58,12 @@ async def plan_reset(
         owners = [topic for topic in before.topics if partition.startswith(topic) and partition != topic]
         if max(owners, key=len, default=None) in replaced:
             positions[partition] = ()
-    return Reset(ingest=ingest, before=before, positions=positions, replaced=replaced)
+    skipping = {
+        p
+        for p, extent in description.partitions.items()
+        if p in positions and extent.topic not in replaced and before.position(p) < positions[p] < extent.end
+    }
+    return Reset(ingest=ingest, before=before, positions=positions, replaced=replaced, skipping=skipping)
 
 
 async def carry_out(thread: MetastoreThread, source: Source, reset: Reset) -> Checkpoint:
@@ -70,7 +77,9 @@ async def carry_out(thread: MetastoreThread, source: Source, reset: Reset) -> Ch
             f"the {source.subscription_word} {old_name!r} was named by you, so its runners could still move "
             "it after a reset. Stop them first; one that was killed counts as running for 10 s."
         )
-    after = await thread.call(metastore.reset, ingest, reset.positions, topics=reset.replaced)
+    after = await thread.call(
+        metastore.reset, ingest, reset.positions, topics=reset.replaced, skipping=reset.skipping
+    )
     subscription = Subscription(
         name=source.subscription_name(ingest, after.epoch),
         checkpoint=after,
