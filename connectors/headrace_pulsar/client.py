@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import _pulsar
 import pulsar
 
-from headrace import RECORD_OVERHEAD_BYTES, Envelope, Position, Unavailable
+from headrace import RECORD_OVERHEAD_BYTES, Envelope, Position, Unavailable, WriterSchema
 
 from .errors import failure
 from .positions import last_whole_entry, position_of
@@ -68,6 +68,17 @@ class Client:
         first = _pulsar.MessageId.latest if start is None else _entry_id(start)
         opened = await self.ask(partition, self._native.create_reader_async, partition, first, settings)
         return Scan(self, partition, opened)
+
+    async def schema(self, topic: str, version: int) -> WriterSchema | None:
+        """None if it has been deleted."""
+        try:
+            info = await asyncio.to_thread(self._native.get_schema_info, topic, version)
+        except _pulsar.TopicNotFound:
+            return None
+        except _pulsar.PulsarException as error:
+            raise failure(type(error).__name__, self.address, f"schema {version} of {topic}") from error
+        definition = _raw(info.schema).decode(errors="replace")
+        return WriterSchema(format=info.schema_type().name.lower(), definition=definition)
 
     async def close(self) -> None:
         opened, self._opened = self._opened, None

@@ -14,6 +14,7 @@ from headrace import RECORD_OVERHEAD_BYTES, Checkpoint, Chunk, Context, Reader, 
 
 from .cluster import Cluster, Layout
 from .partition import PartitionReader, Shared
+from .schemas import Schemas
 from .tasks import cancel, for_each
 
 _RELOAD_S = 1.0
@@ -30,13 +31,14 @@ class PulsarReader(Reader):
         # An error queues too, so that what was read before it is still published.
         self._ready: asyncio.Queue[Chunk | Exception] = asyncio.Queue(1)
         self._left_over: Chunk | None = None
+        self._schemas = Schemas(cluster.client) if context.wants_schemas else None
         self._shared = Shared(
             client=cluster.client,
             context=context,
             most_prefetch=most_prefetch,
             prefetch_bytes=prefetch_bytes,
             reload=self._reload,
-            hand_over=self._ready.put,
+            hand_over=self._hand_over,
         )
         self._partitions: dict[str, PartitionReader] = {}
         self._tasks: list[asyncio.Task[None]] = []
@@ -63,6 +65,9 @@ class PulsarReader(Reader):
 
     async def ack(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> None:
         self._cover(checkpoint)
+
+    async def _hand_over(self, chunk: Chunk) -> None:
+        await self._ready.put(await self._schemas.attach(chunk) if self._schemas else chunk)
 
     def _cover(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint

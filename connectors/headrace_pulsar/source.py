@@ -23,6 +23,7 @@ _NO_TOPIC_IDS = "this broker does not say when a topic was created, so one made 
 
 
 class PulsarSource(Source):
+    offers_schemas = True
     options = (
         Option(
             "admin_url",
