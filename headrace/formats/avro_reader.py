@@ -141,6 +141,8 @@ class AvroReader:
             case "record" | "error":
                 return self._records.get(schema["name"]) or self._record(schema)
             case "enum":
+                if not isinstance(schema["symbols"], list):
+                    raise ValueError(f"the symbols of {schema['name']} are not an array")
                 return partial(_choose, "symbol", schema["symbols"])
             case "fixed":
                 if type(size := schema["size"]) is not int or size < 0:

@@ -1,8 +1,8 @@
 """Payloads in Confluent's wire format: a zero byte, the id of the writer's schema, and then the value."""
 
-import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from headrace.contracts import Reject
@@ -83,7 +83,7 @@ class Framed(Format):
         schema_id = int.from_bytes(payload[1:HEADER_BYTES], signed=True)
         if schema_id < 0:
             raise Reject(f"the payload's schema id is {schema_id}, which no registry gives out")
-        if (known := self._unregistered.get(schema_id)) and time.monotonic() < known[0]:
+        if (known := self._unregistered.get(schema_id)) and monotonic() < known[0]:
             raise Reject(known[1])
         try:
             return self._codecs.get(schema_id)
@@ -95,5 +95,5 @@ class Framed(Format):
                 cause = f"the registry does not know {missing}, which schema {schema_id} refers to"
             if len(self._unregistered) >= MOST_SCHEMAS:
                 self._unregistered.clear()
-            self._unregistered[schema_id] = time.monotonic() + _UNREGISTERED_FOR_S, cause
+            self._unregistered[schema_id] = monotonic() + _UNREGISTERED_FOR_S, cause
             raise Reject(cause) from None

@@ -1,6 +1,6 @@
 """From a descriptor set to the reading of one of its messages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
@@ -74,6 +74,8 @@ class MessageCodec(Codec):
             raise BadSchema(f"not usable: {error}") from None
         # A message takes two bytes or more, so a shorter payload cannot exceed the allowance.
         self._harmless_bytes = 2 * self._allowance // (_widest(descriptor) + 1)
+        # A message makes two levels at most: its own, and that of a list or a map.
+        self._may_be_too_deep = _nests(descriptor, max_depth // 2)
         self.field_types = field_types(descriptor)
 
     def read(self, payload: bytes, start: int) -> Any:
@@ -89,8 +91,7 @@ class MessageCodec(Codec):
         if not walked and message.SerializePartialToString() != body:
             self._walk(body)
         value = self._convert(message)
-        # A level takes a byte at least, apart from an empty list in the innermost message.
-        if len(body) + 2 > self._max_depth and is_deeper(value, self._max_depth):
+        if self._may_be_too_deep and is_deeper(value, self._max_depth):
             raise too_deep(self._max_depth)
         return value
 
@@ -98,13 +99,23 @@ class MessageCodec(Codec):
         Walk(body, most_levels=_LIBRARY_DEPTH, allowance=self._allowance).message(self._descriptor)
 
 
+def _inner(kinds: Iterable[Any]) -> set[Any]:
+    return {field.message_type for kind in kinds for field in kind.fields if field.message_type}
+
+
+def _nests(descriptor: Any, levels: int) -> bool:
+    """Whether more than so many messages can lie one inside the other."""
+    kinds = {descriptor}
+    for _ in range(min(levels, _LIBRARY_DEPTH)):
+        kinds = _inner(kinds)
+    return bool(kinds)
+
+
 def _widest(descriptor: Any) -> int:
     """The most fields that any message inside such a one can have."""
-    seen, unseen = {descriptor}, [descriptor]
-    while unseen:
-        inner = {field.message_type for field in unseen.pop().fields if field.message_type} - seen
-        seen |= inner
-        unseen += inner
+    seen, latest = {descriptor}, {descriptor}
+    while latest := _inner(latest) - seen:
+        seen |= latest
     return max(len(kind.fields) for kind in seen)
 
 

@@ -43,6 +43,8 @@ def _value(message: Any) -> object:
             return _struct(message.struct_value)
         case "list_value":
             return _list(message.list_value)
+        case "null_value" if message.null_value:
+            raise Flaw(f"a null cannot have the number {message.null_value}")
         case "null_value" | None:
             return None
         case scalar:

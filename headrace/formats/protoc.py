@@ -2,6 +2,7 @@
 
 import base64
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -95,7 +96,8 @@ def _run(arguments: Sequence[str], folder: str) -> None:
         )
     except subprocess.TimeoutExpired:
         raise Unavailable(f"the Protobuf compiler did not finish in {_TIMEOUT_S} s") from None
-    if done.returncode < 0:  # A Ctrl-C reaches it too, which is not the schema's fault.
+    # A Ctrl-C reaches it too, which is not the schema's fault.
+    if done.returncode < 0 and -done.returncode not in (signal.SIGABRT, signal.SIGSEGV):
         raise Unavailable(f"the Protobuf compiler was ended by signal {-done.returncode}")
     if done.returncode:
         complaint = " ".join(done.stderr.decode(errors="replace").replace(f"{folder}/given/", "").split())

@@ -61,10 +61,13 @@ def registry_url(value: object) -> Url:
     expected = "a URL such as https://user:password@host:8081, with / ? @ in a password as %2F %3F %40"
     try:
         url = value if isinstance(value, Url) else Url.parse(str(value))
-        if url.scheme not in _PORTS or url.query or len(url.hosts(_PORTS[url.scheme])) > 1:
-            raise ValueError(expected)
-    except ConfigError:
+        [address] = url.hosts(_PORTS[url.scheme])
+        address.encode("idna")
+    except (ConfigError, KeyError, ValueError):
         raise ValueError(expected) from None
+    # An @ in the path means that a part of the password was taken for the host.
+    if url.query or "@" in url.path or not str(value).strip().isprintable():
+        raise ValueError(expected)
     return url
 
 

@@ -50,6 +50,11 @@ class RejectStreak:
             )
 
     def _guess(self, letter: DeadLetter) -> str:
+        # Their payloads can start with any byte, and their own causes say what a payload looks like.
+        if self._format in ("avro", "protobuf"):
+            return (
+                "The likely cause is a schema that is not the writer's, or else the table or the transform."
+            )
         for signature, looks_like in _SIGNATURES.items():
             if (letter.payload or b"").startswith(signature):
                 if looks_like.lower() == self._format:

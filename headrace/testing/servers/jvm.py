@@ -1,6 +1,6 @@
 """Java servers: their jars, fetched with Maven, and the command that runs them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from headrace.testing.servers.cache import cached, require, run_fetcher
@@ -8,7 +8,7 @@ from headrace.testing.servers.cache import cached, require, run_fetcher
 _POM = """<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>headrace</groupId><artifactId>server</artifactId><version>1</version>
-  <packaging>pom</packaging>
+  <packaging>{packaging}</packaging>
   {dependencies}
 </project>
 """
@@ -31,20 +31,27 @@ _FLAGS = (
 )
 
 
+def command() -> list[str]:
+    return [require("java", install="Java 17 or later (Debian: default-jre-headless)"), *_FLAGS]
+
+
 def java(name: str, dependencies: str) -> list[str]:
     """Return a command, less its main class, whose class path holds the pom fragment `dependencies`."""
-    program = require("java", install="Java 17 or later (Debian: default-jre-headless)")
 
     def fetch(directory: Path) -> None:
-        maven = require("mvn", install="Maven (Debian: maven)")
-        (directory / "pom.xml").write_text(_POM.format(dependencies=dependencies))
-        (directory / "settings.xml").write_text(_SETTINGS)
-        # As global settings, so that a mirror or proxy in the user's own still applies.
-        options = ["--batch-mode", "--no-transfer-progress", "--global-settings", "settings.xml"]
         goal = ["dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=lib"]
-        run_fetcher([maven, *options, *goal], cwd=directory)
+        maven(directory, dependencies, goal)
 
-    return [program, *_FLAGS, "-cp", str(cached(name, fetch) / "lib" / "*")]
+    return [*command(), "-cp", str(cached(name, fetch) / "lib" / "*")]
+
+
+def maven(directory: Path, dependencies: str, goals: Sequence[str], *, packaging: str = "pom") -> None:
+    program = require("mvn", install="Maven (Debian: maven)")
+    (directory / "pom.xml").write_text(_POM.format(dependencies=dependencies, packaging=packaging))
+    (directory / "settings.xml").write_text(_SETTINGS)
+    # As global settings, so that a mirror or proxy in the user's own still applies.
+    options = ["--batch-mode", "--no-transfer-progress", "--global-settings", "settings.xml"]
+    run_fetcher([program, *options, *goals], cwd=directory)
 
 
 def properties(settings: Mapping[str, object]) -> str:

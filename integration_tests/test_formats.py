@@ -1,0 +1,132 @@
+"""Confluent's serializers, through real Kafka and a real registry, into both databases."""
+
+import json
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
+from confluent_kafka.schema_registry.avro import AvroSerializer
+from confluent_kafka.schema_registry.json_schema import JSONSerializer
+from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
+from confluent_kafka.serialization import MessageField, SerializationContext
+
+from headrace.formats.protoc import ROOT, compile_sources
+from headrace.testing.servers import SchemaRegistry
+from tests.formats.stored import *  # noqa: F403
+from tests.formats.writers import logical, message_classes, record
+from tests.tables.rig import Rig
+
+pytestmark = pytest.mark.xdist_group("formats")
+
+NINE = datetime(2026, 1, 31, 9, tzinfo=UTC)
+BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}
+MONEY = 'syntax = "proto3";\npackage shop;\nmessage Money { int64 cents = 1; }\n'
+ORDER = """syntax = "proto3";
+package shop;
+import "money.proto";
+import "google/protobuf/timestamp.proto";
+message Other { string text = 1; }
+message Order { int64 id = 1; Money total = 2; google.protobuf.Timestamp at = 3; }
+"""
+
+
+@pytest.fixture
+def rig(postgres):
+    rig = Rig(postgres.create_database())
+    yield rig
+    rig.close()
+
+
+@pytest.fixture(scope="module")
+def registry():
+    with SchemaRegistry() as server:
+        yield server
+
+
+@pytest.fixture
+def client(registry):
+    with SchemaRegistryClient({"url": registry.url}) as client:
+        yield client
+
+
+@pytest.fixture
+def topic(kafka):
+    return kafka.create_topic()
+
+
+@pytest.fixture
+def context(topic):
+    return SerializationContext(topic, MessageField.VALUE)
+
+
+@pytest.fixture
+def ingest(command, kafka, topic, store):
+    def run(payloads, *flags):
+        kafka.produce(topic, payloads)
+        command("run", kafka.url(topic), store.sink(), "--until-caught-up", *flags).succeeds()
+        return store.dicts("SELECT * FROM events ORDER BY id"), [d.cause for d in store.dead_letters()]
+
+    return run
+
+
+def as_stored(store, row):
+    """SQLite keeps decimals, times and JSON as text."""
+    spell = {
+        Decimal: str,
+        datetime: datetime.isoformat,
+        dict: lambda v: json.dumps(v, separators=(",", ":"), ensure_ascii=False),
+    }
+    if store.dialect != "sqlite":
+        return row
+    return {name: spell[type(value)](value) if type(value) in spell else value for name, value in row.items()}
+
+
+def test_avro_with_a_reference_and_a_second_version(ingest, registry, client, context, store):
+    client.register_schema("place", Schema(json.dumps(record("shop.Place", city="string")), "AVRO"))
+    first = record("shop.Order", id="long", total=logical("decimal", "bytes", precision=9, scale=2))
+    second = record("shop.Order", id="long", at=logical("timestamp-millis", "long"), to="shop.Place")
+    old = AvroSerializer(client, json.dumps(first), conf=BY_TOPIC)
+    references = [SchemaReference("shop.Place", "place", 1)]
+    new = AvroSerializer(client, Schema(json.dumps(second), "AVRO", references), conf=BY_TOPIC)
+    sent = [{"id": 1, "total": Decimal("12.50")}, {"id": 2, "at": NINE, "to": {"city": "Łódź"}}]
+    payloads = [old(sent[0], context), new(sent[1], context)]
+
+    rows, causes = ingest(
+        [*payloads, b"\0\0\1\0\0\2", payloads[1][:-1]], "--format=avro", "--schema-registry", registry.url
+    )
+
+    assert rows == [as_stored(store, dict.fromkeys(["total", "at", "to"]) | row) for row in sent]
+    assert causes[0] == "the registry does not know schema 65536"
+    assert [cause.partition(":")[0] for cause in causes[1:]] == ["field 'to.city'"]
+
+
+def test_protobuf_with_a_reference_and_an_index(ingest, registry, client, context, store):
+    order = message_classes(compile_sources({"money.proto": MONEY, ROOT: ORDER}))("shop.Order")
+    serialize = ProtobufSerializer(order, client, BY_TOPIC)
+    payloads = [serialize(order(), context), serialize(order(id=1, total={"cents": 5}, at=NINE), context)]
+
+    rows, causes = ingest(
+        [*payloads, payloads[1] + b"\x48\1"], "--format=protobuf", "--schema-registry", registry.url
+    )
+
+    sent = [{"id": 0, "total": None, "at": None}, {"id": 1, "total": {"cents": 5}, "at": NINE}]
+    assert rows == [as_stored(store, row) for row in sent]
+    assert [cause.partition(";")[0] for cause in causes] == ["shop.Order has no field number 9"]
+
+
+def test_json_schema(ingest, registry, client, context):
+    schema = {"title": "Order", "type": "object", "properties": {"id": {"type": "integer"}}}
+    serialize = JSONSerializer(json.dumps(schema), client, conf=BY_TOPIC)
+    assert ingest([serialize({"id": 2**62}, context)], "--schema-registry", registry.url) == (
+        [{"id": 2**62}],
+        [],
+    )
+
+
+def test_bare_protobuf_with_a_proto_file(ingest, tmp_path):
+    (tmp_path / "money.proto").write_text(MONEY)
+    (tmp_path / "order.proto").write_text(ORDER)
+    flags = ["--format=protobuf", "--schema-file=order.proto", "--message-type=Order"]
+    rows, causes = ingest([b"", None, b"\x08\1"], *flags)
+    assert ([row["id"] for row in rows], causes) == ([0, 1], [])
