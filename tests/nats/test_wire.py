@@ -54,7 +54,7 @@ def test_reads_each_form_of_reply_subject(reply):
     message = (b"orders.paid", reply, FIELDS)
     assert positions_of([message]) == [(77,)]
     headers = [("Status", b"404"), ("A", b"1"), ("A", b"b:c")]
-    assert envelope(message) == (b"orders.paid", 1700000000123, headers)
+    assert envelope(message) == headrace.Envelope(b"orders.paid", 1700000000123, headers)
 
 
 @pytest.mark.parametrize(
