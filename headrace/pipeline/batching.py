@@ -84,9 +84,11 @@ class Batcher:
         self._taken.set()
         return batch if batch.chunks or not self._closed else None
 
-    def published(self, batch: Batch, took_s: float) -> None:
+    def published(self, batch: Batch, took_s: float, *, repeats: int = 0) -> None:
         if self._adapts:
-            self._limit_bytes = next_limit(self._limit_bytes, batch.size_bytes, took_s)
+            # Repeats cost nothing, so after a handoff they would make any sink look fast.
+            new_bytes = round(batch.size_bytes * (1 - repeats / max(batch.records, 1)))
+            self._limit_bytes = next_limit(self._limit_bytes, new_bytes, took_s)
             self._taken.set()
 
     def _is_full(self) -> bool:

@@ -176,9 +176,10 @@ class _Pipeline:
     async def _publish_each(self, reader: Reader, batcher: Batcher) -> None:
         while batch := await batcher.take():
             with self._meter.working():
-                started = time.perf_counter()
+                started, before = time.perf_counter(), self._publisher.counts
                 written = await self._publish(batch.chunks)
-                batcher.published(batch, time.perf_counter() - started)
+                repeats = self._publisher.counts.repeats - before.repeats
+                batcher.published(batch, time.perf_counter() - started, repeats=repeats)
                 self._meter.published(batch.chunks)
                 # Second, never first: a crash in between only makes the broker repeat the batch.
                 await self._acknowledge(reader, batch.chunks)
