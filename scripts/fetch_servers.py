@@ -3,9 +3,12 @@
 import sys
 
 from headrace.testing import Kafka, Nats, Postgres, Pulsar, ServerUnavailable
+from headrace.testing.servers import SchemaRegistry, SeaweedFS
+from headrace.testing.servers.promtool import promtool
 
 try:
-    for server in (Postgres, Nats, Kafka, Pulsar):
+    for server in (Postgres, SeaweedFS, Nats, Kafka, SchemaRegistry, Pulsar):
         server().fetch()
+    promtool()
 except ServerUnavailable as error:
     sys.exit(str(error))

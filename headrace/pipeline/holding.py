@@ -31,20 +31,20 @@ class Holding:
 
     def clear(self) -> None:
         self.chunks: list[Chunk] = []
-        self._highest: dict[str, Position] = {}
+        self._tops: list[Chunk] = []
         self._records = self._size_bytes = 0
         self._first_at = self._last_at = math.inf
 
     def add(self, received: Sequence[Chunk], now: float) -> None:
-        for chunk in received:
-            high = max(
-                self._highest.get(chunk.partition, ()), chunk.through, max(chunk.positions, default=())
+        self._tops = _highest_of([*self._tops, *received])
+        self._records += sum(map(len, received))
+        if self._ordered:
+            self.chunks = self._tops
+        else:
+            self.chunks += received
+            self._size_bytes += sum(
+                c.payload_bytes() + (len(c) + 1) * RECORD_OVERHEAD_BYTES for c in received
             )
-            self._highest[chunk.partition] = high
-            self._records += len(chunk)
-            if not self._ordered:
-                self._size_bytes += chunk.payload_bytes() + (len(chunk) + 1) * RECORD_OVERHEAD_BYTES
-        self.chunks = _highest_of([*self.chunks, *received]) if self._ordered else [*self.chunks, *received]
         self._first_at = min(self._first_at, now)
         if any(received):
             self._last_at = now
@@ -56,10 +56,11 @@ class Holding:
         # Bare progress makes no file, and a broker that waits for acknowledgements would send no more.
         if not 0 < self._records < self._most_records or self._size_bytes >= MOST_SHARED_BYTES:
             return self._first_at
-        awaited = [part for part in self._highest if published.get(part, ()) < self._ends.get(part, ())]
+        highest = {top.partition: max([top.through, *top.positions]) for top in self._tops}
+        awaited = [part for part in highest if published.get(part, ()) < self._ends.get(part, ())]
         if not awaited:
             return self._first_at + self._hold_s
-        if all(self._highest[part] >= self._ends[part] for part in awaited):
+        if all(highest[part] >= self._ends[part] for part in awaited):
             return self._first_at
         return min(self._first_at + self._hold_s, self._last_at + _QUIET_S)
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from headrace.contracts import Chunk
+from headrace.formats.rows import Records, Rows
+from headrace.formats.schema import Schema
 from headrace_checkpoint import Checkpoint, DeadLetter
 
 
@@ -46,6 +48,10 @@ class Sink(ABC):
         The write is called once at most. After a conflict or an outage, what is left is prepared anew.
         With no chunks, the write is of all that is held and that `checkpoint` does not cover.
         """
+
+    def rehearse(self, records: Records) -> tuple[Schema, Rows]:
+        """For a sink with columns: its schema, and the rows that these would give. Changes nothing."""
+        raise NotImplementedError
 
     def hold(self, chunks: Sequence[Chunk]) -> Sequence[DeadLetter]:
         """Take these records for a later publish, and return those that are to be dead letters.

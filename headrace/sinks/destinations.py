@@ -3,12 +3,13 @@
 import importlib.util
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from headrace.contracts import Url
+from headrace.contracts import Option, Url
 from headrace.contracts.options import read_options, suggest
 from headrace.formats import Decoder
 from headrace_checkpoint import ConfigError, Metastore, UnknownOption, open_database
@@ -33,6 +34,8 @@ class Destination(ABC):
     metastore_url: str
     # Whether a record replaces an earlier one with its key.
     keyed = False
+    # Whether `create` makes the place that the metastore is in.
+    holds_metastore = False
 
     @abstractmethod
     def sink(self, metastore: Metastore, ingest: str, decoder: Decoder) -> Sink: ...
@@ -40,6 +43,10 @@ class Destination(ABC):
     def create(self) -> None:
         """Make the place that the metastore is to be in, if that is ours to make."""
         return
+
+
+def options_of_sink(scheme: str) -> Sequence[Option]:
+    return PARQUET_OPTIONS if scheme in _FOLDERS else TABLE_OPTIONS
 
 
 def choose_destination(
@@ -108,17 +115,16 @@ class _ToFolder(Destination):
         self._settings = read_options(PARQUET_OPTIONS, {**options, **url.query}, of="a Parquet sink")
         if importlib.util.find_spec("pyarrow") is None:
             raise ConfigError("Parquet needs pyarrow: pip install 'headrace[parquet]'")
-        self._store: Store = (
-            self._on_s3(url, metastore) if url.scheme == "s3" else self._local(url, metastore)
-        )
+        # Each sink opens its own, so that no client travels with the plan to another process.
+        self._open_store = (self._on_s3 if url.scheme == "s3" else self._local)(url, metastore)
 
     def sink(self, metastore: Metastore, ingest: str, decoder: Decoder) -> Sink:
-        return ParquetSink(self._store, self.label, metastore, ingest, self._settings, decoder)
+        return ParquetSink(self._open_store(), self.label, metastore, ingest, self._settings, decoder)
 
     def create(self) -> None:
-        self._store.create()
+        self._open_store().create()
 
-    def _local(self, url: Url, metastore: str | None) -> Store:
+    def _local(self, url: Url, metastore: str | None) -> Callable[[], Store]:
         folder = Path(url.path).expanduser().resolve()
         if url.authority or not url.path or not folder.name:
             raise ConfigError("Parquet needs a folder: parquet:///relative/dir, or parquet:////absolute/dir")
@@ -126,11 +132,12 @@ class _ToFolder(Destination):
         self.default_name = folder.name
         self.metastore_url = _anchored(metastore or f"sqlite:///{quote(str(inside))}")
         given: Path | None = getattr(open_database(self.metastore_url), "path", None)
+        self.holds_metastore = given is not None and given.resolve() == inside
         # A folder that carries its own metastore may be moved. Any other is known by its path.
-        self.label = "Parquet files" if given and given.resolve() == inside else f"Parquet files in {folder}"
-        return LocalStore(folder)
+        self.label = "Parquet files" if self.holds_metastore else f"Parquet files in {folder}"
+        return partial(LocalStore, folder)
 
-    def _on_s3(self, url: Url, metastore: str | None) -> Store:
+    def _on_s3(self, url: Url, metastore: str | None) -> Callable[[], Store]:
         parts = url.path.strip("/").split("/")
         if url.username or url.password:
             raise ConfigError("an s3:// URL takes no credentials: set AWS_ACCESS_KEY_ID and its like instead")
@@ -144,7 +151,7 @@ class _ToFolder(Destination):
         self.default_name = parts[-1]
         self.metastore_url = _anchored(metastore)
         self.label = f"Parquet files in s3://{url.authority}/{'/'.join(parts)}"
-        return S3Store(url.authority, "/".join(parts))
+        return partial(S3Store, url.authority, "/".join(parts))
 
 
 def _anchored(url: str, *, beside: Sequence[str] = ()) -> str:

@@ -5,6 +5,7 @@ from decimal import Context, Decimal
 from operator import itemgetter
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from headrace.formats.schema import Column, Kind, Row, Type
 
@@ -19,7 +20,6 @@ _TYPES = {
     Kind.LOCAL_TIMESTAMP: pa.timestamp("us"),
     Kind.DATE: pa.date32(),
     Kind.TIME: pa.time64("us"),
-    Kind.UUID: pa.string(),
     Kind.JSON: pa.string(),
 }
 _EXACT_IN_A_FLOAT = 2**53
@@ -38,8 +38,6 @@ def to_table(rows: Sequence[Row], columns: Sequence[Column]) -> pa.Table:
 
 def beyond_floats(table: pa.Table, columns: Sequence[Column]) -> set[str]:
     """The fields whose column may still widen, and has an integer here that a float would round."""
-    import pyarrow.compute as pc
-
     fields = set()
     for column, values in zip(columns, table.columns, strict=True):
         if column.inferred and column.type.kind is Kind.INTEGER:
@@ -50,6 +48,8 @@ def beyond_floats(table: pa.Table, columns: Sequence[Column]) -> set[str]:
 
 
 def _arrow_type(to: Type) -> pa.DataType:
+    if to.as_text:
+        return pa.string()
     return pa.decimal128(to.length, to.scale) if to.kind is Kind.DECIMAL else _TYPES[to.kind]
 
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from headrace.contracts import Chunk
 from headrace.formats import Decoder
 from headrace.formats.blueprint import Blueprint
-from headrace.formats.rows import Records, RowBuilder
+from headrace.formats.rows import Records, RowBuilder, Rows
+from headrace.formats.schema import Schema
 from headrace.sinks.base import Sink, Spoiled, Write, Written
 from headrace_checkpoint import Busy, Checkpoint, ConfigError, DeadLetter, Metastore, Unavailable
 
@@ -54,11 +55,14 @@ class ParquetSink(Sink):
         if by and by.field not in fields and self._blueprint.new_fields(schema) != "add":
             raise ConfigError(f"partition_by needs a column for {by.field!r}. Declare it in columns.")
 
+    def rehearse(self, records: Records) -> tuple[Schema, Rows]:
+        return self._builder.rehearse(records)
+
     def hold(self, chunks: Sequence[Chunk]) -> list[DeadLetter]:
         width = max(len(self._agreement.schema().columns), _WIDEST_GUESS)
         letters = []
-        with self._spoiling():
-            for some in _slices(chunks, _MOST_CELLS // width):
+        for turn, some in enumerate(_slices(chunks, _MOST_CELLS // width)):
+            with self._spoiling(begun=turn > 0):
                 spool, records = self._spool or self._open_spool(), Records(some)
                 # Each further turn has pinned a column, or seen it widened.
                 while (dead := spool.add(some, records, self._builder.build(records))) is None:
@@ -108,7 +112,7 @@ class ParquetSink(Sink):
         return self._spool
 
     @contextmanager
-    def _spoiling(self) -> Iterator[None]:
+    def _spoiling(self, *, begun: bool = True) -> Iterator[None]:
         """A file that was cut off in the middle of a batch cannot be taken back to its start."""
         try:
             yield
@@ -117,6 +121,8 @@ class ParquetSink(Sink):
             where = self._store.scratch_folder or "the temporary folder (TMPDIR)"
             raise Spoiled(f"cannot write in {where}: {error}") from error
         except Unavailable as error:
+            if not begun:
+                raise
             self.release()
             raise Spoiled(str(error)) from error
 

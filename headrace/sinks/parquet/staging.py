@@ -67,8 +67,10 @@ class Staging:
         if self._records.abandon_orphans(files) or unpublished:
             files = self._records.read()
         self._move(file for file in files if file.state == "published")
-        if abandoned := {file.name: file for file in files if file.state == "abandoned"}:
-            for name in self._store.staged() & abandoned.keys():
+        abandoned = {file.name: file for file in files if file.state == "abandoned"}
+        # One of ours with no row has been moved, or was abandoned so long ago that its row has expired.
+        if doomed := abandoned.keys() | (mine - {file.name for file in files}):
+            for name in self._store.staged() & doomed:
                 self._store.delete(name)
         done = [name for name, file in abandoned.items() if name in mine or file.is_expired]
         self._records.forget(done)
