@@ -46,7 +46,7 @@ def remedy(error):
 async def test_reads_batched_unbatched_and_compressed_records_across_ledgers(pulsar, store):
     feed = Feed(pulsar, partitions=2)
     feed.send(100, batching_enabled=False)
-    feed.send(100, batching_max_messages=1)
+    feed.send(100, batching_max_messages=2)
     pulsar.unload(feed.topic)
     for codec in (CompressionType.LZ4, CompressionType.ZLib, CompressionType.ZSTD, CompressionType.SNAPPY):
         feed.send(500, compression_type=codec)
@@ -170,6 +170,19 @@ async def test_a_topic_made_anew_stops_the_ingest_and_its_command_resolves_it(pu
     command(*remedy(caught.value)).succeeds()
     await catch_up(url, store)
     feed.audit(store).check()
+
+
+async def test_a_topic_is_still_the_same_one_after_the_broker_is_killed(pulsar, store):
+    feed = Feed(pulsar, partitions=2)
+    feed.send(10)
+    await catch_up(url := feed.url(admin_url=pulsar.admin_url), store)
+    feed.send(10)
+    pulsar.kill()
+    pulsar.start()
+    feed.send(10)
+    assert (await catch_up(url, store)).lag == 0
+    feed.audit(store).check()
+    assert store.checkpoint().topics[feed.topic] != ""
 
 
 @pytest.mark.parametrize("admin", [True, False], ids=["admin", "no admin"])

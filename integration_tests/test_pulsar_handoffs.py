@@ -234,11 +234,11 @@ async def test_a_hundred_handoffs_lose_nothing(pulsar, store, caplog):
 
 
 @pytest.mark.long
-@pytest.mark.timeout(1800)
+@pytest.mark.timeout(3600)
 async def test_without_the_successor_check_handoffs_lose_records(pulsar, store, monkeypatch):
     turn_the_successor_check_off(monkeypatch)
     feed = Feed(pulsar)
-    done = await hand_off(feed, store, times=600)
+    done = await hand_off(feed, store, times=1500)  # It takes a race in the broker, about once in 200.
     print(f"{done} handoffs: {feed.audit(store)}")
     assert has_a_hole(store)
     assert feed.audit(store).lost
