@@ -57,10 +57,10 @@ class _Cursor:
 
     def __next__(self) -> Iterator[Any]:
         wanted = self._records.next_fetch_offset
-        self._batch = batch = next(self._records)
+        self._batch = next(self._records)
         # A fetch returns whole batches, even from the middle of one.
-        del batch[: bisect_left(batch, wanted, key=_offset)]
-        self._left = iter(batch)
+        del self._batch[: bisect_left(self._batch, wanted, key=_offset)]
+        self._left = iter(self._batch)
         return self._left
 
     def next_offset(self) -> int:

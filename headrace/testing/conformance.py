@@ -35,7 +35,7 @@ def _payloads(first: int, count: int, padding: int = 0) -> list[bytes]:
 
 
 def _assert_each_once(published: Sequence[bytes | None], sent: Sequence[bytes]) -> None:
-    got, wanted = Counter(published), Counter(sent)
+    got, wanted = Counter[bytes | None](published), Counter[bytes | None](sent)
     assert got == wanted, f"{(wanted - got).total()} records are missing, {(got - wanted).total()} too many"
 
 
