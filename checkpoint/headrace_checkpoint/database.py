@@ -21,6 +21,8 @@ class Database(ABC):
 
     def __init__(self, label: str) -> None:
         self.label = label  # Safe to print.
+        # Set before first use, for a command that only looks: connecting then changes and creates nothing.
+        self.read_only = False
         self._connection: Any = None
 
     @property
@@ -85,6 +87,10 @@ class Database(ABC):
     @abstractmethod
     def outage(self, error: BaseException) -> Unavailable | None:
         """`error` as an `Unavailable`, if it is the driver's and a retry can help."""
+
+    @abstractmethod
+    def check_creatable(self) -> None:
+        """Inside a transaction: raise `ConfigError` if it is plain that we could not create a table."""
 
     @abstractmethod
     def has_table(self, name: str) -> bool: ...

@@ -60,6 +60,15 @@ class Heartbeats:
             for runner, protocol, names, rest in rows
         ]
 
+    def last(self, ingest: str) -> tuple[float, Mapping[str, Any]] | None:
+        """The age and the figures of the latest one, fresh or not."""
+        query = (
+            "SELECT {now} - at, figures FROM headrace_heartbeats WHERE ingest = ? ORDER BY at DESC LIMIT 1"
+        )
+        with self._database.transaction(read_only=True):
+            rows = self._database.rows(query, (ingest,))
+        return (rows[0][0], json.loads(rows[0][1])) if rows else None
+
     def terminate_stale(self, ingest: str) -> list[str]:
         """End the transactions of this ingest's pipelines that no fresh heartbeat vouches for.
 

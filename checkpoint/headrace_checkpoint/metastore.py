@@ -3,7 +3,6 @@
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 from . import layout
 from .checkpoint import Checkpoint, Conflict, Delta, mint_epoch
@@ -13,6 +12,7 @@ from .decisions import Decisions
 from .deltas import apply_delta, read_checkpoint
 from .errors import CheckpointGone, ConfigError
 from .heartbeats import Heartbeats
+from .history import History
 from .positions import Position, format_position
 
 
@@ -23,12 +23,14 @@ class _Refused(Exception):
 class Metastore:
     """Synchronous, and for one thread at a time. Any method may raise `Unavailable`."""
 
-    def __init__(self, url: str, *, client: str = "headrace") -> None:
+    def __init__(self, url: str, *, client: str = "headrace", read_only: bool = False) -> None:
         self.client = client
         self.database: Database = open_database(url, client=client)
+        self.database.read_only = read_only
         self.dead_letters = DeadLetters(self.database)
         self.decisions = Decisions(self.database)
         self.heartbeats = Heartbeats(self.database)
+        self.history = History(self.database)
 
     def install(self) -> None:
         layout.install(self.database)
@@ -42,6 +44,12 @@ class Metastore:
             return False
         with self.database.transaction(read_only=True):
             return layout.is_installed(self.database)
+
+    def check_usable(self) -> None:
+        """Raise `ConfigError` if it is neither installed nor could be. Changes nothing."""
+        if not self.is_installed():
+            with self.database.transaction(read_only=True):
+                self.database.check_creatable()
 
     def ingests(self) -> list[str]:
         """The names that have a checkpoint."""
@@ -76,7 +84,7 @@ class Metastore:
                 "INSERT INTO headrace_ingests VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", row
             ):
                 self._seed(ingest, positions)
-                self._record(ingest, "create", {"positions": dict(positions)})
+                self.history.record(ingest, "create", {"positions": dict(positions)})
 
     def add_topics(self, ingest: str, topics: Mapping[str, str], positions: Mapping[str, Position]) -> None:
         """Note topics, or their ids, that were not known before. Stored positions stay as they are."""
@@ -91,6 +99,13 @@ class Metastore:
         """Raises `CheckpointGone` if there is none."""
         with self.database.transaction(read_only=True):
             return self._read(ingest)
+
+    def published(self, ingest: str) -> dict[str, tuple[float, float]]:
+        """Per partition, when it last moved, in seconds since 1970, and how long ago that is."""
+        query = """SELECT part, published_at, {now} - published_at FROM headrace_positions
+            WHERE ingest = ? AND published_at IS NOT NULL"""
+        with self.database.transaction(read_only=True):
+            return {partition: (at, age_s) for partition, at, age_s in self.database.rows(query, (ingest,))}
 
     @contextmanager
     def publishing(self, ingest: str, delta: Delta) -> Iterator[None]:
@@ -135,7 +150,7 @@ class Metastore:
                 self.database.run_many(query, ((ingest, partition) for partition in partitions))
             self._seed(ingest, positions)
             moves = {part: {"from": before.position(part), "to": to} for part, to in positions.items()}
-            self._record(ingest, "reset", {"partitions": moves})
+            self.history.record(ingest, "reset", {"partitions": moves})
             return self._read(ingest)
 
     def delete(self, ingest: str) -> None:
@@ -149,7 +164,7 @@ class Metastore:
                 "headrace_decisions",
             ):
                 self.database.run(f"DELETE FROM {table} WHERE ingest = ?", (ingest,))
-            self._record(ingest, "delete", {"positions": dict(before.positions)})
+            self.history.record(ingest, "delete", {"positions": dict(before.positions)})
 
     def _read(self, ingest: str) -> Checkpoint:
         if (checkpoint := read_checkpoint(self.database, ingest)) is None:
@@ -166,7 +181,3 @@ class Metastore:
             "INSERT INTO headrace_positions (ingest, part, position) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
             ((ingest, partition, format_position(at)) for partition, at in sorted(positions.items())),
         )
-
-    def _record(self, ingest: str, act: str, detail: Mapping[str, Any]) -> None:
-        query = "INSERT INTO headrace_history (ingest, at, act, detail) VALUES (?, {now}, ?, ?)"
-        self.database.run(query, (ingest, act, json.dumps(detail)))

@@ -103,6 +103,14 @@ class Postgres(Database):
         query = "SELECT 1 FROM pg_tables WHERE tablename = ? AND schemaname = ANY(current_schemas(false))"
         return bool(self.rows(query, (name,)))
 
+    def check_creatable(self) -> None:
+        [(allowed, user)] = self.rows("SELECT has_schema_privilege(current_schema(), 'CREATE'), current_user")
+        if not allowed:
+            raise ConfigError(
+                f"user {user} may not create the metastore's tables in {self.label}. Grant it CREATE on "
+                "the first schema of its search_path, or run once as a user who has that."
+            )
+
     def lock_definitions(self) -> None:
         self.rows("SELECT pg_advisory_xact_lock(?)", (_DEFINITIONS_LOCK,))
 

@@ -1,5 +1,6 @@
 """SQLite: one writer at a time, in WAL mode, with every commit synced."""
 
+import os
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -41,12 +42,15 @@ class Sqlite(Database):
         return self.path.exists()
 
     def _connect(self) -> sqlite3.Connection:
-        if not self.path.parent.is_dir():
-            raise ConfigError(f"cannot open {self.label}: there is no folder {self.path.parent}. Create it.")
+        if not self.read_only:
+            self._require_folder()
         connection = None
         try:
-            connection = sqlite3.connect(self.path, timeout=LOCK_TIMEOUT_S, check_same_thread=False)
-            connection.execute("PRAGMA journal_mode=WAL")
+            # To one who only looks, a missing file is an empty database.
+            place = ":memory:" if self.read_only and not self.exists() else self.path
+            connection = sqlite3.connect(place, timeout=LOCK_TIMEOUT_S, check_same_thread=False)
+            # Not mode=ro, which leaves the -wal and -shm files behind.
+            connection.execute("PRAGMA query_only=ON" if self.read_only else "PRAGMA journal_mode=WAL")
             connection.execute("PRAGMA synchronous=FULL")
         except sqlite3.Error as error:
             if connection is not None:
@@ -55,6 +59,15 @@ class Sqlite(Database):
                 f"cannot open {self.label}: {error}. Name a SQLite file that this user may write."
             ) from error
         return connection
+
+    def _require_folder(self) -> None:
+        if not self.path.parent.is_dir():
+            raise ConfigError(f"cannot open {self.label}: there is no folder {self.path.parent}. Create it.")
+
+    def check_creatable(self) -> None:
+        self._require_folder()
+        if not all(os.access(path, os.W_OK) for path in (self.path, self.path.parent) if path.exists()):
+            raise ConfigError(f"this user may not write {self.label}, or its folder. Grant that.")
 
     @contextmanager
     def _transaction(self, read_only: bool) -> Iterator[None]:

@@ -116,7 +116,7 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
             reached = await self._consumer.position(partition)
             if reached > self._next[partition]:
                 self._next[partition] = reached
-                chunks.append(_chunk(partition, taken.get(partition, []), reached))
+                chunks.append(chunk_of(partition, taken.get(partition, []), reached))
         return chunks
 
     async def _await_assignment(self, timeout_s: float) -> None:
@@ -196,7 +196,7 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
             )
 
 
-def _chunk(partition: TopicPartition, records: list[Any], reached: int) -> Chunk:
+def chunk_of(partition: TopicPartition, records: list[Any], reached: int) -> Chunk:
     return Chunk(
         topic=partition.topic,
         partition=name_of(partition),

@@ -1,14 +1,26 @@
 """kafka://host:9092[,host:9092]/topic[,topic]"""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
 
 from aiokafka import TopicPartition
 
-from headrace import ConfigError, Context, Description, Extent, Option, Position, Source, Subscription, Url
+from headrace import (
+    Chunk,
+    ConfigError,
+    Context,
+    Description,
+    Extent,
+    Option,
+    Position,
+    Source,
+    Subscription,
+    Url,
+)
 
+from . import sampling
 from .client import start_consumer, stop_consumer
 from .cluster import END, OLDEST, Cluster, Layout
 from .errors import translated
@@ -51,6 +63,16 @@ class KafkaSource(Source):
             },
             blind_spots=[] if all(layout.topic_ids.values()) else [_NO_TOPIC_IDS],
         )
+
+    async def sample(
+        self, after: Mapping[str, Position], most: int, *, wants_schemas: bool
+    ) -> Sequence[Chunk]:
+        partitions = {name_of(partition): partition for partition in (await self._layout()).leaders}
+        offsets = {
+            partitions[name]: at[0] + 1 if at else 0 for name, at in after.items() if name in partitions
+        }
+        with translated(self._cluster.address):
+            return await sampling.sample(self._connection, offsets, most)
 
     async def locate(self, moment: datetime) -> Mapping[str, Position]:
         layout = await self._layout()

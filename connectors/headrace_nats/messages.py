@@ -29,9 +29,12 @@ def envelope(message: Message) -> Envelope:
     subject, reply, headers = message
     tokens = reply.split(b".")
     stored_ns = int(tokens[7 if len(tokens) == _SHORT_FORM else 9])
+    return Envelope(subject, stored_ns // 1_000_000, headers_of(headers))
+
+
+def headers_of(headers: bytes) -> list[tuple[str, bytes]]:
     fields = (line.partition(b":") for line in headers.split(b"\r\n")[1:] if line)
-    pairs = [(name.decode(errors="replace"), value.strip()) for name, _, value in fields]
-    return Envelope(subject, stored_ns // 1_000_000, pairs)
+    return [(name.decode(errors="replace"), value.strip()) for name, _, value in fields]
 
 
 def status_of(message: Message) -> str:

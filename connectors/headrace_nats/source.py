@@ -1,11 +1,23 @@
 """nats://host:4222[,host:4222]/STREAM"""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
 
-from headrace import ConfigError, Context, Description, Extent, Option, Position, Source, Subscription, Url
+from headrace import (
+    Chunk,
+    ConfigError,
+    Context,
+    Description,
+    Extent,
+    Option,
+    Position,
+    Source,
+    Subscription,
+    Url,
+)
 
+from . import sampling
 from .connection import Link
 from .durable import Durable
 from .reader import NatsReader
@@ -43,6 +55,11 @@ class NatsSource(Source):
             partitions={name: Extent(topic=name, oldest=(state.removed,), end=(state.last,))},
             blind_spots=list(self._blind_spots(state)),
         )
+
+    async def sample(
+        self, after: Mapping[str, Position], most: int, *, wants_schemas: bool
+    ) -> Sequence[Chunk]:
+        return [await sampling.sample(self._stream, (after[self._stream.name] or (0,))[0], most)]
 
     async def locate(self, moment: datetime) -> Mapping[str, Position]:
         return {self._stream.name: (await self._stream.last_before(moment),)}

@@ -89,8 +89,11 @@ class Stream:
 
     async def next_from(self, sequence: int) -> int | None:
         """The first sequence, from this one on, that the stream holds and the filter lets through."""
+        return message["seq"] if (message := await self.message_from(sequence)) else None
+
+    async def message_from(self, sequence: int) -> dict[str, Any] | None:
         found = [await self._get(sequence, subject) for subject in self.subjects or [">"]]
-        return min((message["seq"] for message in found if message), default=None)
+        return min(filter(None, found), key=lambda message: message["seq"], default=None)
 
     async def next_from_each(self, sequences: Sequence[int]) -> list[int | None]:
         asked = await asyncio.gather(*map(self.next_from, sequences), return_exceptions=True)

@@ -142,7 +142,7 @@ class Stream(ABC):
         return bool(done)
 
     async def first(self, timeout_s: float) -> Any:
-        """The first message, or None if it does not come in time. Only for a stream not yet read."""
+        """The next message, or None if it does not come in time. Not to be mixed with `take`."""
         return self._claim()[0] if await self.wait(timeout_s) else None
 
     async def take(self) -> Received:

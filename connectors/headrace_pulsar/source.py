@@ -5,13 +5,25 @@ from contextlib import aclosing, asynccontextmanager
 from datetime import datetime
 from typing import Any
 
-from headrace import ConfigError, Context, Description, Extent, Option, Position, Source, Subscription, Url
+from headrace import (
+    Chunk,
+    ConfigError,
+    Context,
+    Description,
+    Extent,
+    Option,
+    Position,
+    Source,
+    Subscription,
+    Url,
+)
 
-from . import subscriptions
+from . import sampling, subscriptions
 from .admin import Admin, admin_url
 from .client import Client
 from .cluster import Cluster
 from .reader import PulsarReader
+from .schemas import Schemas
 from .tasks import for_each
 from .topics import topic_of, topics_in
 
@@ -19,6 +31,7 @@ _NO_ADMIN = (
     "without admin_url, a mistyped topic may be created and not refused, a topic that is made anew may pass "
     "for the old one, and lag is known only as the age of records"
 )
+_MAY_CREATE = "without admin_url, reading a mistyped topic could create it, so the topic was not looked at"
 _NO_TOPIC_IDS = "this broker does not say when a topic was created, so one made anew may pass for the old one"
 
 
@@ -56,6 +69,19 @@ class PulsarSource(Source):
             partitions={name: Extent(topic=topic_of(name), oldest=(), end=end) for name, end in ends.items()},
             blind_spots=[] if all(layout.topic_ids.values()) else [blind_spot],
         )
+
+    async def probe(self) -> str | None:
+        if self._admin is not None:
+            return None
+        # Asking about a topic can create it. Asking about a partition of it cannot.
+        await self._client.partitions(self._topics[0].partitions(1)[0])
+        return _MAY_CREATE
+
+    async def sample(
+        self, after: Mapping[str, Position], most: int, *, wants_schemas: bool
+    ) -> Sequence[Chunk]:
+        chunks, schemas = await sampling.sample(self._client, after, most), Schemas(self._client)
+        return [await schemas.attach(chunk) for chunk in chunks] if wants_schemas else chunks
 
     async def locate(self, moment: datetime) -> Mapping[str, Position]:
         moment_ms = max(round(moment.timestamp() * 1000), 0)

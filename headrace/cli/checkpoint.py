@@ -1,104 +1,111 @@
-"""`headrace checkpoint`."""
+"""`headrace checkpoint`: its flags, and `show`."""
 
 import argparse
-import asyncio
-import sys
-from datetime import datetime
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from headrace.contracts import Option, Source, Url
-from headrace.contracts.options import moment
-from headrace.control.reset import Reset, carry_out, plan_reset
-from headrace.pipeline.connectors import source_class
-from headrace.pipeline.metastore_thread import MetastoreThread
-from headrace_checkpoint import (
-    ConfigError,
-    HeadraceError,
-    Metastore,
-    Position,
-    format_position,
-    parse_position,
-)
+from headrace.control.overview import in_order
+from headrace_checkpoint import Metastore, format_position
 
-from .console import Console
-from .flags import given
+from .moves import TO, delete, reset
+from .output import emit, table, timestamp
+from .selection import add_selection, each_ingest, select
 
-
-def _target(value: str) -> str | datetime | Position:
-    if value in ("earliest", "latest"):
-        return value
-    if value.replace(":", "").replace("-1", "").isdigit() and value.count("-") <= 1:
-        return parse_position(value)
-    try:
-        return moment(value)
-    except ValueError as error:
-        raise ValueError(f"earliest, latest, a position, or {error}") from None
-
-
-_TO = Option("to", "earliest, latest, a time, or the last position that is to count as published.", _target)
+_MOST_ACTS = 20
+_MOST_MOVES_SHOWN = 4
 
 
 def add_to(commands: Any) -> None:
-    group = commands.add_parser("checkpoint", help="move what an ingest counts as published")
-    parser = group.add_subparsers(title="commands", metavar="COMMAND", required=True).add_parser(
+    commands = commands.add_parser("checkpoint").add_subparsers(
+        title="commands", metavar="COMMAND", required=True
+    )
+    showing = commands.add_parser("show", help="show the positions, and what was done to them")
+    add_selection(showing)
+    showing.set_defaults(command=_show)
+
+    resetting = commands.add_parser(
         "reset",
         help="skip records, or read them again",
         description="Move a checkpoint. Rows in the sink stay, so records that are read again are stored "
         "again. It says what will change and asks first, and the metastore records it.",
     )
-    parser.add_argument("metastore", metavar="METASTORE", help="the database that holds the checkpoint")
-    parser.add_argument("--name", required=True, help="The ingest.")
-    parser.add_argument("--source", required=True, help="Its source URL, which the metastore does not keep.")
-    parser.add_argument("--to", required=True, help=_TO.help)
-    parser.add_argument("--partition", action="append", default=[], help="Only this one. May be repeated.")
-    parser.add_argument("--topic", action="append", default=[], help="Only this one's. May be repeated.")
-    parser.add_argument("--yes", action="store_true", help="Do not ask.")
-    parser.set_defaults(command=_reset)
+    resetting.set_defaults(command=reset)
+    deleting = commands.add_parser(
+        "delete",
+        help="forget an ingest, and remove its subscription",
+        description="Delete a checkpoint, and the subscription that Headrace made for it. Rows and dead "
+        "letters stay. It refuses beside a running ingest, asks first, and the metastore records it.",
+    )
+    deleting.set_defaults(command=delete)
+    for parser in (resetting, deleting):
+        add_selection(parser, name="The ingest.")
+        parser.add_argument("--source", help="Its source URL, which the metastore does not keep.")
+        parser.add_argument("--source-file", metavar="FILE", help="A file that holds that URL.")
+        parser.add_argument("--yes", action="store_true", help="Do not ask.")
+    resetting.add_argument("--to", required=True, help=TO.help)
+    resetting.add_argument("--partition", action="append", default=[], help="Only this one. May be repeated.")
+    resetting.add_argument("--topic", action="append", default=[], help="Only this one's. May be repeated.")
+    deleting.add_argument("--keep-subscription", action="store_true", help="Do not connect to the broker.")
 
 
-def _reset(arguments: argparse.Namespace) -> int:
-    url = Url.parse(arguments.source)
-    connector = source_class(url.scheme)
-    source = connector(url, given(connector.all_options(), argparse.Namespace()))
-    Console().install("warning", connector.client_loggers)
-    asyncio.run(_plan_and_reset(arguments, source))
+def _show(arguments: argparse.Namespace) -> int:
+    for name, metastore in each_ingest(select(arguments)):
+        fields = _fields(metastore, name)
+        emit(fields, _lines(fields), as_json=arguments.json)
     return 0
 
 
-async def _plan_and_reset(arguments: argparse.Namespace, source: Source) -> None:
-    to = _TO.read(arguments.to)
-    thread = MetastoreThread(Metastore(arguments.metastore))
-    try:
-        await thread.call(thread.metastore.require, arguments.name)
-        reset = await plan_reset(
-            thread, source, arguments.name, to, partitions=arguments.partition, topics=arguments.topic
-        )
-        print(*_consequences(reset), sep="\n")
-        if not arguments.yes:
-            _confirm()
-        after = await carry_out(thread, source, reset)
-        print(f"{arguments.name}: reset, with the new epoch {after.epoch}")
-    finally:
-        await thread.close()
-        await source.close()
+def _fields(metastore: Metastore, ingest: str) -> dict[str, Any]:
+    checkpoint, published = metastore.load(ingest), metastore.published(ingest)
+    return {
+        "ingest": ingest,
+        "epoch": checkpoint.epoch,
+        "identity": metastore.identity(ingest) or {},
+        "topics": dict(checkpoint.topics),
+        "partitions": [
+            {
+                "partition": partition,
+                "position": format_position(checkpoint.position(partition)) or None,
+                "published_above": len(checkpoint.sequences.get(partition, ())),
+                "published_at": timestamp(published[partition][0]) if partition in published else None,
+            }
+            for partition in in_order({*checkpoint.positions, *published})
+        ],
+        "history": [
+            {"at": timestamp(act.at), "act": act.act, "partitions": _moves(act.act, act.detail)}
+            for act in metastore.history.acts(ingest, _MOST_ACTS)
+        ],
+    }
 
 
-def _consequences(reset: Reset) -> list[str]:
-    lines = [f"{topic}: was made anew, and from now on the new one counts" for topic in reset.replaced]
-    for partition, after in reset.positions.items():
-        before = reset.before.position(partition)
-        effect = "what lies between is skipped" if after > before else "what lies between is read again"
-        move = f"from {_spell(before)} to {_spell(after)}; {effect}"
-        lines.append(f"{partition}: {f'stays at {_spell(before)}' if after == before else move}")
-    return lines
+def _moves(act: str, detail: Mapping[str, Any]) -> list[dict[str, str | None]]:
+    side = "from" if act == "delete" else "to"
+    moves = detail.get("partitions") or {p: {side: at} for p, at in detail.get("positions", {}).items()}
+    return [
+        {"partition": p, **{end: format_position(moves[p].get(end, ())) or None for end in ("from", "to")}}
+        for p in in_order({*moves})
+    ]
 
 
-def _spell(position: Position) -> str:
-    return format_position(position) or "the beginning"
+def _lines(fields: dict[str, Any]) -> Iterator[str]:
+    yield f"{fields['ingest']}: epoch {fields['epoch']}"
+    yield from (f"  {key}: {value}" for key, value in fields["identity"].items())
+    rows = [
+        (each["partition"], _position(each), each["published_at"] or "never") for each in fields["partitions"]
+    ]
+    if rows:
+        yield from table([("PARTITION", "POSITION", "LAST PUBLISH"), *rows])
+    for act in fields["history"]:
+        moves = [
+            f"{move['partition']} from {move['from'] or '-'} to {move['to'] or '-'}"
+            for move in act["partitions"]
+            if move["from"] != move["to"]
+        ]
+        if more := len(moves[_MOST_MOVES_SHOWN:]):
+            moves[_MOST_MOVES_SHOWN:] = [f"and {more:,} more"]
+        yield f"  {act['at']} {act['act']} {', '.join(moves)}".rstrip()
 
 
-def _confirm() -> None:
-    if not sys.stdin.isatty():
-        raise ConfigError("nothing was changed, because there is no terminal to ask on. Add --yes.")
-    if input("Reset the checkpoint? [y/N] ").strip().lower() not in ("y", "yes"):
-        raise HeadraceError("nothing was changed")
+def _position(partition: Mapping[str, Any]) -> str:
+    above = partition["published_above"]
+    return (partition["position"] or "-") + (f" and {above:,} above it" if above else "")

@@ -3,10 +3,7 @@
 import argparse
 import asyncio
 import base64
-import json
-from contextlib import closing
-from dataclasses import asdict
-from datetime import UTC, datetime
+from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
 
@@ -16,89 +13,86 @@ from headrace.formats import FORMAT_OPTIONS
 from headrace.pipeline import Ingest
 from headrace.pipeline.settings import INGEST_OPTIONS
 from headrace.sinks.destinations import SINK_OPTIONS
-from headrace_checkpoint import ConfigError, Metastore, format_position
+from headrace_checkpoint import format_position
 from headrace_checkpoint.dead_letters import Filed
 
-from .flags import add_flags, given
+from .flags import add_flags
+from .options import METASTORE, SINK, SOURCE
+from .output import emit, timestamp
+from .selection import add_selection, each_ingest, select, select_one
+from .settings import Settings
 
 _LIMIT = Option("limit", "List only so many of each ingest's, oldest first.", Option.count)
 _PREVIEW_BYTES = 200
 _REPLAY_OPTIONS = (
-    *(option for option in INGEST_OPTIONS if option.name in ("name", "transform")),
+    SOURCE,
+    replace(SINK, help="The ingest's sink URL. By default, METASTORE."),
+    *(option for option in INGEST_OPTIONS if option.name == "transform"),
     *FORMAT_OPTIONS,
     *SINK_OPTIONS,
 )
 
 
 def add_to(commands: Any) -> None:
-    group = commands.add_parser(
-        "dead-letters", help="look at the records that were refused, or try them again"
+    commands = commands.add_parser("dead-letters").add_subparsers(
+        title="commands", metavar="COMMAND", required=True
     )
-    commands = group.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     listing = commands.add_parser("list", help="show them, with their causes")
-    listing.add_argument("--name", help="Only this ingest's.")
+    add_selection(listing)
     listing.add_argument("--limit", help=_LIMIT.help)
     listing.set_defaults(command=_list)
 
     replaying = commands.add_parser(
         "replay",
         help="put them through the sink again, exactly once",
-        description="Put an ingest's dead letters through its sink again. Give the flags that `headrace run` "
-        "has now, since code and options are not stored. Those that fail again stay, with their new cause. "
-        "It is safe beside running ingests.",
+        description="Put an ingest's dead letters through its sink again. Give --config, or the flags that "
+        "`headrace run` has now, since code and options are not stored. Those that fail again stay, with "
+        "their new cause. It is safe beside running ingests.",
     )
-    replaying.add_argument("--source", required=True, help="The ingest's source URL.")
-    replaying.add_argument("--sink", help="The ingest's sink URL. By default, METASTORE.")
+    add_selection(replaying, name="The ingest.")
     add_flags(replaying, "as for `headrace run`", _REPLAY_OPTIONS)
     replaying.set_defaults(command=_replay)
-
-    for parser in (listing, replaying):
-        parser.add_argument("metastore", metavar="METASTORE", help="the database that holds them")
-        parser.add_argument("--json", action="store_true", help="Print one JSON object a line.")
 
 
 def _list(arguments: argparse.Namespace) -> int:
     limit = _LIMIT.read(arguments.limit)
-    with closing(Metastore(arguments.metastore)) as metastore:
-        for ingest in _owners(metastore, arguments.name):
-            for filed in islice(metastore.dead_letters.each(ingest), limit):
-                print(json.dumps(_as_object(ingest, filed)) if arguments.json else _as_text(ingest, filed))
-    return 0
-
-
-def _owners(metastore: Metastore, name: str | None) -> list[str]:
-    if not metastore.is_installed():
-        raise ConfigError(f"no ingest has run in {metastore.database.label}; check the URL")
     # Dead letters outlive a deleted checkpoint.
-    owners = metastore.dead_letters.ingests()
-    if name is not None and name not in owners:
-        metastore.require(name)
-    return [owner for owner in owners if name in (None, owner)]
+    for ingest, metastore in each_ingest(select(arguments), also=lambda found: found.dead_letters.ingests()):
+        for filed in islice(metastore.dead_letters.each(ingest), limit):
+            emit(_as_object(ingest, filed), _as_text(ingest, filed), as_json=arguments.json)
+    return 0
 
 
 def _replay(arguments: argparse.Namespace) -> int:
-    options = given(_REPLAY_OPTIONS, arguments)
-    if arguments.sink:
-        options["metastore"] = arguments.metastore
-    elif "name" in options and Url.parse(arguments.metastore).scheme in ("sqlite", "postgresql", "postgres"):
-        options.setdefault("table", options["name"])  # The reverse of the name's own default.
-    ingest = Ingest(arguments.source, arguments.sink or arguments.metastore, **options)
+    ingest = _ingest(select_one(arguments))
     totals = asyncio.run(replay(ingest))
     outdated = f"; {totals.outdated:,} left, whose topic has been made anew" if totals.outdated else ""
     text = f"{ingest.name}: {totals.cleared:,} cleared, {totals.rejected:,} rejected again{outdated}"
-    print(json.dumps({"ingest": ingest.name, **asdict(totals)}) if arguments.json else text)
+    emit({"ingest": ingest.name, **asdict(totals)}, [text], as_json=arguments.json)
     return 0
 
 
-def _as_text(ingest: str, filed: Filed) -> str:
+def _ingest(settings: Settings) -> Ingest:
+    if settings.path is not None or settings.read(SINK) or not (sink := settings.read(METASTORE)):
+        return settings.ingest()
+    options = settings.arguments(sink=sink)
+    del options["metastore"]
+    if "name" in options and Url.parse(sink).scheme in ("sqlite", "postgresql", "postgres"):
+        options.setdefault("table", options["name"])  # The reverse of the name's own default.
+    return settings.ingest(options)
+
+
+def _as_text(ingest: str, filed: Filed) -> list[str]:
     letter = filed.letter
     payload = "(null)" if letter.payload is None else repr(letter.payload[:_PREVIEW_BYTES])[1:]
     more = "..." if len(letter.payload or b"") > _PREVIEW_BYTES else ""
-    # Causes quote the producer's text, which must not reach a terminal as control characters.
-    cause = "".join(c if c.isprintable() else repr(c)[1:-1] for c in letter.cause)
     place = f"{letter.partition} {format_position(letter.position)}"
-    return f"{ingest} #{filed.id}  {_time(filed.at)}  {place}\n  {cause}\n  {payload}{more}"
+    return [
+        f"{ingest} #{filed.id}  {timestamp(filed.at)}  {place}",
+        f"  {letter.cause}",
+        f"  {payload}{more}",
+    ]
 
 
 def _as_object(ingest: str, filed: Filed) -> dict[str, Any]:
@@ -106,7 +100,7 @@ def _as_object(ingest: str, filed: Filed) -> dict[str, Any]:
     return {
         "id": filed.id,
         "ingest": ingest,
-        "at": _time(filed.at),
+        "at": timestamp(filed.at),
         "topic": letter.topic,
         "partition": letter.partition,
         "position": format_position(letter.position),
@@ -124,7 +118,3 @@ def _bytes(name: str, value: bytes | None) -> dict[str, str | None]:
         return {name: None if value is None else value.decode()}
     except UnicodeDecodeError:
         return {f"{name}_base64": base64.b64encode(value or b"").decode()}
-
-
-def _time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")

@@ -7,7 +7,13 @@ from typing import Any, NoReturn
 
 from headrace.contracts import Option
 from headrace.contracts.options import suggest
-from headrace_checkpoint import ConfigError
+from headrace_checkpoint import ConfigError, HeadraceError
+
+FAILED, BAD_USAGE = 1, 2
+
+
+def exit_status(error: HeadraceError) -> int:
+    return BAD_USAGE if isinstance(error, ConfigError) else FAILED
 
 
 class Parser(argparse.ArgumentParser):
@@ -40,10 +46,12 @@ def add_flags(parser: argparse.ArgumentParser, title: str, options: Iterable[Opt
     for option in options:
         flag, text = "--" + option.name.replace("_", "-"), option.help.replace("%", "%%")
         if option.parse is Option.flag:
-            group.add_argument(flag, action="store_const", const=True, help=text)
+            group.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
         else:
             default = "" if option.default is None else f" Default: {option.default}."
             group.add_argument(flag, metavar=option.name.rpartition("_")[2].upper(), help=text + default)
+        if option.secret:
+            group.add_argument(f"{flag}-file", metavar="FILE", help=f"A file that holds {flag}.")
 
 
 def given(options: Iterable[Option], arguments: argparse.Namespace) -> dict[str, Any]:

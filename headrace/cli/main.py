@@ -5,41 +5,60 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
-from importlib.metadata import version
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from headrace.contracts import UserCodeError
-from headrace_checkpoint import ConfigError, HeadraceError
+from headrace_checkpoint import HeadraceError
 
-from . import checkpoint, dead_letters, decisions, run, simulate
-from .flags import Parser
+from .flags import FAILED, Parser, exit_status
+from .output import paragraph
 
-FAILED, BAD_USAGE = 1, 2
+# Each has a module of its name, which is imported only when it is the one asked for.
+COMMANDS = {
+    "run": "move records from a source to a sink",
+    "check": "try the arguments of run, and change nothing",
+    "status": "show what the ingests are doing",
+    "checkpoint": "show, move or delete what an ingest counts as published",
+    "dead-letters": "look at the records that were refused, or try them again",
+    "decisions": "show when the pipelines were resized, and why",
+    "simulate": "see how the pipelines would follow a load",
+}
 
 
-def build_parser() -> argparse.ArgumentParser:
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version  # Here, since it would slow down --help.
+
+        print(f"headrace {version('headrace')}")
+        parser.exit()
+
+
+def _parser(command: str | None) -> argparse.ArgumentParser:
     parser = Parser(prog="headrace", description="Move records from a broker into your storage exactly once.")
-    parser.add_argument("--version", action="version", version=f"headrace {version('headrace')}")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    run.add_to(commands)
-    checkpoint.add_to(commands)
-    dead_letters.add_to(commands)
-    decisions.add_to(commands)
-    simulate.add_to(commands)
+    if command in COMMANDS:
+        import_module(f".{command.replace('-', '_')}", __package__).add_to(commands)
+    else:
+        for name, purpose in COMMANDS.items():
+            commands.add_parser(name, help=purpose)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
     # So that --transform finds a module beside the user. Last, so that it shadows nothing installed.
     sys.path.append(str(Path.cwd()))
     try:
-        parsed = build_parser().parse_args(arguments)
+        parsed = _parser(next(iter(arguments), None)).parse_args(arguments)
         status: int = parsed.command(parsed)
     except HeadraceError as error:
         if isinstance(error, UserCodeError) and error.__cause__:
             traceback.print_exception(error.__cause__)
-        print(f"headrace: {error}", file=sys.stderr)
-        return BAD_USAGE if isinstance(error, ConfigError) else FAILED
+        print(paragraph(f"headrace: {error}"), file=sys.stderr)
+        return exit_status(error)
     except BrokenPipeError:
         # As after `| head`. Without this, Python complains again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -2,66 +2,114 @@
 
 import argparse
 import logging
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from typing import Any
 
-from headrace.contracts import Url
-from headrace.contracts.options import read_options
-from headrace.control import Service
-from headrace.control.executors import EXECUTOR
+from headrace.contracts import UserCodeError
 from headrace.control.foreground import serve
-from headrace.formats import FORMAT_OPTIONS
-from headrace.pipeline import Ingest
-from headrace.pipeline.connectors import source_class
-from headrace.pipeline.scaling_settings import SCALING_OPTIONS
-from headrace.pipeline.settings import INGEST_OPTIONS
-from headrace.sinks.destinations import SINK_OPTIONS
+from headrace.control.post import Wanted
+from headrace.control.roster import Roster
+from headrace.pipeline import plan_of
+from headrace_checkpoint import ConfigError, HeadraceError
 
-from .console import LOG_LEVEL, Console
-from .flags import add_flags, given
+from .console import LOG_FORMAT, LOG_LEVEL, Console
+from .flags import add_flags, exit_status
+from .options import OPTION_GROUPS, RUNNER_OPTIONS, Address
 from .progress import follow, summary
+from .settings import Config, enter_config, load
 
 log = logging.getLogger("headrace")
-
-_RUNNER_OPTIONS = (EXECUTOR, LOG_LEVEL)
-OPTION_GROUPS = {
-    "the ingest": INGEST_OPTIONS,
-    "scaling": SCALING_OPTIONS,
-    "the format": FORMAT_OPTIONS,
-    "the sink": SINK_OPTIONS,
-    "the runner": _RUNNER_OPTIONS,
-}
 
 
 def add_to(commands: Any) -> None:
     parser = commands.add_parser(
         "run",
-        help="move records from a source to a sink",
-        usage="headrace run SOURCE SINK [flags]",
+        usage="headrace run SOURCE SINK [flags]\n       headrace run --config FILE [flags]",
         description="Move records from SOURCE to SINK exactly once. SIGTERM or Ctrl-C drains; a second one "
-        "exits at once. Every flag can also be set as HEADRACE_<FLAG>. A connector's options go in "
-        "SOURCE's query.",
+        "exits at once. SIGHUP reloads --config. Every flag can also be set as HEADRACE_<FLAG>, or in the "
+        "config file. A connector's options go in SOURCE's query.",
     )
-    parser.add_argument("source", metavar="SOURCE", help="such as kafka://localhost:9092/orders")
-    parser.add_argument("sink", metavar="SINK", help="such as 'sqlite:///shop.db?table=orders'")
-    for title, options in OPTION_GROUPS.items():
-        add_flags(parser, title, options)
+    add_arguments(parser)
     parser.set_defaults(command=_run)
 
 
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", nargs="?", metavar="SOURCE", help="such as kafka://localhost:9092/orders")
+    parser.add_argument("sink", nargs="?", metavar="SINK", help="such as 'sqlite:///shop.db?table=orders'")
+    parser.add_argument("--source-file", metavar="FILE", help="A file that holds SOURCE.")
+    parser.add_argument("--sink-file", metavar="FILE", help="A file that holds SINK.")
+    parser.add_argument("--config", metavar="FILE", help="A TOML file of ingests. --name then picks one.")
+    for title, options in OPTION_GROUPS.items():
+        add_flags(parser, title, options)
+
+
+def runner_settings(config: Config) -> dict[str, Any]:
+    return {option.name: config.runner.read(option) for option in RUNNER_OPTIONS}
+
+
 def _run(arguments: argparse.Namespace) -> int:
-    runner = read_options(_RUNNER_OPTIONS, given(_RUNNER_OPTIONS, arguments), of="the runner")
-    connector = source_class(Url.parse(arguments.source).scheme)
-    declared = (*INGEST_OPTIONS, *SCALING_OPTIONS, *FORMAT_OPTIONS, *SINK_OPTIONS, *connector.all_options())
-    ingest = Ingest(arguments.source, arguments.sink, **given(declared, arguments))
-    console = Console()
-    # The only ingest's failure ends the command, which prints it last.
-    console.addFilter(lambda record: not hasattr(record, "failure"))
-    console.install(runner["log_level"], connector.client_loggers)
-    service = Service([ingest], executor=runner["executor"])
-    try:
-        serve(service, partial(follow, service, console))
-    finally:
-        for status in service.status().values():
-            log.info("%s", summary(status))
+    config = load(arguments, enter_config(arguments, unless="source"))
+    console = Console(config.runner.read(LOG_LEVEL), as_json=config.runner.read(LOG_FORMAT) == "json")
+    with console.installed():
+        try:
+            _serve(arguments, config, console)
+        except HeadraceError as error:
+            if not console.as_json:
+                raise
+            log.error("%s", error, exc_info=error.__cause__ if isinstance(error, UserCodeError) else None)
+            return exit_status(error)
     return 0
+
+
+def _serve(arguments: argparse.Namespace, config: Config, console: Console) -> None:
+    runner = runner_settings(config)
+    roster = Roster(_wanted(config, console), executor=runner["executor"])
+    try:
+        serve(
+            roster,
+            partial(follow, roster, console),
+            around=_endpoints(runner["metrics"], roster),
+            reload=partial(_reload, arguments, config, runner, roster, console) if config.path else None,
+        )
+    finally:
+        for status in roster.started():
+            log.info("%s", summary(status))
+
+
+def _wanted(config: Config, console: Console) -> Iterable[Wanted]:
+    wanted = []
+    for settings in config.ingests:
+        plan = plan_of(settings.ingest(written := settings.arguments()))
+        console.quieten(settings.connector().client_loggers)
+        # The settings hold the content of a schema file, which can change under the same name.
+        wanted.append(Wanted(plan, (written, plan.settings), config.remedy_path))
+    return wanted
+
+
+def _reload(
+    arguments: argparse.Namespace, first: Config, runner: Mapping[str, Any], roster: Roster, console: Console
+) -> None:
+    try:
+        config = load(arguments, first.path)
+        now, wanted = runner_settings(config), _wanted(config, console)
+    except HeadraceError as error:
+        roster.reload_was_refused = True
+        log.error("nothing was reloaded, and all goes on as before: %s", error)
+        return
+    log.info("reloading %s", config.path)
+    for name in runner:
+        if now[name] != runner[name]:
+            log.warning("%s stays as it is until the next start", name)
+    roster.apply(wanted)
+
+
+def _endpoints(address: Address | None, roster: Roster) -> AbstractAsyncContextManager[None]:
+    if address is None:
+        return nullcontext()
+    try:
+        from headrace.control.endpoints import serving
+    except ImportError as error:
+        raise ConfigError("metrics needs prometheus-client: pip install 'headrace[metrics]'") from error
+    return serving(roster, *address)

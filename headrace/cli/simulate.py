@@ -59,7 +59,6 @@ MODEL_OPTIONS = (
 def add_to(commands: Any) -> None:
     parser = commands.add_parser(
         "simulate",
-        help="see how the pipelines would follow a load",
         usage="headrace simulate TRACE.csv [flags]",
         description="Run the real controller against a model of a broker, pipelines and a sink.",
     )

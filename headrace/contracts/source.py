@@ -170,6 +170,22 @@ class Source(ABC):
     def open(self, context: Context) -> AbstractAsyncContextManager[Reader]:
         """Join the subscription. Leaving releases what is unacknowledged, and never deletes anything."""
 
+    async def probe(self) -> str | None:
+        """For `check`, which must change nothing: a sentence on why `describe` could, if it could.
+
+        Neither that nor `sample` is then called, so first reach the broker as far as is harmless.
+        """
+        return None
+
+    async def sample(
+        self, after: Mapping[str, Position], most: int, *, wants_schemas: bool
+    ) -> Sequence[Chunk] | None:
+        """Up to `most` records from about these positions on; each of these partitions ends beyond its own.
+
+        It joins no subscription, acknowledges nothing and leaves nothing behind. None if that cannot be.
+        """
+        return None
+
     async def locate(self, moment: datetime) -> Mapping[str, Position]:
         """Per partition, the position that covers everything sent before `moment`."""
         raise ConfigError(f"a {self.url.scheme}:// source cannot start at a time; use earliest or latest")

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 
@@ -69,6 +70,7 @@ class Fleet:
         self._ended = Counts()
         self._closing = False
         self.members: list[Member] = []
+        self.drains: Counter[str] = Counter()  # By outcome.
         # The first error that must stop the ingest.
         self.error: HeadraceError | None = None
 
@@ -134,8 +136,10 @@ class Fleet:
             member.task.cancel()
 
     async def _attend(self, member: Member) -> None:
+        outcome = State.FAILED
         try:
             await self._execute(member.assignment, member.drain, member.hear)
+            outcome = State.SETTLED
         except HeadraceError as error:
             self._fail(member, error)
         except asyncio.CancelledError:
@@ -147,6 +151,8 @@ class Fleet:
             await self._bury(member, f"crashed: {error or type(error).__name__}")
         finally:
             self.members.remove(member)
+            if member.drain.is_set() or outcome is State.SETTLED:
+                self.drains[outcome] += 1
             self._ended += member.report.counts if member.report else Counts()
             self._on_change()
 

@@ -5,16 +5,16 @@ import logging
 import signal
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 
 from headrace.contracts import DrainFailed
 from headrace.pipeline import Ingest
 
+from .roster import Roster
 from .service import Service
 from .status import Status
 
 log = logging.getLogger("headrace")
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def run(*ingests: Ingest, executor: str = "processes") -> dict[str, Status]:
@@ -27,52 +27,76 @@ def run(*ingests: Ingest, executor: str = "processes") -> dict[str, Status]:
     return service.status()
 
 
-def serve(service: Service, beside: Callable[[], Awaitable[None]] | None = None) -> None:
-    """Like `run`. `beside` runs from when the service has started until it has drained."""
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    earlier = {number: signal.getsignal(number) for number in _SIGNALS if on_main_thread}
+def serve(
+    service: Service | Roster,
+    beside: Callable[[], Awaitable[None]] | None = None,
+    *,
+    around: AbstractAsyncContextManager[None] | None = None,
+    reload: Callable[[], None] | None = None,
+) -> None:
+    """Like `run`. `beside` runs from when the service has started until it has drained.
+
+    `around` is entered before the service, and left after it. With `reload`, SIGHUP calls that.
+    """
+    foreground = _Foreground(service, beside, around or nullcontext())
+    handlers: dict[int, Callable[[], None]] = {}
+    if threading.current_thread() is threading.main_thread():
+        handlers = dict.fromkeys((signal.SIGINT, signal.SIGTERM), foreground.on_stop)
+        if reload is not None:
+            handlers[signal.SIGHUP] = lambda: reload() if foreground.is_serving else None
+    earlier = {number: signal.getsignal(number) for number in handlers}
     try:
-        asyncio.run(_serve(service, beside, handle_signals=on_main_thread))
+        asyncio.run(foreground.run(handlers))
     finally:
         for number, handler in earlier.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
-async def _serve(
-    service: Service, beside: Callable[[], Awaitable[None]] | None, *, handle_signals: bool
-) -> None:
-    drain = asyncio.Event()
-    companions: list[asyncio.Future[None]] = []
+class _Foreground:
+    def __init__(
+        self,
+        service: Service | Roster,
+        beside: Callable[[], Awaitable[None]] | None,
+        around: AbstractAsyncContextManager[None],
+    ) -> None:
+        self._service, self._beside, self._around = service, beside, around
+        self._drain = asyncio.Event()
+        self._companions: list[asyncio.Future[object]] = []
+        self._working: asyncio.Task[None]
+        self.is_serving = False
 
-    async def work() -> None:
-        async with service:
-            if beside is not None:
-                companions.append(asyncio.ensure_future(beside()))
-            companions.append(waiting := asyncio.create_task(service.wait()))
-            companions.append(asking := asyncio.create_task(_wait(drain)))
+    async def run(self, handlers: dict[int, Callable[[], None]]) -> None:
+        self._working = working = asyncio.create_task(self._work())
+        for number, handler in handlers.items():
+            asyncio.get_running_loop().add_signal_handler(number, handler)
+        await asyncio.wait([working])
+        for companion in self._companions:
+            companion.cancel()
+        if not working.cancelled():
+            working.result()
+        elif self._drain.is_set():
+            raise DrainFailed(
+                "stopped without draining. Nothing is lost: a restart reads those records again."
+            )
+
+    def on_stop(self) -> None:
+        if self._drain.is_set() or not self._companions:  # Asked twice, or connecting and so holding nothing.
+            self._working.cancel()
+        else:
+            log.info("draining; signal again to exit at once")
+            self._drain.set()
+
+    async def _work(self) -> None:
+        async with self._around, self._service:
+            if self._beside is not None:
+                self._accompany(self._beside())
+            waiting, asking = self._accompany(self._service.wait()), self._accompany(self._drain.wait())
+            self.is_serving = True
             await asyncio.wait([waiting, asking], return_when=asyncio.FIRST_COMPLETED)
+            self.is_serving = False
             if not waiting.cancel():
                 waiting.result()
 
-    def on_signal() -> None:
-        if drain.is_set() or not companions:  # Asked twice, or still connecting and so holding nothing.
-            working.cancel()
-        else:
-            log.info("draining; signal again to exit at once")
-            drain.set()
-
-    working = asyncio.create_task(work())
-    if handle_signals:
-        for number in _SIGNALS:
-            asyncio.get_running_loop().add_signal_handler(number, on_signal)
-    await asyncio.wait([working])
-    for companion in companions:
-        companion.cancel()
-    if not working.cancelled():
-        working.result()
-    elif drain.is_set():
-        raise DrainFailed("stopped without draining. Nothing is lost: a restart reads those records again.")
-
-
-async def _wait(event: asyncio.Event) -> None:
-    await event.wait()
+    def _accompany(self, work: Awaitable[object]) -> asyncio.Future[object]:
+        self._companions.append(companion := asyncio.ensure_future(work))
+        return companion

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Mapping
 
 from headrace.contracts import Description, Source, SourceChanged, Subscription
 from headrace_checkpoint import ConfigError, Unavailable
@@ -21,6 +22,7 @@ class Lookout:
         self._as_of_s = -math.inf
         self._counted_at_s = -math.inf
         self.lag: int | None = None
+        self.lags: Mapping[str, int] = {}
         self.trend = Trend()
         # None for a shared stream, which any number of pipelines can read.
         self.partitions: int | None = None
@@ -38,6 +40,7 @@ class Lookout:
         except (Unavailable, SourceChanged):
             lag = None
         self.lag, self._as_of_s = None if lag is None else sum(lag.values()), loaded_at_s
+        self.lags = lag or {}
         if lag:
             self.trend.add(self._clock(), sum(lag.values()))
             self._count(len(lag))

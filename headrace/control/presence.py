@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from headrace.pipeline.metastore_thread import MetastoreThread
 from headrace.scaling import Peer
@@ -32,9 +32,9 @@ class Presence:
         self._peers = [Peer.heard(beat.runner, beat.protocol, beat.figures) for beat in others]
         self._heard_at_s = self._clock()
 
-    async def beat(self, own: Peer, pipelines: Sequence[str]) -> None:
+    async def beat(self, own: Peer, pipelines: Sequence[str], more: Mapping[str, object]) -> None:
         beat = Heartbeat(
-            runner=self._runner, protocol=own.protocol, pipelines=pipelines, figures=own.figures()
+            runner=self._runner, protocol=own.protocol, pipelines=pipelines, figures={**own.figures(), **more}
         )
         await self._thread.call(self._heartbeats.beat, self._ingest, beat)
 

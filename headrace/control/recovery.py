@@ -1,27 +1,40 @@
 """The command that gets an ingest going again after its source has changed under it."""
 
 import shlex
+from pathlib import Path
 from urllib.parse import quote
 
 from headrace.contracts import SourceChanged, Url
 from headrace.pipeline import Plan
 
 
-def with_remedy(error: SourceChanged, plan: Plan) -> SourceChanged:
+def with_remedy(error: SourceChanged, plan: Plan, config: Path | None = None) -> SourceChanged:
     """The same error, ending in the command that resolves it."""
-    words = ["headrace", "checkpoint", "reset", _metastore(plan), "--name", plan.name]
-    words += ["--source", _source(plan)]
+    words = ["headrace", "checkpoint", "reset"]
+    if config is None:
+        words += [_metastore(plan), *_flag("--name", plan.name), "--source", _source(plan)]
+    else:
+        words += ["--config", str(config), *_flag("--name", plan.name)]
     if error.partition is not None:
-        words += ["--partition", error.partition]
+        words += _flag("--partition", error.partition)
     elif error.topic is not None:
-        words += ["--topic", error.topic]
+        words += _flag("--topic", error.topic)
     is_word = error.resume.isalpha()
     where = f"from the {error.resume} record there is" if is_word else f"after {error.resume}"
+    how = (
+        "this, then reload or start again"
+        if config
+        else "this (with any credentials added), then start again"
+    )
     error.args = (
-        f"{error} To accept that and go on {where}, run this (with any "
-        f"credentials added), then start again:\n  {shlex.join([*words, '--to', error.resume])}",
+        f"{error} To accept that and go on {where}, "
+        f"run {how}:\n  {shlex.join([*words, '--to', error.resume])}",
     )
     return error
+
+
+def _flag(flag: str, value: str) -> list[str]:
+    return [f"{flag}={value}"] if value.startswith("-") else [flag, value]
 
 
 def _metastore(plan: Plan) -> str:

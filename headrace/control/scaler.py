@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from headrace.pipeline import Plan
 from headrace.pipeline.metastore_thread import MetastoreThread
@@ -9,6 +10,7 @@ from headrace.scaling import (
     Controller,
     Decision,
     Observation,
+    Peer,
     Phase,
     PipelineView,
     Reason,
@@ -42,9 +44,13 @@ class Scaler:
         # By metric, then by the values of its labels, `ingest` and `reason`.
         self.counters: dict[str, Counter[tuple[str, str]]] = {SCALINGS: Counter(), HOLDS: Counter()}
 
-    def decide(self, now_s: float, *, lag: int | None, partitions: int | None) -> None:
+    def decide(
+        self, now_s: float, *, lag: int | None, partitions: int | None, peers: Sequence[Peer] | None
+    ) -> None:
         views = [_view(member) for member in self._fleet.members]
-        decision = self._controller.decide(Observation(now_s, views, lag, partitions, self.presence.peers()))
+        if lag is not None:  # What waits in a file for its publish needs no more pipelines.
+            lag = max(lag - sum(m.report.held_records for m in self._fleet.members if m.report), 0)
+        decision = self._controller.decide(Observation(now_s, views, lag, partitions, peers))
         last, self.decision = self.decision, decision
         self.counters[SCALINGS if decision.is_resize else HOLDS][
             self._ingest, "|".join(decision.reasons)
@@ -60,15 +66,18 @@ class Scaler:
         if self.decision:
             self._fleet.resize(self.decision.readers)
 
-    async def beat(self) -> None:
+    def phases(self) -> Counter[str]:
+        return Counter(_phase(member).name.lower() for member in self._fleet.members)
+
+    async def beat(self, more: Mapping[str, object]) -> None:
         names = [member.assignment.name for member in self._fleet.members]
-        await self.presence.beat(self._controller.as_peer(), names)
+        await self.presence.beat(self._controller.as_peer(), names, more)
 
 
 def _view(member: Member) -> PipelineView:
     totals = Totals()
     if report := member.report:
-        counts = report.counts
+        counts = report.taken or report.counts
         totals = Totals(
             report.uptime_s, report.busy_s, counts.records, counts.payload_bytes, report.record_age_s
         )

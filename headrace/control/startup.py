@@ -39,7 +39,7 @@ async def _prepare(plan: Plan, source: Source, thread: MetastoreThread) -> tuple
     metastore = thread.metastore
     # The source first, so that a mistyped topic leaves nothing behind in the database.
     description = await source.describe()
-    identity = {"source": plan.url.scheme, **description.identity, "destination": plan.destination.label}
+    identity = identity_of(plan, description)
     await thread.call(plan.destination.create)
     await thread.call(plan.check_format)
     await thread.call(metastore.install)
@@ -59,6 +59,11 @@ async def _prepare(plan: Plan, source: Source, thread: MetastoreThread) -> tuple
         checkpoint = await thread.call(metastore.load, plan.name)
     await source.subscribe(plan.subscription(source, checkpoint))
     return description, checkpoint
+
+
+def identity_of(plan: Plan, description: Description | None) -> dict[str, str]:
+    of_source = description.identity if description else {}
+    return {"source": plan.url.scheme, **of_source, "destination": plan.destination.label}
 
 
 async def positions_at(

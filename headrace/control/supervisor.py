@@ -6,6 +6,7 @@ import secrets
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 from headrace.contracts import SourceChanged, Subscription
@@ -25,6 +26,7 @@ from .lookout import Lookout
 from .recovery import with_remedy
 from .startup import prepare
 from .status import Status, Trend
+from .vitals import Totals, Vitals
 
 log = logging.getLogger("headrace")
 
@@ -34,10 +36,11 @@ _ERRAND_TIMEOUT_S = 5.0
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, execute: Executor) -> None:
+    def __init__(self, plan: Plan, execute: Executor, *, config: Path | None = None) -> None:
         from .scaler import Scaler  # Here, so that a command that runs no ingest does not load it.
 
         self.plan = plan
+        self._config = config
         self._runner = secrets.token_hex(4)
         self._source = plan.source()
         self._thread = MetastoreThread(plan.metastore(self._runner))
@@ -64,9 +67,12 @@ class Supervisor:
             description, self._checkpoint = await prepare(self.plan, self._source, self._thread)
             await self._errand(self._scaler.presence.listen())
         except BaseException as error:
-            await self._close()
-            if isinstance(error, SourceChanged):
-                with_remedy(error, self.plan)
+            try:
+                if isinstance(error, SourceChanged):
+                    self._fleet.error = error
+                    await self._note_end()
+            finally:
+                await self._close()
             raise
         self._lookout.note(description)
         self._ends = {partition: extent.end for partition, extent in description.partitions.items()}
@@ -83,7 +89,7 @@ class Supervisor:
         """Supervise until stopped, caught up or failed, then drain. Cancelling kills the pipelines."""
         settings = self.plan.settings
         steps = {
-            self._scaler.beat: HEARTBEAT_INTERVAL_S,
+            self._beat: HEARTBEAT_INTERVAL_S,
             self._scaler.presence.listen: HEARTBEAT_INTERVAL_S,
             self._scaler.journal.save: TICK_S,
             self._measure_lag: TICK_S,
@@ -98,14 +104,13 @@ class Supervisor:
                 watcher.cancel()
             await self._tend_sink()
             await self._errand(self._sign_off())
+            await self._note_end()
         finally:
             for watcher in watchers:
                 watcher.cancel()
             await self._fleet.abandon()
             await asyncio.gather(*watchers, return_exceptions=True)
             await self._close()
-        if isinstance(self._fleet.error, SourceChanged):
-            with_remedy(self._fleet.error, self.plan)
 
     def stop(self) -> None:
         """Begin to drain."""
@@ -130,6 +135,23 @@ class Supervisor:
             decision=self._scaler.decision,
         )
 
+    def vitals(self) -> Vitals:
+        scalings, holds = (
+            Counter({reason: count for (_, reason), count in self.counters[name].items()})
+            for name in ("headrace_scalings_total", "headrace_holds_total")
+        )
+        fleet = self._fleet
+        ages = [member.report.record_age_s for member in fleet.members if member.report]
+        return Vitals(
+            status=self.status(),
+            totals=Totals(counts=fleet.counts(), drains=+fleet.drains, scalings=scalings, holds=holds),
+            pipelines=self._scaler.phases(),
+            lags=self._lookout.lags,
+            record_age_s=max((age for age in ages if age is not None), default=None),
+            subscription=self._subscription().name if self._checkpoint else None,
+            is_named=self._source.settings[self._source.subscription_word] is not None,
+        )
+
     async def _supervise(self) -> None:
         fleet, last = self._fleet, self._clock()
         next_tick = last
@@ -150,7 +172,8 @@ class Supervisor:
             else:
                 if is_tick:
                     lag, partitions = self._lookout.fresh_lag(), self._lookout.partitions
-                    self._scaler.decide(now, lag=lag, partitions=partitions)
+                    peers = self._scaler.presence.peers()
+                    self._scaler.decide(now, lag=lag, partitions=partitions, peers=peers)
                 self._scaler.enforce()
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(next_tick):
@@ -170,6 +193,9 @@ class Supervisor:
             except Exception:
                 log.exception("%s: the supervisor met an unexpected error, and goes on", self.plan.name)
             await asyncio.sleep(interval_s)
+
+    async def _beat(self) -> None:
+        await self._scaler.beat(self.vitals().figures())
 
     async def _follow(self) -> None:
         """Keep up with the stored checkpoint."""
@@ -207,7 +233,18 @@ class Supervisor:
         # Pipelines that leave together disturb each other's last acknowledgements.
         await self._source.subscribe(self._subscription())
         await self._measure_lag()
-        await self._scaler.presence.leave()
+
+    async def _note_end(self) -> None:
+        """Leave, and tell `headrace status` why. Whatever has become of the source."""
+        if isinstance(self._fleet.error, SourceChanged):
+            with_remedy(self._fleet.error, self.plan, self._config)
+
+        async def note() -> None:
+            await self._scaler.presence.leave()
+            await self._thread.call(self._thread.metastore.history.note_end, self.plan.name, figures)
+
+        figures = self.vitals().figures()
+        await self._errand(note())
 
     async def _evict(self, consumer: str) -> None:
         await self._errand(self._source.evict(self._subscription(), consumer))

@@ -37,6 +37,17 @@ class Destination(ABC):
         """Apply `change` to the stored schema durably, while no other pipeline can."""
 
 
+class _Imagined(Destination):
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+
+    def schema(self) -> Schema:
+        return self._schema
+
+    def agree(self, change: Callable[[Schema], Schema]) -> None:
+        self._schema = change(self._schema)
+
+
 class Records:
     """The records of several chunks, numbered from 0 in their order."""
 
@@ -101,24 +112,32 @@ class RowBuilder:
             enough = 0
         raise Busy("the schema keeps changing while a batch is being prepared for it")
 
+    def rehearse(self, records: Records) -> tuple[Schema, Rows]:
+        """The schema as it is, and the rows that `build` would give. The destination stays unchanged."""
+        schema = self._destination.schema()
+        return schema, RowBuilder(self._decoder, _Imagined(schema), self._blueprint).build(records)
+
     def _grow(self, judged: Schema, wishes: Sequence[Mapping[str, Any]], records: Records) -> bool:
         """Whether the schema is now another than the one that the records were judged by."""
         chunk, index = records.locate(0)
-        # What a transform returns need not follow the writer's schema.
-        known = self._decoder.format.field_types() if self._decoder.transform is None else {}
 
         def change(stored: Schema) -> Schema:
             if stored != judged or not (stored.columns or any(wishes) or self._blueprint.lacking(stored)):
                 return stored
-            return self._blueprint.grow(stored, wishes, chunk.positions[index], known)
+            return self._blueprint.grow(stored, wishes, chunk.positions[index], self._field_types())
 
         self._destination.agree(change)
         return self._destination.schema() != judged
 
+    def _field_types(self) -> Mapping[str, Type]:
+        if self._decoder.transform is not None:  # What it returns need not follow the writer's schema.
+            return {}
+        return self._blueprint.adopt(self._decoder.format.field_types())
+
     def _current_layout(self) -> Layout:
         schema = self._destination.schema()
         if self._layout is None or self._layout.schema != schema:
-            self._layout = Layout(schema, self._blueprint)
+            self._layout = Layout(schema, self._blueprint, self._field_types)
             self._ignored = {}
             self._renew_shortcut(self._layout)
         return self._layout

@@ -10,6 +10,10 @@ from headrace_checkpoint import ConfigError
 _GROUP = "headrace.connectors"
 
 
+def installed_schemes() -> list[str]:
+    return sorted(entry_points(group=_GROUP).names)
+
+
 @lru_cache(maxsize=32)
 def source_class(scheme: str) -> type[Source]:
     installed = entry_points(group=_GROUP)

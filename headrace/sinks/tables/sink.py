@@ -9,6 +9,7 @@ from headrace.contracts.options import text
 from headrace.formats import Decoder
 from headrace.formats.blueprint import SCHEMA_OPTIONS, Blueprint
 from headrace.formats.rows import Records, RowBuilder, Rows
+from headrace.formats.schema import Schema
 from headrace.sinks.base import Sink, Write, Written
 from headrace_checkpoint import Busy, Checkpoint, Database, Metastore, Position
 
@@ -55,6 +56,9 @@ class TableSink(Sink):
             self._blueprint.lacking(schema)
             self._table.check(exists=bool(schema.columns), keyed=self._key is not None)
         self._agreement.forget()
+
+    def rehearse(self, records: Records) -> tuple[Schema, Rows]:
+        return self._builder.rehearse(records)
 
     def prepare(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Write:
         records = Records(chunks)

@@ -1,11 +1,22 @@
 """memory://broker/topic[,topic]"""
 
 from bisect import bisect_left
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
 
-from headrace import ConfigError, Context, Description, Extent, Position, Reader, Source, Subscription, Url
+from headrace import (
+    Chunk,
+    ConfigError,
+    Context,
+    Description,
+    Extent,
+    Position,
+    Reader,
+    Source,
+    Subscription,
+    Url,
+)
 
 from .broker import BROKERS, Group, Log
 from .readers import OrderedReader, SharedReader, advance, release
@@ -32,6 +43,25 @@ class MemorySource(Source):
                 for log in logs
             },
         )
+
+    async def sample(
+        self, after: Mapping[str, Position], most: int, *, wants_schemas: bool
+    ) -> Sequence[Chunk]:
+        chunks = []
+        for log in (log for log in self._logs() if log.name in after):
+            first = (after[log.name] or (-1,))[0] + 1
+            records = log.records[first : first + most]
+            most -= len(records)
+            chunks.append(
+                Chunk(
+                    topic=log.topic,
+                    partition=log.name,
+                    positions=[(first + index,) for index in range(len(records))],
+                    payloads=[record.payload for record in records],
+                    messages=[record.envelope for record in records],
+                )
+            )
+        return chunks
 
     async def locate(self, moment: datetime) -> Mapping[str, Position]:
         at_ms = moment.timestamp() * 1000
