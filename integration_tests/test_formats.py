@@ -31,6 +31,11 @@ message Order { int64 id = 1; Money total = 2; google.protobuf.Timestamp at = 3;
 """
 
 
+@pytest.fixture(params=[pytest.param("sqlite_store", marks=pytest.mark.long), "postgres_store"])
+def store(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture
 def rig(postgres):
     rig = Rig(postgres.create_database())

@@ -26,6 +26,11 @@ class Order(schema.Record):
     note = schema.String()
 
 
+@pytest.fixture(params=[pytest.param("sqlite_store", marks=pytest.mark.long), "postgres_store"])
+def store(request):
+    return request.getfixturevalue(request.param)
+
+
 def send(broker, topic, writer, *values):
     quiet = pulsar_client.FileLogger(pulsar_client.LoggerLevel.Error, os.devnull)
     with closing(pulsar_client.Client(f"pulsar://{broker.address}", logger=quiet)) as client:
@@ -54,8 +59,7 @@ async def test_avro_follows_each_records_version(pulsar, store, partitions):
     assert ["no schema for it" in letter.cause for letter in store.dead_letters()] == [True]
 
 
-async def test_a_dead_letter_is_replayed_with_its_schema_when_the_topic_is_gone(pulsar, sqlite_store):
-    store = sqlite_store
+async def test_a_dead_letter_is_replayed_with_its_schema_when_the_topic_is_gone(pulsar, store):
     topic = pulsar.create_topic()
     store.execute("CREATE TABLE events (id BIGINT)")
     send(pulsar, topic, schema.AvroSchema(Order), Order(id=1, note="late"))

@@ -117,6 +117,16 @@ class Blueprint:
             )
         return lacking
 
+    def adopt(self, types: Mapping[str, Type]) -> dict[str, Type]:
+        """Those types of a writer's schema that a new column can have."""
+        decimal = self.traits.types.get(Kind.DECIMAL)
+        needs_precision = decimal is not None and decimal.length is not None
+        return {
+            field: to
+            for field, to in types.items()
+            if field != self.key and not (needs_precision and to.kind is Kind.DECIMAL and to.length is None)
+        }
+
     def grow(
         self,
         schema: Schema,
@@ -136,8 +146,7 @@ class Blueprint:
         is_new = not schema.columns
         schema = self._with(schema, self.declared)
         room = self.max_columns - len(types.keys() - {column.field for column in schema.columns})
-        known = {field: to for field, to in (known or {}).items() if field != self.key}
-        schema = grow(schema, wishes, self.traits, room, known)
+        schema = grow(schema, wishes, self.traits, room, known or {})
         if self.key:
             schema = self._with(schema, {self.key: Type(kind=Kind.TEXT)})
             if is_new:

@@ -1,6 +1,6 @@
 """One mapping of fields to one row of a schema: the long way, which gives a reason for every refusal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ from headrace.contracts import Chunk, Reject
 from .blueprint import OVERFLOW, Blueprint
 from .fitting import Misfit, fits, fitter
 from .metadata import METADATA
-from .schema import DEFAULT, Column, Kind, Row, Schema
+from .schema import DEFAULT, Column, Kind, Row, Schema, Type
 from .values import show
 
 
@@ -24,7 +24,11 @@ class Outgrown(Reject):
 class Layout:
     """A row holds the values of `columns`: those of `fields`, then any overflow, then any metadata."""
 
-    def __init__(self, schema: Schema, blueprint: Blueprint) -> None:
+    def __init__(
+        self, schema: Schema, blueprint: Blueprint, field_types: Callable[[], Mapping[str, Type]] = dict
+    ) -> None:
+        """`field_types` gives the types that writers' schemas have for new columns."""
+        self._field_types = field_types
         self.schema = schema
         self.new_fields = blueprint.new_fields(schema)
         self._blueprint = blueprint
@@ -122,7 +126,9 @@ class Layout:
 
     def _require_storable(self, field: str, value: object) -> None:
         if value is not None and (why := self._blueprint.traits.objection(value)):
-            raise Reject(f"field {show(field)}: {show(value)} {why}")
+            to = self._field_types().get(field)
+            if to is None or not fits(to, value):
+                raise Reject(f"field {show(field)}: {show(value)} {why}")
 
 
 def _nothing(column: Column, *, given: bool) -> object:

@@ -48,7 +48,7 @@ class Schemas:
         if len(found) == 1:
             return found[0]
         if not kinds:
-            raise BadSchema("without a message")
+            raise BadSchema("missing a message definition")
         choices = [kind.full_name for kind in found or (None if name else self.top_level) or kinds]
         raise BadSchema(
             f"unclear: message_type must name one of its messages. {suggest(name or '', choices)}"

@@ -36,6 +36,12 @@ def test_logical_types_get_their_columns(rig):
     assert str(rig.column("price")[0]) == "12.50"
 
 
+def test_a_decimal_that_no_inferred_column_would_hold(rig):
+    wide = Decimal("1234567890123456789012345678901234.5678")
+    assert send_avro(rig, record(v=logical("decimal", "bytes", precision=64, scale=4)), {"v": wide}) == []
+    assert str(rig.column("v")[0]) == str(wide)
+
+
 def test_the_first_values_do_not_narrow_what_the_schema_allows(rig):
     schema = record(
         price=["null", logical("decimal", "bytes", precision=38, scale=2)],

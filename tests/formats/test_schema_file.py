@@ -29,7 +29,7 @@ BAD = {
     "symbols": ("avro", "a.avsc", b'{"type": "enum", "name": "E", "symbols": {"A": 1}}', "symbols of E"),
     "syntax": ("protobuf", "a.proto", b'syntax = "proto3";\nmessage {', "a.proto:2:9"),
     "missing import": ("protobuf", "a.proto", b'syntax = "proto3"; import "b.proto";', "b.proto"),
-    "no message": ("protobuf", "a.proto", b'syntax = "proto3";', "without a message"),
+    "no message": ("protobuf", "a.proto", b'syntax = "proto3";', "missing a message"),
     "no descriptor set": ("protobuf", "a.avsc", AVSC.encode(), "--descriptor_set_out"),
 }
 
