@@ -101,6 +101,7 @@ def test_a_kill_at_every_step_under_load(kafka, lake, tmp_path):
                 lake.progress(runner)
                 (tmp_path / step).touch()
                 runner.until(lambda step=step: not (tmp_path / step).exists())
+    lake.store.execute("UPDATE headrace_staged_files SET at = at - 10")  # Rather than wait for that.
     runner.until(lambda: lake.count() >= len(feed.sent) and not lake.staged())
     lake.finish(feed, runner)
     assert runner.output.count("replacing it") >= len(STEPS) - 1
@@ -166,6 +167,7 @@ def test_the_command_replays_dead_letters(kafka, lake, command):
     assert lake.store.dead_letters() == []
 
 
+@pytest.mark.long
 def test_outlasts_a_killed_s3_server(kafka, s3, seaweedfs):
     feed = Feed(kafka)
     runner = s3.run(feed, "--commit-interval=200ms")

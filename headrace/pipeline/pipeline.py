@@ -291,6 +291,8 @@ class _Pipeline:
                 uptime_s=self._meter.uptime_s(),
                 busy_s=self._meter.busy_s(),
                 record_age_s=self._meter.record_age_s,
+                taken=self._publisher.taken if self._sink.hold_s else None,
+                held_records=self._publisher.held_records,
             )
         )
 

@@ -45,6 +45,11 @@ class Publisher:
         self._reach: Checkpoint | None = None  # `known` as it would be with them.
         self.known = Checkpoint(epoch="")
         self.counts = Counts()
+        self.taken = Counts()  # Of all that the sink was ever given to hold.
+
+    @property
+    def held_records(self) -> int:
+        return self._held.records
 
     def restart(self) -> Checkpoint:
         """Take the stored checkpoint as it is. Only for when no reader is open; what is held is dropped."""
@@ -63,7 +68,8 @@ class Publisher:
         chunks, delta = admit(received, reach, ordered=self._ordered)
         letters = self._sink.hold(chunks) if chunks else ()
         self._reach = reach.apply(delta)
-        self._held += _count_read(received, chunks)
+        read = _count_read(received, chunks)
+        self._held, self.taken = self._held + read, self.taken + read
         return letters
 
     def publish(self, received: Sequence[Chunk]) -> Written:

@@ -35,5 +35,8 @@ class Report:
     # Seconds since it started, by its own clock, and those of them not spent waiting for records.
     uptime_s: float
     busy_s: float
-    # How old the newest record of the last batch was once published; 0 when there is nothing to read.
+    # How old the last record published is by now; 0 when there is nothing to read, None without timestamps.
     record_age_s: float | None
+    # With a sink that holds batches: all that it has taken so far, and the records not yet published.
+    taken: Counts | None = None
+    held_records: int = 0

@@ -11,6 +11,7 @@ import pytest
 import headrace
 from headrace import Chunk, Ingest, Service
 from headrace.pipeline.holding import MOST_SHARED_BYTES, Holding
+from headrace.scaling.controller import Controller
 from headrace.sinks.parquet.scratch import Scratch
 from headrace.testing import MemoryBroker
 from headrace.testing.memory.readers import SharedReader
@@ -98,6 +99,16 @@ async def test_nothing_is_acknowledged_until_a_drain_publishes_it(topic):
             await soon(lambda: len(seen) == topic.sent)
         assert topic.files() == [] and topic.backlog() == 300
     assert topic.is_complete() and len(topic.files()) == 1 and topic.backlog() == 0
+
+
+async def test_the_scaler_takes_held_records_for_work_done_and_not_for_lag(topic, monkeypatch):
+    decide, seen = Controller.decide, []
+    monkeypatch.setattr(Controller, "decide", lambda self, sight: seen.append(sight) or decide(self, sight))
+    topic.send(100)
+    async with Service([topic.ingest()]) as service:
+        await soon(lambda: seen and [view.totals.records for view in seen[-1].pipelines] == [100])
+        await soon(lambda: seen[-1].lag == 0)
+        assert [(status.records, status.lag) for status in service.status().values()] == [(0, 100)]
 
 
 async def test_a_quiet_topic_is_published_at_the_interval(topic):

@@ -157,6 +157,23 @@ def test_many_partitions_fill_a_publish_and_keep_their_order(rig):
     assert pq.read_table(rig.folder / "n=1")["id"].to_pylist() == [1, 1000, 1999, 2998]
 
 
+def test_rows_that_were_set_aside_survive_a_new_column_and_a_conflict(rig):
+    def batch(at, **more):
+        return chunk([{"id": id, "n": id % 3, **more} for id in range(at, at + 900)], at)
+
+    # Each batch fills the buffer, and a folder needs several batches for a row group.
+    late = rig.pipeline("late", partition_by="n", file_size="10kB")
+    for at in range(0, 9000, 900):
+        late.hold(batch(at, new=1) if at else batch(at))
+    rig.pipeline(partition_by="n").hold(batch(0).select(range(100))).publish()
+    late.publish()
+    assert read(rig.folder) == [
+        {"id": id, "n": id % 3, "new": 1 if id >= 900 else None} for id in range(9000)
+    ]
+    assert pq.read_table(rig.folder / "n=1")["id"].to_pylist() == list(range(1, 9000, 3))
+    assert 1 < pq.ParquetFile(rig.files()[-1]).num_row_groups < 10 and len(rig.files()) == 6
+
+
 def test_the_partitioning_of_a_folder_cannot_change(rig):
     rig.pipeline(partition_by="n").send({"id": 0, "n": 1})
     with pytest.raises(ConfigError, match="Set partition_by=n"):

@@ -1,0 +1,63 @@
+"""A Parquet file that grows a row group at a time, and remembers which record each row came from."""
+
+import tempfile
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from .scratch import Blob, Extent, Scratch
+
+
+def put_numbers(scratch: Scratch, numbers: pa.Array) -> Extent:
+    return scratch.append(numbers.buffers()[1].slice(numbers.offset * 4, len(numbers) * 4).to_pybytes())
+
+
+def get_numbers(scratch: Scratch, extent: Extent) -> pa.Array:
+    packed = scratch.read(extent)
+    return pa.Array.from_buffers(pa.int32(), len(packed) // 4, [None, pa.py_buffer(packed)])
+
+
+class GrowingFile:
+    def __init__(self, folder: str, schema: pa.Schema, scratch: Scratch) -> None:
+        self.folder = folder
+        self.schema = schema
+        self.blob = Blob(scratch)
+        self.rows = 0
+        self._scratch = scratch
+        self._numbers: list[Extent] = []
+        self._writer = pq.ParquetWriter(self.blob, schema, compression="zstd", write_batch_size=8192)
+
+    def append(self, table: pa.Table, numbers: pa.Array) -> None:
+        """Write one row group. `numbers` are those of its rows' records."""
+        self._writer.write_table(table, row_group_size=len(table))
+        self._numbers.append(put_numbers(self._scratch, numbers))
+        self.rows += len(table)
+
+    def seal(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+            self._writer = None
+
+    def drop(self) -> None:
+        self.blob.drop()
+        self.seal()
+
+    def only(self, wanted: pa.Array) -> "GrowingFile":
+        """This sealed file with only the rows whose records are `wanted`: itself, if that is all of them."""
+        if all(pc.all(wanted.take(numbers)).as_py() for numbers in self._read_numbers()):
+            return self
+        rest = GrowingFile(self.folder, self.schema, self._scratch)
+        with tempfile.TemporaryFile(dir=self._scratch.folder) as copy:
+            copy.writelines(self.blob.blocks())
+            reader = pq.ParquetFile(copy, pre_buffer=False)
+            for group, numbers in enumerate(self._read_numbers()):
+                if pc.any(kept := wanted.take(numbers)).as_py():
+                    table = reader.read_row_group(group, use_threads=False)
+                    rest.append(table.filter(kept), numbers.filter(kept))
+        rest.seal()
+        return rest
+
+    def _read_numbers(self) -> Iterator[pa.Array]:
+        return (get_numbers(self._scratch, extent) for extent in self._numbers)
