@@ -2,7 +2,7 @@ PYTHON ?= python3
 BROKER ?= kafka
 BIN := .venv/bin
 # Most of a test's time is spent waiting for a broker, so there can be more workers than cores.
-PYTEST := $(BIN)/pytest --numprocesses=3 --dist=loadgroup
+PYTEST := $(BIN)/pytest --numprocesses=3 --dist=worksteal
 
 .PHONY: demo test test-unit test-long lint docs bench servers
 
@@ -41,6 +41,8 @@ bench: servers
 servers: .venv/installed
 	@scripts/system-packages kafka pulsar nats postgres
 	@$(BIN)/python scripts/fetch_servers.py
+	@# As an installed wheel is, even where Python is told to write no bytecode.
+	@$(BIN)/python -m compileall -q headrace checkpoint connectors
 
 .venv/installed: pyproject.toml constraints.txt examples/headrace-ndjson/pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -57,10 +57,10 @@ class _Cursor:
 
     def __next__(self) -> Iterator[Any]:
         wanted = self._records.next_fetch_offset
-        self._batch = next(self._records)
+        batch: list[Any] = next(self._records)
         # A fetch returns whole batches, even from the middle of one.
-        del self._batch[: bisect_left(self._batch, wanted, key=_offset)]
-        self._left = iter(self._batch)
+        del batch[: bisect_left(batch, wanted, key=_offset)]
+        self._batch, self._left = batch, iter(batch)
         return self._left
 
     def next_offset(self) -> int:
