@@ -16,6 +16,7 @@ from integration_tests.harness import Feed, create_table
 from tests.scaling.support import RATE
 
 PARTITIONS = 8
+CAUGHT_UP = ("balanced", "cooldown")
 PACED = ("--transform", "tests.scaling.support:paced")
 
 
@@ -80,7 +81,7 @@ def finish(feed, store, runner):
 )
 def test_grows_under_load_and_shrinks_when_it_ends(command, broker, store):
     feed = Feed(broker, partitions=PARTITIONS)
-    timers = ("--scale-window=6s", "--scale-down-delay=3s", "--batch-size=16KiB")
+    timers = ("--scale-window=4s", "--scale-down-delay=2s", "--batch-size=8KiB")
     runner = command("run", feed.url(), store.sink(), "--pipelines=1..8", *timers, *PACED)
     runner.until_logged("holding at 1")
     with sending(feed, 2.5 * RATE):
@@ -119,7 +120,9 @@ def test_default_settings_meet_a_load_of_two_and_a_half_pipelines(command, broke
     with sending(feed, 2.5 * RATE):
         started = time.time()
         runner = command("run", feed.url(), store.sink(), "--pipelines=1..8", *PACED)
-        runner.until(lambda: "(balanced" in after_growing(runner), timeout_s=300)
+        runner.until(
+            lambda: any(f"({reason}" in after_growing(runner) for reason in CAUGHT_UP), timeout_s=300
+        )
     finish(feed, store, runner)
 
     [growth] = resizes(store)
@@ -131,11 +134,11 @@ def test_default_settings_meet_a_load_of_two_and_a_half_pipelines(command, broke
     [(second, simulated)] = outcome.resizes
     assert abs(simulated.target - growth["target"]) <= 1
 
-    balanced = next(each for each in reversed(decisions(store)) if each["reasons"] == ["balanced"])
-    grew_s, balanced_s = (
-        datetime.fromisoformat(each["at"]).timestamp() - started for each in (growth, balanced)
+    caught_up = next(each for each in decisions(store) if each["reasons"][0] in CAUGHT_UP)
+    grew_s, caught_up_s = (
+        datetime.fromisoformat(each["at"]).timestamp() - started for each in (growth, caught_up)
     )
     print(f"{broker.scheme}: to {growth['target']} after {grew_s:.0f} s on {figures}")
-    print(f"balanced after {balanced_s:.0f} s; {len(feed.sent)} records, each stored once")
+    print(f"caught up after {caught_up_s:.0f} s; {len(feed.sent)} records, each stored once")
     print(f"simulated: to {simulated.target} after {second} s on {simulated.figures}")
-    print(f"balanced after {outcome.decisions[-1][0]} s")
+    print(f"caught up after {next(at for at, each in outcome.decisions if each.reasons[0] in CAUGHT_UP)} s")

@@ -35,6 +35,11 @@ CASES = {
     "slow sink": Case(steps(6, 6, each_s=HOUR_S), replace(MODEL, sink_rate=3 * RATE)),
     "hot partition": Case(steps(4, 4, each_s=HOUR_S), replace(MODEL, skew=0.5)),
 }
+# Here the partitions that are not hot need many pipelines, and cannot be spread evenly over them.
+HARDER_CASES = {
+    "hot, 30% of 8": Case(steps(8, 8, each_s=HOUR_S), replace(MODEL, skew=0.3)),
+    "hot, 15% of 12": Case(steps(12, 12, each_s=HOUR_S), replace(MODEL, skew=0.15)),
+}
 
 
 def controller(least: int = 1, most: int = MOST, runner: str = "", **options: object) -> Controller:

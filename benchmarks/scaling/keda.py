@@ -28,7 +28,9 @@ class Keda:
             wish = current if abs(exact / current - 1) <= _TOLERANCE else math.ceil(exact)
             wish = max(min(wish, self._most, observation.partitions or self._most), 1)
             highest = int(self._wishes.add(observation.now_s, wish))
-            self._count = wish if wish > current else min(highest, current)
+            # Its default limit on one scale-up, which spares it most of its overshoots.
+            fastest = max(2 * current, current + 4)
+            self._count = min(wish, fastest) if wish > current else min(highest, current)
         return Decision(
             current=current, target=self._count, reasons=(Reason.BACKLOG,), figures={}, readers=self._count
         )

@@ -21,13 +21,21 @@ class Meter:
         self._busy_s = 0.0
         self._working = False
         self._since = time.thread_time()
-        self.record_age_s: float | None = None
+        self._caught_up = False
+        self._last_sent_at: float | None = None
 
     def uptime_s(self) -> float:
         return self._clock() - self._started
 
     def busy_s(self) -> float:
         return self._busy_s + self._now() - self._since
+
+    @property
+    def record_age_s(self) -> float | None:
+        # As of now and not of the last publish, so two reports give the span in which their records came.
+        if self._caught_up:
+            return 0.0
+        return None if self._last_sent_at is None else max(time.time() - self._last_sent_at, 0.0)
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -39,14 +47,14 @@ class Meter:
 
     def read(self, chunks: Sequence[Chunk]) -> None:
         if not any(chunks) and not self._working:
-            self.record_age_s = 0.0
+            self._caught_up = True
 
     def published(self, chunks: Sequence[Chunk]) -> None:
         """The age is that of the partition furthest behind."""
         last = {chunk.partition: chunk for chunk in chunks if chunk}
         times = [sent for chunk in last.values() if (sent := chunk.envelope(len(chunk) - 1).timestamp_ms)]
-        if times:
-            self.record_age_s = max(time.time() - min(times) / 1000, 0.0)
+        if last:
+            self._caught_up, self._last_sent_at = False, min(times) / 1000 if times else None
 
     def _now(self) -> float:
         return self._clock() if self._working else time.thread_time()

@@ -23,6 +23,8 @@ from .sizing import (
 from .window import Load
 
 _SURGE_RATIO = 1.5
+# Longer than a full batch takes.
+_STALL_S = 3.0
 
 
 class BusyPolicy:
@@ -40,7 +42,7 @@ class BusyPolicy:
             self._lull = None
         elif load.records_per_s == 0 and (is_saturated(load) or is_any_flat_out(load)):
             self._lull = None
-            return hold(situation, Reason.NO_DATA)  # A publish hangs, so nothing says how fast they are.
+            return hold(situation, Reason.STALLED)
         else:
             self._ceiling.review(situation)
         if (cap := self._ceiling.cap) is not None and cap < situation.count:
@@ -76,22 +78,21 @@ class BusyPolicy:
         return self._fit(situation, demand_per_s(load), otherwise=Reason.CATCHING_UP)
 
     def _grow(self, situation: Situation, load: Load, wanted: int) -> Proposal:
-        self._lull, self._full_rate = None, rate_per_pipeline(load)
-        allowed = min(wanted, self._ceiling.highest(situation.count))
-        return (
-            grow(situation, load, allowed)
-            if allowed > situation.count
-            else hold(situation, Reason.INEFFECTIVE)
-        )
+        self._lull = None
+        if load.quiet_s >= _STALL_S:
+            return hold(situation, Reason.STALLED)  # A sink that hangs would only get more connections.
+        self._full_rate = rate_per_pipeline(load)
+        if (allowed := min(wanted, self._ceiling.highest(situation.count))) > situation.count:
+            return grow(situation, load, allowed)
+        return hold(situation, Reason.INEFFECTIVE)
 
     def _fit(self, situation: Situation, needed_per_s: float, *, otherwise: Reason) -> Proposal:
         # Small batches cost more for each record, so on a slow database pipelines look busy at any load.
         # What they managed with full batches then says more.
         rate = max(rate_per_pipeline(situation.long), self._full_rate)
         work = needed_per_s / rate if rate else situation.long.busy
-        return self._shrink(
-            situation, to_keep_up(situation, work), work, Reason.LOW_UTIL, otherwise=otherwise
-        )
+        wanted = to_keep_up(situation, work)
+        return self._shrink(situation, wanted, work, Reason.LOW_UTIL, otherwise=otherwise)
 
     def _shrink(
         self, situation: Situation, wanted: int, work: float, reason: Reason, *, otherwise: Reason
@@ -99,9 +100,9 @@ class BusyPolicy:
         lull = self._lull = self._lull or Lull(self._down_delay_s, situation.now_s)
         if (count := lull.note(situation.now_s, situation.count, wanted, work)) < situation.count:
             return Proposal(count, (reason,), situation.long)
-        return hold(
-            situation, Reason.COOLDOWN if lull.is_pending and otherwise is Reason.BALANCED else otherwise
-        )
+        if lull.is_pending and otherwise is Reason.BALANCED:
+            return hold(situation, Reason.COOLDOWN)
+        return hold(situation, otherwise)
 
 
 def _is_surge(load: Load) -> bool:

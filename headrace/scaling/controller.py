@@ -23,6 +23,7 @@ _WAVERING = {
     Reason.INEFFECTIVE,
     Reason.HOT_PARTITION,
     Reason.SOURCE_LIMIT,
+    Reason.STALLED,
 }
 
 

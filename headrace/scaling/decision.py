@@ -21,6 +21,7 @@ class Reason(StrEnum):
     COOLDOWN = "cooldown"
     SETTLING = "settling"
     NO_DATA = "no_data"
+    STALLED = "stalled"
     AT_MAX = "at_max"
     SOURCE_LIMIT = "source_limit"
     MIXED_VERSIONS = "mixed_versions"
@@ -42,6 +43,7 @@ _BECAUSE: Mapping[str, str] = {
     Reason.COOLDOWN: "fewer would do, but scale_down_delay has not passed",
     Reason.SETTLING: "the load is being measured after a change",
     Reason.NO_DATA: "a pipeline, the broker or the database is not answering",
+    Reason.STALLED: "publishes are not finishing",
     Reason.AT_MAX: "more are needed, but that is the upper bound",
     Reason.SOURCE_LIMIT: "there is a backlog, but the pipelines are waiting for the broker",
     Reason.MIXED_VERSIONS: "another runner speaks a different heartbeat protocol",

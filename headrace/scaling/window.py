@@ -8,7 +8,8 @@ from typing import NamedTuple
 from .observation import Totals
 
 # Records that were all sent in one instant age a second every second, which would mean endless input.
-_STEEPEST_AGEING = 0.9
+# This makes it four times the throughput at most, which is as much as one scale-up can answer.
+_STEEPEST_AGEING = 0.75
 
 
 class Load(NamedTuple):
@@ -22,6 +23,8 @@ class Load(NamedTuple):
     # Pipelines' worth of work, and the share of the time for which each one was busy.
     busy: float
     busy_shares: Sequence[float]
+    # Since any of them last published.
+    quiet_s: float
 
 
 class _Sample(NamedTuple):
@@ -40,6 +43,7 @@ class Window:
         self._longest_s = longest_s
         self._samples: deque[_Sample] = deque()
         self._first_seen: dict[str, Totals] = {}
+        self._published_at_s = 0.0
 
     @property
     def span_s(self) -> float:
@@ -59,6 +63,8 @@ class Window:
                 busy_s += now.busy_s - then.busy_s
         if totals.keys() != earlier.keys():
             self._first_seen = {name: self._first_seen.get(name, now) for name, now in totals.items()}
+        if not samples or records > samples[-1].records:
+            self._published_at_s = now_s
         samples.append(_Sample(now_s, lag, records, payload_bytes, busy_s, totals))
         while len(samples) > 2 and samples[1].at_s <= now_s - self._longest_s:
             samples.popleft()
@@ -94,6 +100,7 @@ class Window:
             lag=lag,
             busy=(last.busy_s - first.busy_s) / span_s,
             busy_shares=[(now.busy_s - then.busy_s) / (now.uptime_s - then.uptime_s) for then, now in spans],
+            quiet_s=last.at_s - self._published_at_s,
         )
 
     def _ends(self, span_s: float) -> tuple[_Sample, _Sample]:

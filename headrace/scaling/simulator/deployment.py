@@ -97,6 +97,7 @@ class Deployment:
             pipeline.busy_s += busy_s
             pipeline.in_batch += records
             pipeline.batch_s += busy_s
+            pipeline.record_age_s += 1
             if not is_behind or pipeline.batch_s >= _FULL_BATCH_S or pipeline.phase is Phase.DRAINING:
                 pipeline.published += pipeline.in_batch
                 pipeline.in_batch, pipeline.batch_s = 0.0, pipeline.batch_s % _FULL_BATCH_S * is_behind

@@ -27,21 +27,20 @@ class Topic:
         earlier = sum(self.backlog.get(partition, 0.0) for partition in partitions) if self.backlog else 0.0
         return earlier + weight * self.arriving
 
-    def read(self, partitions: Sequence[int], weight: float, records: float) -> int:
-        """Take `records`, fairly among the partitions. Returns the age in seconds of the oldest taken."""
+    def read(self, partitions: Sequence[int], weight: float, records: float) -> float:
+        """Take `records`, fairly among the partitions. Returns the age of the one furthest behind."""
         backlog = self.backlog
         if records >= weight * self.arriving and backlog.keys().isdisjoint(partitions):
             self._delays[0] += records
-            return 0
+            return 0.0
         waiting = [backlog.pop(each, 0.0) + self.weights[each] * self.arriving for each in partitions]
-        oldest = 0
+        oldest = 0.0
         for partition, had, taken in zip(partitions, waiting, share_out(records, waiting), strict=True):
             if had - taken > 1e-6:
                 backlog[partition] = had - taken
             if taken:
-                age = self._age(partition, had - taken / 2)
-                self._delays[age] += taken
-                oldest = max(oldest, age)
+                self._delays[int(self._age(partition, had - taken / 2))] += taken
+                oldest = max(oldest, self._age(partition, had - taken))
         return oldest
 
     def delay_s(self, quantile: float) -> int:
@@ -49,16 +48,20 @@ class Topic:
         delays = self._delays.copy()
         for partition, left in self.backlog.items():
             for hundredth in range(100):
-                delays[self._age(partition, left * (hundredth + 0.5) / 100)] += left / 100
+                delays[int(self._age(partition, left * (hundredth + 0.5) / 100))] += left / 100
         beyond = (1 - quantile) * sum(delays.values())
         for delay_s in sorted(delays, reverse=True):
             if (beyond := beyond - delays[delay_s]) < 0:
                 return delay_s
         return 0
 
-    def _age(self, partition: int, from_end: float) -> int:
+    def _age(self, partition: int, from_end: float) -> float:
+        """Of the record that has `from_end` others behind it, at the end of this second."""
         arrived = self._arrived
-        return len(arrived) - 1 - bisect_left(arrived, arrived[-1] - from_end / self.weights[partition])
+        place = arrived[-1] - from_end / self.weights[partition]
+        second = bisect_left(arrived, place)
+        in_that_second = arrived[second] - (arrived[second - 1] if second else 0.0)
+        return len(arrived) - 1 - second + min((arrived[second] - place) / (in_that_second or 1.0), 0.999)
 
 
 def share_out(supply: float, wants: Sequence[float]) -> Sequence[float]:

@@ -113,7 +113,8 @@ def _find_header(rows: Iterator[list[str]]) -> list[str] | None:
 
 
 def _has_data(row: Sequence[str]) -> bool:
-    return any(map(str.strip, row)) and not row[0].lstrip().startswith("#")
+    # A spreadsheet's #N/A is no comment.
+    return any(map(str.strip, row)) and not re.match(r"\s*#(?![A-Z][A-Z/])", row[0])
 
 
 def _cells(line: int, row: Sequence[str], header: Sequence[str]) -> tuple[_Cell, _Cell]:
