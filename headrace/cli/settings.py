@@ -100,6 +100,7 @@ class Settings:
             return str(url)
         if self.path is None:
             raise ConfigError(f"the {option.name} is missing. Give its URL, or --config FILE; see --help.")
+        _check_keys_of_any_connector(self._layers[-2], _keys(_OF_ANY_INGEST))  # It may only be mistyped.
         raise ConfigError(
             f"{self.path}, ingest {self.name!r}: the key {option.name} is missing. {option.help}"
         )
@@ -167,7 +168,7 @@ def load(arguments: argparse.Namespace, path: Path | None) -> Config:
     document = read_toml(path)
     sections = document.pop("ingests", None)
     top = _Layer(document, lambda key: f"{path}, key {key}", is_file=True)
-    _check_top(top)
+    _check_keys_of_any_connector(top, ["ingests", *_keys([*_OF_ANY_INGEST, *RUNNER_OPTIONS])])
     if not (isinstance(sections, dict) and sections and all(isinstance(s, dict) for s in sections.values())):
         raise ConfigError(f"{path} needs a section [ingests.NAME] for each ingest, with its source and sink")
     only = Settings(outer).read(NAME)
@@ -211,23 +212,24 @@ def _refuse_windows_path(key: str, written: object) -> None:
             raise ConfigError(f"its path has a backslash or a control character. {BACKSLASH_ADVICE}")
 
 
-def _check_top(top: _Layer) -> None:
-    known = {"ingests", *_keys([*_OF_ANY_INGEST, *RUNNER_OPTIONS])}
+def _check_keys_of_any_connector(layer: _Layer, common: Iterable[str]) -> None:
+    known = {*common}
     for scheme in installed_schemes():
-        if top.values.keys() <= known:
+        if layer.values.keys() <= known:
             return
         with suppress(ConfigError):  # Its extra is not installed.
             known |= {*_keys(source_class(scheme).all_options())}
-    _check_keys(top, known)
+    _check_keys(layer, known)
 
 
 def _check_keys(layer: _Layer, known: Iterable[str]) -> None:
     for key in sorted(layer.values.keys() - {*known}):
+        value = layer.values[key]
         if key == NAME.name:
             advice = "An ingest is named by its section: [ingests.NAME]."
         elif key in _keys(RUNNER_OPTIONS):
             advice = "It is for the whole runner, so move it above the first section."
-        elif isinstance(layer.values[key], dict) and "sink" in layer.values[key]:  # type: ignore[operator]
+        elif isinstance(value, dict) and "sink" in value:
             advice = 'A section is [ingests.NAME], and a name with a dot goes in quotes: [ingests."a.b"].'
         else:
             advice = suggest(key, known)

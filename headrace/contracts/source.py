@@ -80,7 +80,7 @@ class Reader(ABC):
     async def read(self, max_bytes: int, timeout_s: float) -> Sequence[Chunk]:
         """Return records as soon as there are any, about `max_bytes` at most, or none after `timeout_s`.
 
-        Count `RECORD_OVERHEAD_BYTES` for each record beside its payload.
+        Count `RECORD_OVERHEAD_BYTES` for each record beside its payload, key and headers.
 
         It may repeat records but must never skip one: on an ordered partition, each record either follows
         one that this reader returned, or follows a position of a checkpoint that it was given. After an
@@ -213,6 +213,10 @@ class Source(ABC):
         await self.subscribe(new)
         if old != new.name:
             await self.unsubscribe(old)
+
+    async def can_resubscribe_live(self) -> bool:
+        """False if `resubscribe` would clash with pipelines that still read, even under another name."""
+        return True
 
     async def lag(self, subscription: Subscription) -> Mapping[str, int] | None:
         """Per partition, how many records the checkpoint does not cover; None if the broker cannot say."""

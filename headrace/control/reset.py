@@ -24,7 +24,7 @@ class Reset:
     positions: Mapping[str, Position]
     # The topics that were made anew, with their new ids.
     replaced: Mapping[str, str]
-    # The partitions that move forward, short of their end. What is published further on stays published.
+    # The partitions that are not to go back, even if runners publish more before this is carried out.
     skipping: Collection[str]
 
     def effect(self, partition: str) -> Literal["none", "skip", "repeat", "new_topic"]:
@@ -73,7 +73,9 @@ async def plan_reset(
     skipping = {
         p
         for p, extent in description.partitions.items()
-        if p in positions and extent.topic not in replaced and before.position(p) < positions[p] < extent.end
+        if p in positions
+        and extent.topic not in replaced
+        and _only_skips(before, p, positions[p], extent.end)
     }
     return Reset(ingest=ingest, before=before, positions=positions, replaced=replaced, skipping=skipping)
 
@@ -92,6 +94,11 @@ async def carry_out(thread: MetastoreThread, source: Source, reset: Reset) -> Ch
             f"the {source.subscription_word} {[*named, old_name][0]!r} was named by you, so its runners "
             "could still move it after a reset. Stop them first; one that was killed counts as running "
             "for 10 s."
+        )
+    if runners and not await source.can_resubscribe_live():
+        raise ConfigError(
+            f"{source.url} cannot change its {source.subscription_word} while it is being read. Stop the "
+            "runners first; one that was killed counts as running for 10 s."
         )
     await require_unchanged(thread, ingest, reset.before)
     after = await thread.call(
@@ -120,6 +127,14 @@ async def require_unchanged(thread: MetastoreThread, ingest: str, before: Checkp
         raise HeadraceError(
             "someone else has just reset this checkpoint, so nothing was changed. Look again."
         )
+
+
+def _only_skips(before: Checkpoint, partition: str, to: Position, end: Position) -> bool:
+    above = before.sequences.get(partition)
+    if not above:
+        return to >= before.position(partition)
+    # What lies past a stream's end was cut from it, and its sequences will be given out again.
+    return to > before.position(partition) and not above.above(end[0])
 
 
 def _check_position(partition: str, position: Position, end: Position) -> None:
