@@ -45,13 +45,13 @@ class Traits:
         """Why no new column could hold the value, if none could."""
         family = _family(value)
         why = ""
-        for kind in () if family is None else _FAMILIES[family][1][::-1]:
+        for kind in () if family is None else _FAMILIES[family][1]:
             try:
                 if kind in self.types:
                     fitter(self.types[kind])(value)
                     return None
             except Misfit as misfit:
-                why = why or str(misfit)
+                why = str(misfit)  # The widest kind comes last.
         return why or f"is a {type(value).__name__}, which no column holds"
 
     def infer(self, values: Sequence[Any]) -> Type:

@@ -18,9 +18,9 @@ from typing import TypeVar
 
 from headrace.contracts import Chunk, Context, DrainFailed, Reader
 from headrace.sinks.base import Spoiled, Written
-from headrace_checkpoint import Checkpoint, Position, Unavailable
+from headrace_checkpoint import Checkpoint, Overtime, Position, Unavailable
 
-from .batching import Batcher
+from .batching import LONGEST_PUBLISH_S, Batcher
 from .drain import Event, State, advance
 from .holding import Holding
 from .ingest import Plan
@@ -76,6 +76,7 @@ class _Pipeline:
         self._counts = Counts()
         self._state = State.RUNNING
         self._reading = False
+        self._longest_publish_s = LONGEST_PUBLISH_S
         self._ends: Mapping[str, Position] | None = None
         self._ended_by_drain: set[asyncio.Timeout] = set()
 
@@ -141,7 +142,11 @@ class _Pipeline:
             if reader is None:
                 return
             settings = self._plan.settings
-            batcher = Batcher(size_bytes=settings["batch_size"], interval_s=settings["batch_interval"])
+            batcher = Batcher(
+                size_bytes=settings["batch_size"],
+                interval_s=settings["batch_interval"],
+                longest_s=self._longest_publish_s,
+            )
             reading = asyncio.create_task(self._read(reader, batcher))
             try:
                 await (self._publish_when_due if self._sink.hold_s else self._publish_each)(reader, batcher)
@@ -177,7 +182,7 @@ class _Pipeline:
         while batch := await batcher.take():
             with self._meter.working():
                 started, before = time.perf_counter(), self._publisher.counts
-                written = await self._publish(batch.chunks)
+                written = await self._publish(batch.chunks, may_shrink=batcher.could_shrink())
                 repeats = self._publisher.counts.repeats - before.repeats
                 batcher.published(batch, time.perf_counter() - started, repeats=repeats)
                 self._meter.published(batch.chunks)
@@ -202,7 +207,7 @@ class _Pipeline:
                     started = clock()
                     letters = await self._use_database(partial(self._publisher.hold, batch.chunks))
                     batcher.published(batch, clock() - started)
-                    held.add(batch.chunks, started)
+                    held.add(batch.chunks, clock())
                     self._meter.published(batch.chunks)
                     self._rejects.note(batch.chunks, letters)
                 due_at = held.due_at(self._publisher.known.positions)
@@ -225,9 +230,16 @@ class _Pipeline:
         held.clear()
         self._rejects.check()
 
-    async def _publish(self, chunks: Sequence[Chunk]) -> Written:
+    async def _publish(self, chunks: Sequence[Chunk], *, may_shrink: bool = False) -> Written:
         started = time.perf_counter()
-        written = await self._use_database(partial(self._publisher.publish, chunks))
+        try:
+            written = await self._use_database(
+                partial(self._publisher.publish, chunks), may_shrink=may_shrink
+            )
+        except Overtime as error:
+            # The same batch would only time out again, so start over with ones that stay well below.
+            self._longest_publish_s = min(self._longest_publish_s, (time.perf_counter() - started) / 3)
+            raise Spoiled(str(error)) from error
         self._counts += Counts(publish_s=time.perf_counter() - started)
         return written
 
@@ -240,12 +252,14 @@ class _Pipeline:
                     raise  # The next reader acknowledges what it finds published.
                 await asyncio.sleep(self._broker.begin(error))
 
-    async def _use_database(self, call: Callable[[], T]) -> T:
+    async def _use_database(self, call: Callable[[], T], *, may_shrink: bool = False) -> T:
         """Call on the metastore's thread, for as long as it takes the database to come back."""
         while True:
             try:
-                result = await self._thread.call(call)
+                result = await self._thread.call(self._publisher.attempt, call)
             except Unavailable as error:
+                if may_shrink and isinstance(error, Overtime):
+                    raise
                 await asyncio.sleep(self._database.begin(error))
             else:
                 self._database.end()

@@ -48,14 +48,7 @@ def storable(declared: Mapping[str, Type]) -> dict[str, Type]:
                 f"columns: in Parquet a decimal has a fixed precision of up to {_MOST_DIGITS} digits. "
                 f"Declare it as {field}:decimal(12,2), for example."
             )
-    return {field: _bounded(to) for field, to in declared.items()}
-
-
-def _bounded(to: Type) -> Type:
-    if to.kind is not Kind.DECIMAL:
-        return _TYPES[to.kind]
-    # Only a writer's schema can ask for a longer one.
-    return to if 0 < (to.length or 0) <= _MOST_DIGITS else replace(to, as_text=True)
+    return {field: to if to.kind is Kind.DECIMAL else _TYPES[to.kind] for field, to in declared.items()}
 
 
 class _Definition(msgspec.Struct):
@@ -82,10 +75,8 @@ class Agreement(Destination):
         with self._database.transaction():
             self._database.lock_definitions()
             old = self._read()
-            new = change(old)
-            new = replace(new, columns=tuple(replace(c, type=_bounded(c.type)) for c in new.columns))
             # A float cannot name a folder, so one stray fraction must not widen that column.
-            if (new := _pinned(new, {self._partition_field})) != old:
+            if (new := _pinned(change(old), {self._partition_field})) != old:
                 definition = msgspec.json.encode(_Definition(self._partition_by, new)).decode()
                 write_definition(self._database, self._destination, definition)
         self._seen = new
