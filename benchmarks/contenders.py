@@ -24,13 +24,13 @@ _RUN_TIMEOUT_S = 1800
 
 @dataclass(frozen=True)
 class Job:
-    """Move the `count` records of `topic` into `table`, which exists and is empty."""
+    """Move the `count` records of `topic` into the empty table or folder `name` of `place`."""
 
     broker: Broker
     topic: str
     count: int
-    database: str
-    table: str
+    place: str
+    name: str
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,8 @@ class Contender:
 def headrace() -> Contender:
     def command(job: Job) -> list[str]:
         options = {"admin_url": job.broker.admin_url} if isinstance(job.broker, Pulsar) else {}
-        source, sink = job.broker.url(job.topic, **options), f"{job.database}?table={job.table}"
+        source = job.broker.url(job.topic, **options)
+        sink = f"{job.place}?table={job.name}" if "://" in job.place else f"parquet:///{job.place}/{job.name}"
         return [str(Path(sys.executable).with_name("headrace")), "run", source, sink, "--until-caught-up"]
 
     return Contender("Headrace", command)
@@ -77,7 +78,7 @@ def rival(scheme: str) -> Contender:
     python = cached(f"rivals-{pins.hexdigest()[:12]}", _install) / "bin" / "python"
 
     def command(job: Job) -> list[str]:
-        arguments = [job.broker.address, job.topic, job.database, job.table, str(job.count)]
+        arguments = [job.broker.address, job.topic, job.place, job.name, str(job.count)]
         return [str(python), "-m", f"benchmarks.rivals.{module}", *arguments]
 
     return Contender(name, command)

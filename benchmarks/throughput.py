@@ -1,6 +1,6 @@
-"""Compare Headrace with a rival on moving a backlog from a broker into PostgreSQL.
+"""Compare Headrace with a rival on moving a backlog from a broker into PostgreSQL or Parquet.
 
-    python -m benchmarks.throughput --broker kafka
+    python -m benchmarks.throughput --broker kafka [--sink parquet]
 
 CPU time is that of the contender's whole process tree, start-up included, and not the servers'.
 """
@@ -10,40 +10,34 @@ import statistics
 import sys
 from collections.abc import Callable
 
-import psycopg
-
 from benchmarks import contenders, flights
 from benchmarks.contenders import Contender, Job, Usage
-from benchmarks.workload import Workload, fingerprint_and_drop
-from headrace.testing.servers import Broker, Kafka, Nats, Postgres, Pulsar, ServerUnavailable
+from benchmarks.sinks import Target, open_target
+from benchmarks.workload import Workload
+from headrace.testing.servers import Broker, Kafka, Nats, Pulsar, ServerUnavailable
 
 BROKERS: dict[str, Callable[[], Broker]] = {"kafka": Kafka, "pulsar": Pulsar, "nats": Nats}
 PARTITIONS = 4
 
 
 def measure(
-    broker: Broker, database: str, workload: Workload, field: list[Contender], runs: int
+    broker: Broker, target: Target, workload: Workload, field: list[Contender], runs: int
 ) -> dict[str, list[Usage]]:
     """Run each contender `runs` times. An output that fails its audit ends the benchmark."""
     print(f"Loading {workload.count:,} records", file=sys.stderr)
     topic = broker.create_topic(partitions=PARTITIONS)
     broker.produce(topic, workload.payloads())
     usages: dict[str, list[Usage]] = {contender.name: [] for contender in field}
-    with psycopg.connect(database, autocommit=True) as connection:
-        expected = workload.expected(connection)
-        for run in range(runs):
-            # They take turns to go first, when the broker is coldest.
-            for turn, contender in enumerate(field[::-1] if run % 2 else field):
-                table = f"flights_{run}_{turn}"
-                workload.create_table(connection, table)
-                # So that nobody waits for the writes of the one before.
-                connection.execute("CHECKPOINT")
-                usage = contender.run(Job(broker, topic, workload.count, database, table))
-                if (stored := fingerprint_and_drop(connection, table)) != expected:
-                    raise SystemExit(f"{contender.name} stored {stored}, not {expected}")
-                usages[contender.name].append(usage)
-                cost = f"{usage.cpu_s:.2f} CPU s, {usage.wall_s:.2f} wall s"
-                print(f"Run {run + 1}, {contender.name}: {cost}, audit passed", file=sys.stderr)
+    for run in range(runs):
+        # They take turns to go first, when the broker is coldest.
+        for turn, contender in enumerate(field[::-1] if run % 2 else field):
+            target.prepare(name := f"flights_{run}_{turn}")
+            usage = contender.run(Job(broker, topic, workload.count, target.place, name))
+            if (stored := target.fingerprint_and_drop(name)) != target.expected:
+                raise SystemExit(f"{contender.name} stored {stored}, not {target.expected}")
+            usages[contender.name].append(usage)
+            cost = f"{usage.cpu_s:.2f} CPU s, {usage.wall_s:.2f} wall s"
+            print(f"Run {run + 1}, {contender.name}: {cost}, audit passed", file=sys.stderr)
     return usages
 
 
@@ -80,6 +74,7 @@ def positive(text: str) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--broker", choices=BROKERS, default="kafka")
+    parser.add_argument("--sink", choices=["postgres", "parquet"], default="postgres")
     parser.add_argument("--records", type=positive, default=3 * flights.COUNT, help="default: %(default)s")
     parser.add_argument("--record-bytes", type=positive, help="pad each record's JSON to this size")
     parser.add_argument("--runs", type=positive, default=3, help="default: %(default)s")
@@ -91,10 +86,10 @@ def main() -> None:
     rival = None if options.only == "headrace" else contenders.rival(options.broker)
     if rival:
         field.append(rival)
-    with BROKERS[options.broker]() as broker, Postgres() as postgres:
-        usages = measure(broker, postgres.create_database(), workload, field, options.runs)
+    with BROKERS[options.broker]() as broker, open_target(options.sink, workload) as target:
+        usages = measure(broker, target, workload, field, options.runs)
     size = f" padded to {workload.record_bytes:,} bytes" if workload.record_bytes else ""
-    print(f"{options.broker} to PostgreSQL, {workload.count:,} records{size} in {PARTITIONS} partitions")
+    print(f"{options.broker} to {target.title}, {workload.count:,} records{size} in {PARTITIONS} partitions")
     print(f"Median (lowest to highest) of {options.runs}; ratios are to the rival's median.\n")
     print(report(usages, workload.count, rival.name if rival else None))
 

@@ -1,4 +1,4 @@
-"""NATS JetStream to PostgreSQL on FastStream, with a batched pull subscriber."""
+"""NATS JetStream to PostgreSQL or Parquet on FastStream, with a batched pull subscriber."""
 
 import asyncio
 import sys
@@ -8,11 +8,11 @@ import uvloop  # type: ignore[import-not-found]
 from faststream.nats import JStream, NatsBroker, PullSub  # type: ignore[import-not-found]
 from nats.js.api import ConsumerConfig
 
-from benchmarks.rivals.table import BATCH, Table
+from benchmarks.rivals.sinks import BATCH, open_sink
 
 
-async def main(address: str, stream: str, database: str, name: str, count: str) -> None:
-    table = Table(database, name)
+async def main(address: str, stream: str, place: str, name: str, count: str) -> None:
+    sink = open_sink(place, name)
     left = int(count)
     done = asyncio.Event()
 
@@ -22,7 +22,7 @@ async def main(address: str, stream: str, database: str, name: str, count: str) 
 
     async def store(payloads: list[bytes]) -> None:
         nonlocal left
-        table.store(payloads)
+        sink.store(payloads)
         left -= len(payloads)
         if left <= 0:
             done.set()
@@ -41,6 +41,7 @@ async def main(address: str, stream: str, database: str, name: str, count: str) 
     )(store)
     await broker.start()
     await done.wait()
+    sink.close()
     await broker.stop()
 
 

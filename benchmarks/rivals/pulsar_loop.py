@@ -1,14 +1,14 @@
-"""Pulsar to PostgreSQL by hand, on pulsar-client."""
+"""Pulsar to PostgreSQL or Parquet by hand, on pulsar-client."""
 
 import sys
 
 import pulsar
 
-from benchmarks.rivals.table import BATCH, Table
+from benchmarks.rivals.sinks import BATCH, open_sink
 
 
-def main(address: str, topic: str, database: str, name: str, count: str) -> None:
-    table = Table(database, name)
+def main(address: str, topic: str, place: str, name: str, count: str) -> None:
+    sink = open_sink(place, name)
     client = pulsar.Client(f"pulsar://{address}", logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error))
     consumer = client.subscribe(
         topic,
@@ -24,11 +24,12 @@ def main(address: str, topic: str, database: str, name: str, count: str) -> None
     while left > 0:
         if not (messages := consumer.batch_receive()):
             continue
-        table.store([message.data() for message in messages])
+        sink.store([message.data() for message in messages])
         # A cumulative acknowledgement covers one partition.
         for last in {message.topic_name(): message for message in messages}.values():
             consumer.acknowledge_cumulative(last)
         left -= len(messages)
+    sink.close()
     client.close()
 
 

@@ -1,12 +1,10 @@
-"""The sink that all rivals share: orjson and binary COPY, one transaction a batch."""
+"""The table sink that all rivals share: orjson and binary COPY, one transaction a batch."""
 
 from collections.abc import Iterable
 from operator import itemgetter
 
 import orjson  # type: ignore[import-not-found]
 import psycopg
-
-BATCH = 10_000
 
 
 class Table:
@@ -23,3 +21,6 @@ class Table:
             write_row = copy.write_row
             for row in map(self._row, map(orjson.loads, payloads)):
                 write_row(row)
+
+    def close(self) -> None:
+        self._cursor.connection.close()
