@@ -6,10 +6,12 @@ import time
 from datetime import UTC, datetime
 
 import pytest
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.errors import RecordTooLargeError
 
 import headrace
 from headrace.testing import audit
+from headrace.testing.rig import Rig
 from integration_tests.harness import Feed, create_table, record
 from tests.support import soon
 
@@ -236,3 +238,35 @@ async def test_a_handler_gets_keys_headers_times_and_tombstones(kafka, store):
     assert (first.key, list(first.headers)) == (b"k", [("h", b"v")])
     assert first.timestamp == datetime.fromtimestamp(now_ms / 1000, UTC)
     assert (tombstone.key, tombstone.value, tombstone.position) == (b"k", None, (1,))
+
+
+async def test_a_record_that_the_client_steps_over_is_not_passed(kafka, monkeypatch):
+    """Given a batch that is cut short, aiokafka moves its position on first and raises later."""
+    feed = Feed(kafka, partitions=2)
+    feed.send(100, partition=0)
+    getmany = AIOKafkaConsumer.getmany
+
+    async def stepping(consumer, **how):
+        found, fetcher, other = (
+            await getmany(consumer, **how),
+            consumer._fetcher,
+            TopicPartition(feed.topic, 1),
+        )
+        if found and other not in fetcher._records:
+            fetcher._set_error(other, RecordTooLargeError())
+            consumer._subscription.subscription.assignment.state_value(other).consumed_to(1)
+        return found
+
+    monkeypatch.setattr(AIOKafkaConsumer, "getmany", stepping)
+    async with Rig.on(feed.url()) as rig, rig.pipeline() as pipeline:
+        rig.publish(await pipeline.take(1, max_bytes=1))
+    assert rig.checkpoint.positions == {f"{feed.topic}-0": (0,)}
+
+
+async def test_large_keys_and_headers_count_towards_a_read(kafka):
+    topic = kafka.create_topic()
+    async with AIOKafkaProducer(bootstrap_servers=kafka.address) as producer:
+        for _ in range(100):
+            await producer.send(topic, b"1", key=b"k" * 5000, headers=[("h", b"v" * 5000)])
+    async with Rig.on(kafka.url(topic)) as rig, rig.pipeline() as pipeline:
+        assert max(map(len, await pipeline.take(100, max_bytes=100_000))) == 10

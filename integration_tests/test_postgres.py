@@ -6,8 +6,9 @@ import pytest
 
 import headrace
 from headrace.testing import MemoryBroker
-from headrace_checkpoint import Metastore, Unavailable
+from headrace_checkpoint import Metastore, Unavailable, client_name
 from tests import test_handlers, test_metastore, test_replay
+from tests.support import soon
 
 
 @pytest.fixture
@@ -45,6 +46,19 @@ class TestHandlers(test_handlers.TestHandlers):
         await consume(handler)
         assert (calls, store.count("bills")) == ([10, 10], 10)
 
+    async def test_batches_shrink_to_fit_a_statement_timeout(self, consume, bill, store, memory):
+        store.execute(f"ALTER DATABASE {store.url.rpartition('/')[2]} SET statement_timeout = '1s'")
+        memory.produce("orders", [b'{"n": %d}' % n for n in range(10, 3000)])
+        sizes = []
+
+        async def handler(batch, tx):
+            sizes.append(len(batch))
+            await tx.execute("SELECT pg_sleep(%s)", [len(batch) / 1500])
+            await bill(batch, tx)
+
+        await consume(handler)
+        assert sum(sizes) > store.count("bills") == 3000
+
     async def test_a_savepoint_lets_it_go_on_after_an_error(self, consume, store):
         def handler(batch, connection):
             connection.execute("INSERT INTO bills VALUES (1)")
@@ -74,3 +88,28 @@ async def test_a_commit_whose_answer_is_lost_is_not_repeated(store, memory, monk
         await service.wait()
     assert lost
     assert store.execute("SELECT id FROM events") == [(1,), (2,)]
+
+
+async def test_a_drain_ends_though_the_database_hangs(store, memory, postgres):
+    memory.produce(memory.create_topic("events"), [b'{"id": 1}'])
+    try:
+        async with headrace.Service([headrace.Ingest(memory.url("events"), store.url)]) as service:
+            await soon(lambda: service.status()["events"].records == 1)
+            postgres.pause()
+    finally:
+        postgres.resume()
+    assert service.status()["events"].state == "stopped"
+
+
+async def test_a_sink_that_holds_cuts_off_a_frozen_pipeline_too(store, memory, tmp_path, caplog):
+    memory.produce(memory.create_topic("events"), [b'{"id": 1}'])
+    ingest = headrace.Ingest(
+        memory.url("events"), f"parquet:///{tmp_path}/events", metastore=store.url, until_caught_up=True
+    )
+    with contextlib.closing(Metastore(store.url, client=client_name("events", "frozen-000"))) as frozen:
+        frozen.install()
+        frozen.database.run("LOCK headrace_staged_files IN EXCLUSIVE MODE")
+        async with headrace.Service([ingest]) as service:
+            await service.wait()
+    assert service.status()["events"].rows == 1
+    assert "ended the transaction of pipeline frozen-000" in caplog.text

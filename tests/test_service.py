@@ -11,9 +11,13 @@ import pytest
 import headrace
 from headrace import Ingest, Service
 from headrace.control import fleet, startup
+from headrace.control.reset import carry_out, plan_reset
+from headrace.pipeline.metastore_thread import MetastoreThread
 from headrace.pipeline.retry import Backoff
 from headrace.testing import MemoryBroker, audit
 from headrace.testing.memory.readers import MemoryReader
+from headrace.testing.rig import open_source
+from headrace_checkpoint import Metastore
 from tests.support import soon
 
 
@@ -200,3 +204,29 @@ def test_run_blocks_and_sends_a_closure_to_its_processes(tmp_path, store, caplog
     assert headrace.run(ingest)["events"].rows == 2
     assert store.execute("SELECT id FROM events") == [(10,), (20,)]
     assert "saw 2" in caplog.text
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["ordered", "shared"])
+@pytest.mark.parametrize("waiting", [0, 5], ids=["nothing to skip", "some to skip"])
+async def test_a_skip_never_goes_back_over_what_was_published_since_it_was_planned(store, shared, waiting):
+    with MemoryBroker(shared=shared) as broker:
+        url = broker.url(broker.create_topic("events"))
+        sent = send(broker, "events", range(10))
+        await catch_up(url, store.url)
+        sent += send(broker, "events", range(10, 10 + waiting))
+        source, thread = open_source(url), MetastoreThread(Metastore(store.url))
+        reset = await plan_reset(thread, source, "events", "latest", partitions=[], topics=[])
+        sent += send(broker, "events", range(20, 30))
+        await catch_up(url, store.url)
+        await carry_out(thread, source, reset)
+        await thread.close()
+        await catch_up(url, store.url)
+    audit(sent, store.dicts("SELECT * FROM events")).check()
+
+
+async def test_large_keys_count_towards_a_batch(memory, source, store):
+    sizes = []
+    memory.produce("events", [b"1"] * 200, keys=[b"k" * 100_000] * 200)
+    options = {"name": "n", "metastore": store.url, "batch_size": "1MB"}
+    await catch_up(source, lambda batch, tx: sizes.append(len(batch)), **options)
+    assert (sum(sizes), max(sizes)) == (200, 10)

@@ -10,6 +10,7 @@ from .errors import (
     ConfigError,
     DatabaseError,
     HeadraceError,
+    Overtime,
     Unavailable,
     UnknownOption,
 )
@@ -33,6 +34,7 @@ __all__ = [
     "HeadraceError",
     "Heartbeat",
     "Metastore",
+    "Overtime",
     "Position",
     "Sequences",
     "Span",

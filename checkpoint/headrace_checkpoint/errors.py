@@ -28,6 +28,10 @@ class Busy(Unavailable):
     """The database is up, but someone else holds a lock that this transaction needs."""
 
 
+class Overtime(Busy):
+    """The database cancelled a statement that took longer than it allows."""
+
+
 class DatabaseError(HeadraceError):
     """The database refused a statement, and would refuse it again."""
 

@@ -138,10 +138,14 @@ class Metastore:
     ) -> Checkpoint:
         """Move these partitions, in either direction, and record it. The new epoch fences every pipeline.
 
-        A shared stream among `skipping` keeps what is published above its new floor.
+        For those among `skipping`, whatever is published beyond the new position stays published.
         """
         with self.database.transaction():
             before = self._lock(ingest)
+            positions = {
+                **positions,
+                **{part: max(positions[part], before.position(part)) for part in skipping},
+            }
             query = "UPDATE headrace_ingests SET epoch = ?, topics = ? WHERE ingest = ?"
             self.database.run(query, (mint_epoch(), json.dumps({**before.topics, **topics}), ingest))
             forgotten = [partition for partition in positions if partition not in skipping]

@@ -5,6 +5,7 @@ import socket
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, ClassVar
+from urllib.parse import unquote
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -12,16 +13,20 @@ from psycopg.pq import Conninfo, TransactionStatus
 from psycopg.rows import tuple_row
 
 from .database import LOCK_TIMEOUT_S, Database, TransactionEnded
-from .errors import Busy, ConfigError, HeadraceError, Unavailable, UnknownOption
+from .errors import Busy, ConfigError, Overtime, Unavailable, UnknownOption
+from .postgres_login import defaults, login_failure
 
 _DEFINITIONS_LOCK = int.from_bytes(b"headrace")
 _BUSY = ("55P03", "40001", "40P01")
 # Connection, resources (a full disk), operator intervention, system errors, a standby, an idle time-out.
 _OUTAGES = ("08", "53", "57", "58", "25006", "25P03", "25P04")
-# libpq gives no code for a failed login.
-_WRONG_LOGIN = ("authentication failed", "no password supplied", "does not exist", "pg_hba.conf", "invalid ")
 # Notice a dead peer in about half a minute, not in the kernel's two hours.
-_LIVENESS = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 4}
+_LIVENESS = {
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 4,
+    "tcp_user_timeout": 30_000,
+}
 
 # Every stronger setting is left alone; with `off` we would acknowledge what a crash can still undo.
 _BEGIN_WRITING = f"""
@@ -46,6 +51,7 @@ class Postgres(Database):
 
     def __init__(self, url: str, client: str) -> None:
         given = _parse(url)
+        self._schema, self._has_seen_schema = given.pop("schema", None), False
         timeout = {} if "PGCONNECT_TIMEOUT" in os.environ else {"connect_timeout": 5}
         self._parameters = {**timeout, **_LIVENESS, **given, "application_name": client}
         self._parameters["client_encoding"] = "utf8"
@@ -54,18 +60,19 @@ class Postgres(Database):
 
     def _connect(self) -> psycopg.Connection[Any]:
         try:
-            return psycopg.connect(prepare_threshold=None, **self._parameters)
+            return psycopg.connect(prepare_threshold=None, **defaults(self._parameters), **self._parameters)
         except psycopg.Error as error:
-            raise self._login_failure(error) from None
+            is_mistake = isinstance(error, psycopg.ProgrammingError)
+            raise login_failure(str(error), self.label, is_mistake=is_mistake) from None
 
-    def _login_failure(self, error: psycopg.Error) -> HeadraceError:
-        cause = str(error).partition("\n")[0].rpartition("failed: ")[2].removeprefix("FATAL:").strip()
-        if isinstance(error, psycopg.ProgrammingError) or any(text in cause for text in _WRONG_LOGIN):
-            return ConfigError(
-                f"cannot log in to {self.label}: {cause}. "
-                "Check the user, password, database and options in the URL, or the PG* variables."
+    def _enter_schema(self) -> None:
+        self.rows("SELECT set_config('search_path', quote_ident(?), true)", (self._schema,))
+        if not self._has_seen_schema and self.rows("SELECT current_schema()") == [(None,)]:
+            raise ConfigError(
+                f"{self.label} has no schema {self._schema!r} that this user may use. Create it, or grant "
+                "USAGE on it."
             )
-        return Unavailable(f"cannot reach {self.label}: {cause}. Check the address, and that it is running.")
+        self._has_seen_schema = True
 
     @contextmanager
     def _transaction(self, read_only: bool) -> Iterator[None]:
@@ -77,6 +84,8 @@ class Postgres(Database):
         with connection.transaction():
             if not read_only:
                 connection.execute(_BEGIN_WRITING)
+            if self._schema:
+                self._enter_schema()
             yield
             # COMMIT of a failed transaction rolls back and reports success.
             if connection.closed:
@@ -90,6 +99,10 @@ class Postgres(Database):
         cause, state = str(error).partition("\n")[0], error.sqlstate or ""
         if state in _BUSY:
             return Busy(f"{self.label} is busy: {cause}")
+        if state == "57014":
+            return Overtime(
+                f"{self.label} gave up: {cause}. Raise its statement_timeout, or lower batch_size"
+            )
         if self._connection is None or self._connection.closed or state.startswith(_OUTAGES):
             self.close()  # After a failover, a new connection finds the new primary.
             return Unavailable(f"cannot use {self.label}: {cause}")
@@ -163,14 +176,19 @@ def _parse(url: str) -> dict[str, Any]:
     """libpq's own complaints quote the URL, password and all, so none of them is passed on."""
     rest = url.partition("://")[2]
     authority, _, tail = rest.partition("/")
-    if authority.count("@") > 1 or (":" in authority and "@" not in authority and "@" in tail.split("?")[0]):
+    if authority.count("@") > 1 or "@" in tail.partition("?")[0]:
         raise ConfigError("the PostgreSQL URL is ambiguous: in a password, write @ as %40 and / as %2F")
-    known = {option.keyword.decode() for option in Conninfo.get_defaults()} | {"ssl"}
-    for pair in rest.rpartition("@")[2].partition("?")[2].split("&"):
-        if (key := pair.partition("=")[0]) and key not in known:
-            raise UnknownOption(key, tuple(known))
+    known = {option.keyword.decode() for option in Conninfo.get_defaults()} | {"ssl", "schema"}
+    # libpq takes a ? before the @ for part of the password.
+    login, at, rest = rest.partition("@") if "@" in authority else ("", "", rest)
+    place, _, query = rest.partition("?")
+    pairs = {pair.partition("=")[0]: pair for pair in query.split("&") if pair}
+    if unknown := [key for key in pairs if key not in known]:
+        raise UnknownOption(unknown[0], tuple(known))
+    schema = unquote(pairs.pop("schema", "").partition("=")[2])  # Ours: a pooler takes no search_path.
     try:
-        return dict(conninfo_to_dict(f"postgresql://{rest}"))
+        given = conninfo_to_dict(f"postgresql://{login}{at}{place}?{'&'.join(pairs.values())}")
+        return {**given, "schema": schema}
     except psycopg.Error:
         raise ConfigError(
             "cannot read the PostgreSQL URL. Write postgresql://user:password@host:5432/database, "

@@ -8,9 +8,12 @@ from typing import Any
 
 from aiokafka import AIOKafkaClient, AIOKafkaConsumer
 from aiokafka.client import ConnectionGroup
+from aiokafka.consumer.fetcher import FetchError
 from aiokafka.errors import KafkaError
 from aiokafka.protocol.metadata import MetadataRequest
 
+from .dialer import Dialer
+from .login import Login
 from .unpacking import Answers
 
 _LEAVE_TIMEOUT_S = 4.0
@@ -18,8 +21,9 @@ _LEAVE_TIMEOUT_S = 4.0
 _METADATA_CONNECTION = 2
 
 
-def make_client(**settings: Any) -> AIOKafkaClient:
+def make_client(*, login: Login, **settings: Any) -> AIOKafkaClient:
     client = AIOKafkaClient(**settings)
+    Dialer(client, login)
     _never_create_topics(client)
     return client
 
@@ -29,9 +33,14 @@ def is_connected(client: AIOKafkaClient, node: int) -> bool:
     return connection is not None and connection.connected()
 
 
-async def start_consumer(**settings: Any) -> AIOKafkaConsumer:
+def has_error_waiting(consumer: AIOKafkaConsumer, partition: Any) -> bool:
+    return isinstance(consumer._fetcher._records.get(partition), FetchError)
+
+
+async def start_consumer(*, login: Login, **settings: Any) -> AIOKafkaConsumer:
     """Connect without subscribing, so that nothing waits for a rebalance."""
     consumer = AIOKafkaConsumer(**settings)
+    Dialer(consumer._client, login)
     _never_create_topics(consumer._client)
     try:
         await consumer.start()
@@ -45,6 +54,11 @@ async def start_consumer(**settings: Any) -> AIOKafkaConsumer:
     return consumer
 
 
+def check_login(consumer: AIOKafkaConsumer) -> None:
+    """Raise the reason why a login failed, if there is one. aiokafka would only retry."""
+    consumer._client.check_login()
+
+
 async def stop_consumer(consumer: AIOKafkaConsumer) -> None:
     """Leave the group if the broker answers in time, and release everything even if it does not."""
     # In tasks, because `stop` can hang on a dead broker, and can raise a CancelledError of its own.
@@ -55,7 +69,7 @@ async def stop_consumer(consumer: AIOKafkaConsumer) -> None:
         stopping.cancel()
         coordinator, fetcher = consumer._coordinator, consumer._fetcher
         tasks = [stopping]
-        if coordinator is not None:
+        if hasattr(coordinator, "_coordination_task"):  # Not before it has started, or without a group.
             tasks += [coordinator._coordination_task, coordinator._heartbeat_task]
             tasks += [coordinator._commit_refresh_task]
         if fetcher is not None:

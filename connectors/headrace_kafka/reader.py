@@ -27,6 +27,7 @@ from headrace import (
     TopicReplaced,
 )
 
+from .client import check_login, has_error_waiting
 from .cluster import END, OLDEST, Cluster, Layout
 from .errors import translated
 from .partitions import name_of, next_offset, position_before
@@ -64,6 +65,7 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
         self._assigned.set()
 
     async def read(self, max_bytes: int, timeout_s: float) -> Sequence[Chunk]:
+        check_login(self._consumer)
         with translated(self._cluster.address):
             if self._assigned.is_set() and not self._is_sought():
                 await self._seek()
@@ -112,6 +114,8 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
             return []
         chunks = []
         for partition in self._consumer.assignment():
+            if partition not in taken and has_error_waiting(self._consumer, partition):
+                continue  # aiokafka steps over a record that it cannot read, before it says so.
             # It passes transaction markers, aborted records and compacted gaps too.
             reached = await self._consumer.position(partition)
             if reached > self._next[partition]:
@@ -138,7 +142,7 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
                     taken[partition] += records
                     count += len(records)
                     size += sum(map(len, filter(None, map(_value, records))))
-                    size += len(records) * RECORD_OVERHEAD_BYTES
+                    size += len(records) * (RECORD_OVERHEAD_BYTES + _envelope(records[0]).size_bytes())
                 if size >= max_bytes:
                     break
                 step = min((max_bytes - size) * count // size + 1, _MOST_PER_STEP)

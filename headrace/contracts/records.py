@@ -20,6 +20,9 @@ class Envelope(NamedTuple):
     headers: Sequence[tuple[str, bytes | None]] = ()
     schema: WriterSchema | None = None
 
+    def size_bytes(self) -> int:
+        return len(self.key or b"") + sum(len(name) + len(value or b"") for name, value in self.headers)
+
 
 def _is_envelope(message: Envelope) -> Envelope:
     return message
@@ -54,6 +57,13 @@ class Chunk:
 
     def payload_bytes(self) -> int:
         return sum(map(len, filter(None, self.payloads)))
+
+    def size_bytes(self) -> int:
+        """About what it takes in memory. Envelopes are sampled, since opening each would cost too much."""
+        sampled = [self.envelope(index).size_bytes() for index in range(0, len(self), len(self) // 4 + 1)]
+        envelopes = sum(sampled) * len(self) // max(len(sampled), 1)
+        # A chunk of bare progress weighs something too, or they could pile up without end.
+        return self.payload_bytes() + envelopes + (len(self) + 1) * RECORD_OVERHEAD_BYTES
 
     def envelope(self, index: int) -> Envelope:
         return self.open_envelope(self.messages[index]) if self.messages else Envelope()

@@ -32,13 +32,15 @@ class Url:
         rest, _, query = rest.partition("?")
         authority, _, path = rest.partition("/")
         credentials, _, authority = authority.rpartition("@")
-        if authority and not credentials and ("@" in path or ("@" in query and not _are_hosts(authority))):
+        pairs = [pair.partition("=") for pair in query.split("&") if pair]
+        # The tail of a password, which must not be printed as if it were a host, a name or an option.
+        is_cut = "@" in query and not credentials and not _are_hosts(authority)
+        if authority and (is_cut or "@" in path or any("@" in key for key, _, _ in pairs)):
             raise ConfigError(
                 f"the {scheme}:// URL is ambiguous: in a password or a name, "
                 "write / as %2F, ? as %3F and @ as %40"
             )
         username, colon, password = credentials.partition(":")
-        pairs = [pair.partition("=") for pair in query.split("&") if pair]
         options = {unquote(key): unquote(value) for key, _, value in pairs}
         if len(options) < len(pairs):
             raise ConfigError(f"the {scheme}:// URL gives an option twice; keep one")

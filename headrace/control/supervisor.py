@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from headrace.contracts import SourceChanged, Subscription
+from headrace.contracts import DrainFailed, SourceChanged, Subscription
 from headrace.pipeline import Plan
 from headrace.pipeline.metastore_thread import MetastoreThread
 from headrace_checkpoint import (
@@ -220,11 +220,19 @@ class Supervisor:
 
     async def _tend_sink(self) -> None:
         """No pipeline may have run since one was killed between its publish and the rest of its work."""
-        if self._fleet.error is None:
-            try:
-                await self._thread.call(self.plan.sink(self._thread.metastore).tend)
-            except HeadraceError as error:
-                self._fleet.error = error
+        sink = self.plan.sink(self._thread.metastore)
+        if self._fleet.error is not None or not sink.hold_s:
+            return
+        try:
+            async with asyncio.timeout(self.plan.settings["drain_timeout"]):
+                await self._thread.call(sink.tend)
+        except TimeoutError:
+            self._fleet.error = DrainFailed(
+                "the sink or the metastore did not answer after the last publish. Nothing is lost; a restart "
+                "puts what is published in its place."
+            )
+        except HeadraceError as error:
+            self._fleet.error = error
 
     async def _sign_off(self) -> None:
         self._lookout.lag = None

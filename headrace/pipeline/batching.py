@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from headrace.contracts import RECORD_OVERHEAD_BYTES, Chunk
+from headrace.contracts import Chunk
 
 LARGEST_BATCH_BYTES = 8 << 20
 SMALLEST_BATCH_BYTES = 64 << 10
 # A drain publishes two batches, and should fit in the 10 s that Docker allows.
-_LONGEST_PUBLISH_S = 2.5
+LONGEST_PUBLISH_S = 2.5
 _FASTEST_GROWTH = 8
 
 
@@ -19,30 +19,28 @@ _FASTEST_GROWTH = 8
 class Batch:
     chunks: list[Chunk] = field(default_factory=list)
     records: int = 0
-    payload_bytes: int = 0
-
-    @property
-    def size_bytes(self) -> int:
-        # A chunk of bare progress weighs something too, or they could pile up without end.
-        return self.payload_bytes + (self.records + len(self.chunks)) * RECORD_OVERHEAD_BYTES
+    size_bytes: int = 0
 
 
-def next_limit(limit_bytes: int, size_bytes: int, took_s: float) -> int:
+def next_limit(limit_bytes: int, size_bytes: int, took_s: float, longest_s: float = LONGEST_PUBLISH_S) -> int:
     """The size for the next batch, after one of `size_bytes` took `took_s` to publish."""
-    if size_bytes < limit_bytes and took_s <= _LONGEST_PUBLISH_S:
+    if size_bytes < limit_bytes and took_s <= longest_s:
         return limit_bytes  # It closed on time, so it says nothing of how a full one would fare.
-    affordable = size_bytes * min(_LONGEST_PUBLISH_S / max(took_s, 1e-6), _FASTEST_GROWTH)
+    affordable = size_bytes * min(longest_s / max(took_s, 1e-6), _FASTEST_GROWTH)
     return int(min(max(affordable, SMALLEST_BATCH_BYTES), LARGEST_BATCH_BYTES))
 
 
 class Batcher:
     """Between one task that adds and one that takes. A batch closes on bytes or on time."""
 
-    def __init__(self, *, size_bytes: int | None, interval_s: float) -> None:
-        """Without `size_bytes`, the size follows what the sink can publish in a few seconds."""
+    def __init__(
+        self, *, size_bytes: int | None, interval_s: float, longest_s: float = LONGEST_PUBLISH_S
+    ) -> None:
+        """Without `size_bytes`, the size follows what the sink can publish in `longest_s`."""
         self._adapts = size_bytes is None
         self._limit_bytes = size_bytes or SMALLEST_BATCH_BYTES
         self._interval_s = interval_s
+        self._longest_s = longest_s
         self._batch = Batch()
         self._due_at = math.inf
         self._closed = False
@@ -60,7 +58,7 @@ class Batcher:
         for chunk in chunks:
             self._batch.chunks.append(chunk)
             self._batch.records += len(chunk)
-            self._batch.payload_bytes += chunk.payload_bytes()
+            self._batch.size_bytes += chunk.size_bytes()
         if chunks and self._due_at == math.inf:
             self._due_at = asyncio.get_running_loop().time() + self._interval_s
             self._changed.set()
@@ -88,8 +86,12 @@ class Batcher:
         if self._adapts:
             # Repeats cost nothing, so after a handoff they would make any sink look fast.
             new_bytes = round(batch.size_bytes * (1 - repeats / max(batch.records, 1)))
-            self._limit_bytes = next_limit(self._limit_bytes, new_bytes, took_s)
+            self._limit_bytes = next_limit(self._limit_bytes, new_bytes, took_s, self._longest_s)
             self._taken.set()
+
+    def could_shrink(self) -> bool:
+        """Whether a new batcher would start with smaller batches than this one has come to."""
+        return self._adapts and self._limit_bytes > SMALLEST_BATCH_BYTES
 
     def _is_full(self) -> bool:
         return self._batch.size_bytes >= self._limit_bytes

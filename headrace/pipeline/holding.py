@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from headrace.contracts import RECORD_OVERHEAD_BYTES, Chunk
+from headrace.contracts import Chunk
 from headrace_checkpoint import Position
 
 # Of a shared stream's messages, which stay in memory until they are acknowledged.
@@ -42,9 +42,7 @@ class Holding:
             self.chunks = self._tops
         else:
             self.chunks += received
-            self._size_bytes += sum(
-                c.payload_bytes() + (len(c) + 1) * RECORD_OVERHEAD_BYTES for c in received
-            )
+            self._size_bytes += sum(chunk.size_bytes() for chunk in received)
         self._first_at = min(self._first_at, now)
         if any(received):
             self._last_at = now

@@ -7,9 +7,10 @@ ever turns out not to continue `known`, that argument is void, and everything re
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 from headrace.contracts import Chunk
 from headrace.sinks.base import Sink, Written
@@ -27,6 +28,7 @@ from headrace_checkpoint import (
 from .intake import admit
 from .report import Counts
 
+T = TypeVar("T")
 log = logging.getLogger("headrace")
 
 
@@ -102,6 +104,15 @@ class Publisher:
         self._sink.release()
         self._held, self._reach = Counts(), None
 
+    def attempt(self, call: Callable[[], T]) -> T:
+        """Make any call on the database. If it is blocked, cut off the stale pipelines that may be why."""
+        try:
+            return call()
+        except Busy:
+            for stale in self._metastore.heartbeats.terminate_stale(self._ingest):
+                log.warning("%s: ended the transaction of pipeline %s, which is silent", self._ingest, stale)
+            raise
+
     def abandon(self) -> None:
         """From the event loop: the pipeline has ended, so a publish still in progress is to roll back."""
         self._abandoned = True
@@ -116,10 +127,6 @@ class Publisher:
                 metastore.dead_letters.add(self._ingest, written.dead_letters)
                 if self._abandoned:
                     raise Unavailable("the pipeline has ended")
-        except Busy:
-            for stale in metastore.heartbeats.terminate_stale(self._ingest):
-                log.warning("%s: ended the transaction of pipeline %s, which is silent", self._ingest, stale)
-            raise
         except (Conflict, Unavailable):
             raise
         except HeadraceError:

@@ -30,7 +30,7 @@ Write: TypeAlias = Callable[[Callable[[], None]], Written]
 
 
 class Spoiled(Exception):
-    """The sink has had to drop all that it held, in an outage. Those records must be read again."""
+    """What the pipeline holds can no longer be published as it is, and must be read again."""
 
 
 class Sink(ABC):

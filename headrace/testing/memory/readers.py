@@ -64,7 +64,8 @@ class MemoryReader(Reader):
                 break
             if index < log.oldest:
                 raise RecordsLost.between(log.name, (index,), (log.oldest - 1,), cause="retention")
-            self._room -= len(log.records[index].payload or b"") + RECORD_OVERHEAD_BYTES
+            payload, envelope = log.records[index]
+            self._room -= len(payload or b"") + envelope.size_bytes() + RECORD_OVERHEAD_BYTES
             indexes.append(index)
         return Chunk(
             topic=log.topic,
