@@ -39,7 +39,7 @@ bench: servers
 
 # Fetched here, so that a slow download does not count against a test's time-out.
 servers: .venv/installed
-	@scripts/system-packages kafka pulsar nats postgres
+	@scripts/system-packages kafka pulsar nats postgres pgbouncer
 	@$(BIN)/python scripts/fetch_servers.py
 	@# As an installed wheel is, even where Python is told to write no bytecode.
 	@$(BIN)/python -m compileall -q headrace checkpoint connectors

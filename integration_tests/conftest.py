@@ -6,6 +6,7 @@ All tests share them, so a test that kills or pauses one must leave it running.
 import pytest
 
 from headrace.testing import servers
+from headrace.testing.servers.certificates import Certificates
 from integration_tests.harness import Command
 from tests.support import Store
 
@@ -32,6 +33,11 @@ def pulsar():
 def nats():
     with servers.Nats() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("certificates"))
 
 
 @pytest.fixture(params=["kafka", "nats", "pulsar"])

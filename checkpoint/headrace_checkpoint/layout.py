@@ -62,6 +62,7 @@ def install(database: Database) -> None:
     with database.transaction():
         database.lock_definitions()
         if not is_installed(database):
+            database.check_creatable()
             for table in _TABLES:
                 database.run(f"CREATE TABLE {table}")
             database.run("INSERT INTO headrace_version VALUES (?)", (VERSION,))

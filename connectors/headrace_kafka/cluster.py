@@ -132,7 +132,11 @@ class Cluster:
                             timeout_ms = _REQUEST_TIMEOUT_S * 1000
                             self._client = make_client(**self._connection, request_timeout_ms=timeout_ms)
                             await self._client.bootstrap()
-                        yield self._client
+                        try:
+                            yield self._client
+                        except (errors.KafkaError, TimeoutError):
+                            self._client.check_login()
+                            raise
             except BaseException:
                 await self.close()
                 raise

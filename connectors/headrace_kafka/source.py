@@ -24,10 +24,17 @@ from . import sampling
 from .client import start_consumer, stop_consumer
 from .cluster import END, OLDEST, Cluster, Layout
 from .errors import translated
+from .login import OPTIONS, Login
 from .partitions import name_of, next_offset, position_before
 from .reader import KafkaReader
 
 _CONNECT_TIMEOUT_S = 10.0
+_TUNING = {
+    "heartbeat_interval_ms": 500,  # How soon a rebalance is noticed.
+    "metadata_max_age_ms": 5000,  # How soon an added partition is.
+    "max_partition_fetch_bytes": 2 << 20,
+    "fetch_max_bytes": 8 << 20,
+}
 _NO_TOPIC_IDS = (
     "this broker gives no topic ids (Kafka 2.8 does), so a topic that is made anew and outgrows the "
     "checkpoint while nobody reads it cannot be told from the old one"
@@ -40,13 +47,13 @@ class KafkaSource(Source):
     options = (
         # The least that a broker allows by default; after kill -9 of a whole runner, it is the pause.
         Option("session_timeout", "How long the group waits for a silent pipeline.", Option.duration, "6s"),
+        *OPTIONS,
     )
 
     def __init__(self, url: Url, options: Mapping[str, object]) -> None:
         super().__init__(url, options)
-        if url.username or url.password:
-            raise ConfigError("a kafka:// URL takes no user or password; remove them")
-        self._connection = {"bootstrap_servers": url.hosts(9092), "client_id": "headrace"}
+        login = Login(url, self.settings)
+        self._connection = {"bootstrap_servers": url.hosts(9092), "client_id": "headrace", "login": login}
         self._cluster = Cluster(self._connection, self.topics)
 
     async def describe(self) -> Description:
@@ -118,11 +125,8 @@ class KafkaSource(Source):
                     auto_offset_reset="none",  # Any other jumps over lost records in silence.
                     isolation_level="read_committed",
                     session_timeout_ms=round(self.settings["session_timeout"] * 1000),
-                    heartbeat_interval_ms=500,  # How soon a rebalance is noticed.
-                    metadata_max_age_ms=5000,  # How soon an added partition is.
                     consumer_timeout_ms=1000,
-                    max_partition_fetch_bytes=2 << 20,
-                    fetch_max_bytes=8 << 20,
+                    **_TUNING | (self.settings["client_options"] or {}),
                 )
         try:
             reader = KafkaReader(consumer, self._cluster, context)

@@ -3,27 +3,19 @@
 import asyncio
 import itertools
 import secrets
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 from nats import errors
 from nats.aio.client import Client
 
-from headrace import ConfigError, HeadraceError, Unavailable, Url
+from headrace import ConfigError, HeadraceError, Unavailable
 
+from .login import Login
 from .messages import reply_of, status_of
 from .wire import Message, Wire
 
 _TIMEOUT_S = 4.0
 _OLDEST_SERVER = (2, 10)
-
-
-def connection_settings(url: Url) -> dict[str, Any]:
-    """Where and as whom to connect, as arguments of nats-py's `connect`."""
-    if url.username or url.password:
-        raise ConfigError("a nats:// URL takes no user, password or token; remove them")
-    return {"servers": [f"nats://{host}" for host in url.hosts(4222)]}
 
 
 class Listener:
@@ -43,7 +35,7 @@ class Connection:
         self._address = address
         self._client = Client()
         self._wire = Wire(self._client, self._receive)
-        self._inbox = f"_INBOX.{secrets.token_hex(11)}".encode()
+        self._inbox = b""
         self._numbers = itertools.count()
         self._requests: dict[bytes, asyncio.Future[bytes | None]] = {}
         self.listener = Listener()
@@ -53,7 +45,9 @@ class Connection:
     def max_payload(self) -> int:
         return self._client.max_payload
 
-    async def open(self, settings: Mapping[str, Any], name: str) -> None:
+    async def open(self, login: Login, name: str) -> None:
+        settings = await asyncio.to_thread(login.keywords)
+        self._inbox = f"{settings.get('inbox_prefix', '_INBOX')}.{secrets.token_hex(11)}".encode()
         try:
             async with asyncio.timeout(_TIMEOUT_S):
                 await self._client.connect(
@@ -66,10 +60,10 @@ class Connection:
                     closed_cb=self._on_closed,
                 )
         except (errors.Error, OSError) as error:
-            if "authorization" in str(error).lower():
-                raise ConfigError(
-                    f"NATS at {self._address} wants credentials, which this connector cannot give"
-                ) from error
+            if refusal := login.refusal(error, self._wire.greeting):
+                raise refusal from None
+            if self._wire.greeting.get("tls_verify") and not isinstance(error, TimeoutError):
+                await asyncio.to_thread(login.examine_certificate)
             raise self._unavailable(type(error).__name__) from error
         version = self._client.connected_server_version
         if (version.major, version.minor) < _OLDEST_SERVER:
@@ -155,9 +149,9 @@ class Connection:
 class Link:
     """A working connection, made when one is wanted."""
 
-    def __init__(self, url: Url, name: str) -> None:
-        self.address = url.authority
-        self._settings = connection_settings(url)
+    def __init__(self, login: Login, name: str) -> None:
+        self.address = login.address
+        self._login = login
         self._name = name
         self._lock = asyncio.Lock()
         self._connection: Connection | None = None
@@ -168,7 +162,7 @@ class Link:
                 await self.close()
                 connection = Connection(self.address)
                 try:
-                    await connection.open(self._settings, self._name)
+                    await connection.open(self._login, self._name)
                 except BaseException:
                     await connection.close()
                     raise

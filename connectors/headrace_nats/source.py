@@ -20,6 +20,7 @@ from headrace import (
 from . import sampling
 from .connection import Link
 from .durable import Durable
+from .login import OPTIONS, Login
 from .reader import NatsReader
 from .stream import Stream, StreamState
 from .subjects import NAME_RULE, is_name, overlap, parse_filter
@@ -33,6 +34,7 @@ class NatsSource(Source):
         Option("subject", "Read only these subjects: orders.*.paid, or several with commas.", parse_filter),
         # After kill -9 of a whole runner, it is the pause.
         Option("ack_wait", "How long the server waits for a silent pipeline.", Option.duration, "5s"),
+        *OPTIONS,
     )
 
     def __init__(self, url: Url, options: Mapping[str, object]) -> None:
@@ -44,6 +46,7 @@ class NatsSource(Source):
             )
         if not is_name(self.settings["durable"] or "default"):
             raise ConfigError(f"option durable: a durable's name has {NAME_RULE}")
+        self._login = Login(url, self.settings)
         self._stream = self._connect("headrace")
 
     async def describe(self) -> Description:
@@ -88,6 +91,10 @@ class NatsSource(Source):
             await self.unsubscribe(old)  # It allows one consumer, and keeps its messages without any.
         await super().resubscribe(old, new)
 
+    async def can_resubscribe_live(self) -> bool:
+        # A pipeline would make the old durable again, and leave no room for the new one.
+        return (await self._stream.state()).retention != "workqueue"
+
     async def lag(self, subscription: Subscription) -> Mapping[str, int] | None:
         await self._stream.state_for(subscription.checkpoint)
         state = await self._durable(subscription.name).state()
@@ -116,7 +123,7 @@ class NatsSource(Source):
 
     def _connect(self, name: str) -> Stream:
         subjects = self.settings["subject"]
-        return Stream(Link(self.url, name), self.topics[0], subjects.split(",") if subjects else ())
+        return Stream(Link(self._login, name), self.topics[0], subjects.split(",") if subjects else ())
 
     def _durable(self, name: str) -> Durable:
         return Durable(self._stream, name, ack_wait_s=self.settings["ack_wait"])

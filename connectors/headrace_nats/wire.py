@@ -78,6 +78,21 @@ class Wire:
     def __init__(self, client: Client, receive: Receive) -> None:
         self._client = cast(Any, client)
         self._client._ps = Parser(receive, self._client._ps.parse)
+        introduce = self._client._connect_command
+
+        def introduce_quietly() -> Any:
+            # After nats-py's upgrade to TLS, asyncio would log a warning whenever the server hangs up.
+            transport = self._client._transport._io_writer.transport
+            if protocol := transport.get_protocol():
+                protocol._over_ssl = self._client._transport_encrypted
+            return introduce()
+
+        self._client._connect_command = introduce_quietly
+
+    @property
+    def greeting(self) -> dict[str, Any]:
+        """The server's INFO, or nothing if it has sent none."""
+        return dict(self._client._server_info)
 
     def write(self, commands: bytes) -> None:
         """Whole commands only, since the client writes its own between them."""

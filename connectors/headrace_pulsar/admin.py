@@ -2,8 +2,8 @@
 
 import asyncio
 import json
+import ssl
 import urllib.error
-import urllib.request
 from http import HTTPStatus
 from http.client import HTTPException
 from typing import Any
@@ -11,9 +11,9 @@ from urllib.parse import quote, unquote_plus, urlsplit
 
 from headrace import ConfigError, Position, Unavailable
 
+from .login import Login
 from .topics import Topic
-
-_TIMEOUT_S = 5
+from .web import fetch
 
 
 def admin_url(value: object) -> str:
@@ -32,8 +32,10 @@ def admin_url(value: object) -> str:
 
 
 class Admin:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, login: Login) -> None:
         self.url = url
+        self._login = login
+        self._context: ssl.SSLContext | None = None
 
     async def partitions(self, topic: Topic) -> int | None:
         """0 for a plain topic, and None for one that does not exist."""
@@ -64,19 +66,31 @@ class Admin:
 
     async def _get(self, topic: Topic, rest: str) -> dict[str, Any] | None:
         path = quote(f"persistent/{topic.namespace}/{topic.local_name}")
+        server = f"Pulsar's admin API at {self.url}"
         try:
-            answer = json.loads(await asyncio.to_thread(_fetch, f"{self.url}/admin/v2/{path}{rest}"))
+            answer = json.loads(await asyncio.to_thread(self._fetch, f"{self.url}/admin/v2/{path}{rest}"))
         except urllib.error.HTTPError as error:
+            # It answers 401 to a role that lacks a permission too, but then gives its reason as JSON.
+            is_unknown = error.headers.get_content_type() != "application/json"
             error.close()
             if error.code == HTTPStatus.NOT_FOUND:
                 return None
-            said = f"Pulsar's admin API at {self.url} answered {error.code} for {topic.name}"
+            said = f"{server} answered {error.code} for {topic.name}"
+            if error.code == HTTPStatus.UNAUTHORIZED and is_unknown:
+                raise self._login.refused_by(server) from None
             if error.code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
                 raise ConfigError(f"{said}. Let it show the topic's stats, or leave admin_url out.") from None
             raise Unavailable(f"{said}. Check the broker's log.") from None
         except (OSError, HTTPException) as error:
+            self._context = None  # The files may have been renewed.
+            if refusal := self._login.tls.refusal(error.__context__ or error, server):
+                raise refusal from None
+            if self._login.tls.enabled and (parts := urlsplit(self.url)).scheme == "https":
+                # A write that fails hides the alert that says why.
+                address = f"{parts.hostname}:{parts.port or 443}"
+                await asyncio.to_thread(self._login.tls.examine, server, address, b"HEAD / HTTP/1.0\r\n\r\n")
             raise Unavailable(
-                f"cannot reach Pulsar's admin API at {self.url} ({type(error).__name__}). Check admin_url, "
+                f"cannot reach {server} ({type(error).__name__}). Check admin_url, "
                 "and that the broker is running."
             ) from error
         except ValueError:
@@ -87,11 +101,7 @@ class Admin:
             )
         return answer
 
-
-def _fetch(url: str) -> bytes:
-    # No proxy from the environment, since the binary protocol takes none. It follows redirects.
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-        url, timeout=_TIMEOUT_S
-    ) as response:
-        body: bytes = response.read()
-    return body
+    def _fetch(self, url: str) -> bytes:
+        self._context = context = self._context or self._login.tls.context()
+        token = self._login.token(context)
+        return fetch(url, context, headers={"Authorization": f"Bearer {token}"} if token else None)

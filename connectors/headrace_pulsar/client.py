@@ -7,7 +7,7 @@ has no batch receive and drops a message when a receive is cancelled. So this us
 import asyncio
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ import pulsar
 from headrace import RECORD_OVERHEAD_BYTES, Envelope, Position, Unavailable, WriterSchema
 
 from .errors import failure
+from .login import Login
 from .positions import last_whole_entry, position_of
 
 REQUEST_TIMEOUT_S = 5
@@ -31,12 +32,14 @@ class Received(NamedTuple):
 
 
 class Client:
-    """Connects on first use. `connection` holds keywords of `pulsar.Client`."""
+    """Connects on first use."""
 
-    def __init__(self, connection: Mapping[str, Any]) -> None:
-        self._connection = connection
+    def __init__(self, login: Login) -> None:
+        self._login = login
         self._opened: Any = None
-        self.address: str = connection["service_url"].partition("://")[2]
+        self._examining = asyncio.Lock()
+        self._is_examined = self._has_answered = False
+        self.address = login.address
 
     async def partitions(self, topic: str) -> int:
         """0 for a plain topic, and for one that does not exist."""
@@ -82,16 +85,35 @@ class Client:
 
     async def close(self) -> None:
         opened, self._opened = self._opened, None
+        self._is_examined = self._has_answered = False
         if opened is not None:
             # The blocking call, because it ends the threads that could otherwise call into Python at exit.
             with suppress(_pulsar.PulsarException):
                 await asyncio.shield(asyncio.to_thread(opened.close))
 
     async def ask(self, subject: str, request: Callable[..., None], *arguments: object) -> Any:
+        # To the client, a refused login or certificate looks like a broker that is down.
+        if self._login.is_secured:
+            async with self._examining:
+                if not self._is_examined:
+                    await self._login.examine()
+                    self._is_examined = True
+        try:
+            answer = await self._ask(subject, request, *arguments)
+        except Unavailable:
+            self._is_examined = self._has_answered
+            if not (self._has_answered or self._login.is_secured):
+                await self._login.examine()
+            raise
+        self._has_answered = True
+        return answer
+
+    async def _ask(self, subject: str, request: Callable[..., None], *arguments: object) -> Any:
         try:
             # The client times out by itself, except when it is retrying a request of its own.
             async with asyncio.timeout(REQUEST_TIMEOUT_S + 1):
-                return self.check(subject, *await _begin(request, *arguments))
+                begin = _begin_on_thread if self._login.oauth2 else _begin
+                return self.check(subject, *await begin(request, *arguments))
         except TimeoutError:
             raise failure("Timeout", self.address, subject) from None
 
@@ -104,7 +126,7 @@ class Client:
     def _native(self) -> Any:
         if self._opened is None:
             self._opened = pulsar.Client(
-                **self._connection,
+                **self._login.keywords(),
                 operation_timeout_seconds=REQUEST_TIMEOUT_S,
                 connection_timeout_ms=REQUEST_TIMEOUT_S * 1000,
                 stats_interval_in_seconds=0,
@@ -260,6 +282,13 @@ def _begin(request: Callable[..., None], *arguments: object) -> asyncio.Future[t
     future: asyncio.Future[tuple[Any, ...]] = asyncio.get_running_loop().create_future()
     request(*arguments, partial(_call_back, future))
     return future
+
+
+async def _begin_on_thread(request: Callable[..., None], *arguments: object) -> tuple[Any, ...]:
+    """With OAuth2, a request that opens a connection asks the issuer for a token before it returns."""
+    future: asyncio.Future[tuple[Any, ...]] = asyncio.get_running_loop().create_future()
+    await asyncio.to_thread(request, *arguments, partial(_call_back, future))
+    return await future
 
 
 def _call_back(future: asyncio.Future[tuple[Any, ...]], *outcome: object) -> None:

@@ -4,7 +4,7 @@ from headrace import ConfigError, HeadraceError, Unavailable
 
 _NO_TOPIC = "Check the tenant, the namespace and the topic, or create them: Headrace never does."
 _REMEDIES = {
-    "AuthenticationError": "It wants credentials, which Headrace cannot give it yet.",
+    "AuthenticationError": "Check token, tls_cert or the oauth2_ options.",
     "AuthorizationError": "Grant this role consume on the topic.",
     "IncompatibleSchema": "Let the namespace accept consumers without a schema.",
     "InvalidTopicName": "Check the topic's name.",

@@ -22,6 +22,7 @@ from . import sampling, subscriptions
 from .admin import Admin, admin_url
 from .client import Client
 from .cluster import Cluster
+from .login import OPTIONS, Login
 from .reader import PulsarReader
 from .schemas import Schemas
 from .tasks import for_each
@@ -45,14 +46,15 @@ class PulsarSource(Source):
         ),
         Option("prefetch", "The most records to fetch ahead in each partition.", Option.count, 1000),
         Option("prefetch_size", "The memory for what a pipeline fetches ahead.", Option.size, "80MiB"),
+        *OPTIONS,
     )
 
     def __init__(self, url: Url, options: Mapping[str, object]) -> None:
         super().__init__(url, options)
-        self._connection = _connection(url)
+        self._login = Login(url, self.settings)
         self._topics = topics_in(url.path)
-        self._admin = Admin(self.settings["admin_url"]) if self.settings["admin_url"] else None
-        self._client = Client(self._connection)
+        self._admin = Admin(self.settings["admin_url"], self._login) if self.settings["admin_url"] else None
+        self._client = Client(self._login)
         self._cluster = Cluster(self._client, self._admin, self._topics)
 
     @property
@@ -135,7 +137,7 @@ class PulsarSource(Source):
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[PulsarReader]:
         # A client of its own, since closing that also ends a request to subscribe that was given up.
-        client = Client(self._connection)
+        client = Client(self._login)
         try:
             cluster = Cluster(client, self._admin, self._topics)
             reader = PulsarReader(
@@ -149,13 +151,6 @@ class PulsarSource(Source):
                 yield reader
         finally:
             await client.close()
-
-
-def _connection(url: Url) -> dict[str, Any]:
-    """The keywords of `pulsar.Client` that say where to connect, and as whom."""
-    if url.username or url.password:
-        raise ConfigError("a pulsar:// URL takes no user or password; remove them")
-    return {"service_url": f"pulsar://{','.join(url.hosts(6650))}"}
 
 
 def estimate_lag(stats: Mapping[str, Any], subscription: str) -> int | None:

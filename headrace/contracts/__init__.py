@@ -6,6 +6,7 @@ from .errors import DrainFailed, RecordsLost, Reject, SourceChanged, TopicReplac
 from .options import Option
 from .records import RECORD_OVERHEAD_BYTES, Chunk, Envelope, Record
 from .source import Context, Description, Extent, Reader, Source, Subscription
+from .tls import Tls
 from .urls import Url
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Source",
     "SourceChanged",
     "Subscription",
+    "Tls",
     "TopicReplaced",
     "Url",
     "UserCodeError",

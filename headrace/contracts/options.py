@@ -1,14 +1,18 @@
 """Options, declared once, and the ways in which people write their values."""
 
 import difflib
+import importlib
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Any
 
 from headrace_checkpoint import ConfigError
+
+from .errors import UserCodeError
 
 _QUANTITY = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*([a-z]*)\s*")
 _BYTES = {"": 1, "b": 1} | {
@@ -84,6 +88,32 @@ def choice(*allowed: str) -> Callable[[object], str]:
     return parse
 
 
+def file(value: object) -> str:
+    """An absolute path, which need not exist yet."""
+    if "-----BEGIN" in str(value):
+        # Not a ValueError, which would be reported with the value.
+        raise ConfigError("a certificate, a key or a credentials file is given by its path, not its content")
+    return str(Path(text(str(value) if isinstance(value, Path) else value)).expanduser().absolute())
+
+
+def function(value: object) -> Callable[..., Any]:
+    if callable(value):
+        return value
+    module, _, name = str(value).partition(":")
+    if not all(word.isidentifier() for word in (*module.split("."), name)):
+        raise ValueError("a function, or its name as module:function")
+    try:
+        found = getattr(importlib.import_module(module), name, None)
+    except ModuleNotFoundError as error:
+        raise ValueError(f"a module on Python's path, but there is no {error.name!r}") from None
+    except Exception as error:
+        raise UserCodeError(f"importing {module} raised {type(error).__name__}: {error}") from error
+    if not callable(found):
+        raise ValueError(f"a function, but {module} has none named {name!r}")
+    named: Callable[..., Any] = found
+    return named
+
+
 def moment(value: object) -> datetime:
     """A time with a zone. One without could mean any of two dozen."""
     expected = "a time with its zone, such as 2026-01-31T09:00:00Z"
@@ -112,9 +142,33 @@ class Option:
     choice = staticmethod(choice)
     count = staticmethod(count)
     duration = staticmethod(duration)
+    file = staticmethod(file)
     flag = staticmethod(flag)
+    function = staticmethod(function)
     size = staticmethod(size)
     text = staticmethod(text)
+
+    @classmethod
+    def client_options(
+        cls, client: str, passed_on: Mapping[str, Callable[[Any], Any]], refused: Mapping[str, str]
+    ) -> "Option":
+        """The option for a client's own settings. `refused` has a reason for each group of spaced names."""
+        reasons = {name: reason for names, reason in refused.items() for name in names.split()}
+
+        def parse(value: object) -> dict[str, Any]:
+            # No error shows a value, since a password may have been put here.
+            if isinstance(value, str) and all("=" in pair for pair in value.split(",")):
+                value = dict(map(str.strip, pair.split("=", 1)) for pair in value.split(","))
+            if not isinstance(value, Mapping):
+                raise ConfigError("option client_options: expected a table, or name=value,name=value")
+            for name in value:
+                if reason := reasons.get(str(name).replace(".", "_")):
+                    raise ConfigError(f"option client_options: {name} is refused: {reason}")
+            declared = [cls(name, "", parser, secret=True) for name, parser in passed_on.items()]
+            found = read_options(declared, value, of="client_options")
+            return {name: setting for name, setting in found.items() if setting is not None}
+
+        return cls("client_options", f"Settings of {client}, as a table or name=value,name=value.", parse)
 
     def read(self, value: object) -> Any:
         if value is None and (value := self.default) is None:

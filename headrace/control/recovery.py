@@ -1,11 +1,14 @@
 """The command that gets an ingest going again after its source has changed under it."""
 
+import re
 import shlex
 from pathlib import Path
 from urllib.parse import quote
 
 from headrace.contracts import SourceChanged, Url
 from headrace.pipeline import Plan
+
+_SECRET = re.compile("password|secret|scram_")  # Among libpq's keywords.
 
 
 def with_remedy(error: SourceChanged, plan: Plan, config: Path | None = None) -> SourceChanged:
@@ -39,18 +42,18 @@ def _flag(flag: str, value: str) -> list[str]:
 
 def _metastore(plan: Plan) -> str:
     url = Url.parse(plan.destination.metastore_url)
-    return _spell(url, {key: value for key, value in url.query.items() if "password" not in key}, user=True)
+    return _spell(url, {key: value for key, value in url.query.items() if not _SECRET.search(key)}, user=True)
 
 
 def _source(plan: Plan) -> str:
     source = plan.source()
     options = {
-        option.name: str(value)
+        option.name: ",".join(f"{k}={v}" for k, v in value.items()) if isinstance(value, dict) else str(value)
         for option in source.all_options()
         if not option.secret
         and option.name != "start"
         and (value := source.settings[option.name]) != option.read(None)
-        and isinstance(value, str | int | float)
+        and isinstance(value, str | int | float | dict)
     }
     return _spell(plan.url, options, user=False)
 

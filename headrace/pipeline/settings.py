@@ -1,12 +1,10 @@
 """The options of an ingest itself. Formats, sinks and connectors declare their own."""
 
-import importlib
 import re
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from headrace.contracts import Option, UserCodeError
-from headrace.contracts.options import count, duration, flag, size, text
+from headrace.contracts import Option
+from headrace.contracts.options import count, duration, flag, function, size, text
 
 MOST_PIPELINES = 1000
 
@@ -29,29 +27,11 @@ def _bounds(value: object) -> Bounds:
     return Bounds(numbers[0], numbers[-1])
 
 
-def _function(value: object) -> Callable[..., Any]:
-    if callable(value):
-        return value
-    module, _, name = str(value).partition(":")
-    if not all(word.isidentifier() for word in (*module.split("."), name)):
-        raise ValueError("a function, or its name as module:function")
-    try:
-        found = getattr(importlib.import_module(module), name, None)
-    except ModuleNotFoundError as error:
-        raise ValueError(f"a module on Python's path, but there is no {error.name!r}") from None
-    except Exception as error:
-        raise UserCodeError(f"importing {module} raised {type(error).__name__}: {error}") from error
-    if not callable(found):
-        raise ValueError(f"a function, but {module} has none named {name!r}")
-    function: Callable[..., Any] = found
-    return function
-
-
 INGEST_OPTIONS = (
     Option("name", "The ingest's name, which keys its checkpoint. By default the table's.", text),
     Option("metastore", "The database for checkpoints. For a table it is the table's.", text, secret=True),
     Option("pipelines", "How many pipelines to run: a count, or a range such as 1..8.", _bounds, 1),
-    Option("transform", "A function, module:function, to apply to each decoded record.", _function),
+    Option("transform", "A function, module:function, to apply to each decoded record.", function),
     Option("until_caught_up", "End once everything that was there at the start is published.", flag, False),
     Option(
         "batch_size",

@@ -73,8 +73,8 @@ REFUSED = {
     "nats://host/A?subject=a..b": "option subject",
     "nats://host/A?subject=a.>.b": "option subject",
     "nats://host/A?subject=a.*,a.b": "do not overlap",
-    "nats://me:hunter2@host/A": "takes no user",
-    "nats://hunter2@host/A": "takes no user",
+    "nats://:hunter2@host/A": "go together",
+    "nats://me:hunter2@host/A?token=hunter2": "two ways to log in",
 }
 
 

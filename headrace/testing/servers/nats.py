@@ -127,6 +127,9 @@ class Nats(Broker):
 
         return self._loop.call(connect_and_ask())
 
+    def _login(self) -> dict[str, Any]:
+        return {}
+
     async def _connect(self) -> Any:
         import nats
 
@@ -140,6 +143,7 @@ class Nats(Broker):
                 max_reconnect_attempts=1,
                 reconnect_time_wait=0,
                 error_cb=ignore,
+                **self._login(),
             )
         return self._connection
 

@@ -128,7 +128,7 @@ class Pulsar(Broker):
             if self._client is None:
                 # The default logger writes to standard output.
                 quiet = pulsar.FileLogger(pulsar.LoggerLevel.Error, os.devnull)
-                self._client = pulsar.Client(f"pulsar://{self.address}", logger=quiet)
+                self._client = pulsar.Client(f"pulsar://{self.address}", logger=quiet, **self._login())
             if (key := (part, repr(settings))) not in self._producers:
                 defaults = {
                     "batching_enabled": True,
@@ -210,11 +210,17 @@ class Pulsar(Broker):
         self._admin("GET", f"namespaces/{_NAMESPACE}")
         self._admin("GET", _TOPICS)
 
+    def _login(self) -> dict[str, Any]:
+        return {}
+
+    def _admin_headers(self) -> dict[str, str]:
+        return {"Content-Type": "application/json"}
+
     def _admin(self, method: str, path: str, body: object = None) -> Any:
         # Not urllib, which would send this through a proxy named in the environment.
         with contextlib.closing(http.client.HTTPConnection(HOST, self._admin_port, timeout=60)) as connection:
             payload = None if body is None else json.dumps(body)
-            connection.request(method, f"/admin/v2/{path}", payload, {"Content-Type": "application/json"})
+            connection.request(method, f"/admin/v2/{path}", payload, self._admin_headers())
             response = connection.getresponse()
             text = response.read().decode()
         if response.status >= 300:
