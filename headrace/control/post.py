@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from headrace.contracts import UserCodeError
+from headrace.contracts import DrainFailed, UserCodeError
 from headrace.pipeline import Plan
 from headrace_checkpoint import HeadraceError
 
@@ -77,13 +77,16 @@ class Post:
         self._is_alone = is_alone
         self._retired = Totals()
         self._candidate: _Shift | None = None
+        self._at_stop: list[_Shift] = []
         self.tasks: dict[_Shift, asyncio.Task[None]] = {}
         self.change_was_refused = False
         self._current = self._begin(wanted)
 
     @property
     def error(self) -> HeadraceError | None:
-        return self._current.error
+        """Also a failed drain of earlier settings, if it was still going on at `stop`."""
+        drains = (shift.error for shift in self._at_stop if isinstance(shift.error, DrainFailed))
+        return self._current.error or next(drains, None)
 
     @property
     def has_started(self) -> bool:
@@ -91,7 +94,7 @@ class Post:
 
     def change(self, wanted: Wanted) -> None:
         """Roll over if the settings differ. One that has failed starts again in any case."""
-        current, self.change_was_refused = self._current, False
+        current, self.change_was_refused, self._at_stop = self._current, False, []
         if self._candidate and self._candidate.wanted.fingerprint == wanted.fingerprint:
             return
         self._drop_candidate()
@@ -106,6 +109,7 @@ class Post:
             self._current = self._begin(wanted)
 
     def stop(self) -> None:
+        self._at_stop = list(self.tasks)
         self._drop_candidate()
         self._current.stop()
 

@@ -35,6 +35,7 @@ class Roster:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        self._leaving = {name: post for name, post in self._leaving.items() if post.tasks}
         for post in self._posts.values():
             post.stop()
         # Cancelling a gather cancels its tasks, and waits for them.
@@ -83,9 +84,10 @@ class Roster:
         return list(self._posts) == [name] and not self._tasks()
 
     def _raise_failures(self) -> None:
-        errors = {name: post.error for name, post in self._posts.items() if post.error}
-        if errors and len(self._posts) == 1:
+        posts = self._posts | self._leaving
+        errors = {name: post.error for name, post in posts.items() if post.error}
+        if errors and len(posts) == 1:
             raise next(iter(errors.values()))
         if errors:
             causes = "".join(f"\n{name}: {error}" for name, error in errors.items())
-            raise HeadraceError(f"{len(errors)} of {len(self._posts)} ingests failed.{causes}")
+            raise HeadraceError(f"{len(errors)} of {len(posts)} ingests failed.{causes}")

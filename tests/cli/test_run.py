@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -133,6 +134,29 @@ async def test_the_old_settings_stay_if_the_new_connect_but_open_no_reader(
         await soon(lambda: not roster.is_as_configured)
         memory.produce("events", [b'{"id": 10}'])
         await soon(lambda: store.count() == 11)
+
+
+@pytest.mark.parametrize("change", ["removed", "rolled over"])
+async def test_shutdown_waits_for_an_earlier_drain_and_reports_its_failure(source, store, change):
+    entered, gate = threading.Event(), threading.Event()
+
+    def stuck(record):
+        entered.set()
+        gate.wait(60)
+
+    def is_draining():
+        return roster.vitals()["events"].pipelines["draining"]
+
+    roster = Roster(wanted(source, store.url, transform=stuck, drain_timeout="2s"), executor="tasks")
+    try:
+        with pytest.raises(headrace.DrainFailed, match="did not drain within 2 s"):
+            async with roster:
+                await soon(entered.is_set)
+                roster.apply([] if change == "removed" else wanted(source, store.url))
+                while change != "removed" and not is_draining():
+                    await asyncio.sleep(0.02)
+    finally:
+        gate.set()
 
 
 async def test_an_outage_is_not_ready_but_not_failed(memory, source, store):
