@@ -21,7 +21,7 @@ from headrace import Chunk, Context, Position, RecordsLost, SourceChanged, Topic
 
 from .client import REQUEST_TIMEOUT_S, Client, Consumer, Received, Scan, envelope_of
 from .positions import Run, end_of_entry, follows, is_chunked, is_record, position_of, runs_of
-from .prefetch import Prefetch, Shape
+from .prefetch import Appetite, Prefetch, Shape
 from .stall import Stall, Step
 from .subscriptions import once_free
 from .topics import topic_of
@@ -47,12 +47,13 @@ class Shared:
     reload: Callable[[], Awaitable[None]]
     hand_over: Callable[[Chunk], Awaitable[None]]
     partitions: int = 1
+    appetite: Appetite = field(default_factory=Appetite)
     # Held from taking records until they are handed over, so that memory does not grow with the partitions.
     turn: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
 
     @property
     def share_bytes(self) -> int:
-        return self.prefetch_bytes // self.partitions
+        return int(self.prefetch_bytes * self.appetite.fraction) // self.partitions
 
     @property
     def idle_s(self) -> float:

@@ -14,6 +14,31 @@ _READ_ENTRIES, _READ_BYTES = 100, 5 << 20
 _FIRST_STREAK = 5000
 _WORTHWHILE_GROWTH = 4
 _TOLERANCE = 1.25
+# The reads of a pipeline with the slowest sink and with the fastest, and how long a large one counts.
+_SMALL_READ_BYTES, _LARGE_READ_BYTES = 128 << 10, 4 << 20
+_APPETITE_WINDOW_S = 30.0
+
+
+class Appetite:
+    """How much of its memory for prefetch a pipeline should use, going by how much the core asks for.
+
+    After a handoff the old owner cannot tell that it is one, and works through all that it had fetched beside
+    the new owner. With a slow sink that must be little, or more pipelines would only repeat each other.
+    """
+
+    def __init__(self) -> None:
+        self._largest = self._largest_before = 0
+        self._since_s = 0.0
+
+    def note(self, max_bytes: int, now_s: float) -> None:
+        if now_s - self._since_s > _APPETITE_WINDOW_S:
+            self._largest_before, self._largest, self._since_s = self._largest, 0, now_s
+        self._largest = max(self._largest, max_bytes)
+
+    @property
+    def fraction(self) -> float:
+        asked = max(self._largest, self._largest_before, _SMALL_READ_BYTES)
+        return 1.0 if asked >= _LARGE_READ_BYTES else asked / (2 * _LARGE_READ_BYTES)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -53,6 +53,7 @@ class PulsarReader(Reader):
         await asyncio.gather(*(partition.close() for partition in self._partitions.values()))
 
     async def read(self, max_bytes: int, timeout_s: float) -> Sequence[Chunk]:
+        self._shared.appetite.note(max_bytes, asyncio.get_running_loop().time())
         try:
             async with asyncio.timeout(timeout_s):
                 chunk = self._left_over or await self._ready.get()

@@ -12,7 +12,8 @@ from headrace import Position
 
 # Longer than the broker's activeConsumerFailoverDelayTimeMillis, during which silence is normal.
 _ASK_AFTER_S = 1.5
-_FIRST_PATIENCE_S, _MOST_PATIENCE_S = 4.5, 600.0
+# Longer than an owner with a slow sink takes to come round to each of its partitions.
+_FIRST_PATIENCE_S, _MOST_PATIENCE_S = 15.0, 600.0
 
 
 class Step(Enum):

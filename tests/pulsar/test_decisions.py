@@ -2,7 +2,7 @@
 
 import pytest
 
-from headrace_pulsar.prefetch import Prefetch, Shape
+from headrace_pulsar.prefetch import Appetite, Prefetch, Shape
 from headrace_pulsar.source import estimate_lag
 from headrace_pulsar.stall import Stall, Step
 
@@ -16,11 +16,11 @@ def steps(stall, seconds, reached=lambda now_s: (1, 0, 0, 1)):
 
 
 def test_a_stalled_partition_is_asked_for_again_and_then_filled():
-    assert steps(Stall(), range(6)) == {2: Step.ASK_AGAIN, 3: Step.ASK_AGAIN, 5: Step.FILL}
+    assert steps(Stall(), range(16)) == {**dict.fromkeys([2, 3, 6, 12], Step.ASK_AGAIN), 15: Step.FILL}
 
 
 def test_each_fill_doubles_the_wait_for_the_next():
-    assert [s for s, step in steps(Stall(), range(40)).items() if step is Step.FILL] == [5, 15, 34]
+    assert [s for s, step in steps(Stall(), range(120)).items() if step is Step.FILL] == [15, 46, 107]
 
 
 def test_a_partition_that_another_pipeline_moves_is_left_alone():
@@ -79,3 +79,11 @@ def test_lag_is_in_records(counters, entries, expected):
     stats = {**counters, "subscriptions": {"s": {"msgBacklog": entries, "backlogSize": 5000}}}
     assert estimate_lag(stats, "s") == expected
     assert estimate_lag(stats, "another") is None
+
+
+def test_the_appetite_follows_the_largest_recent_read():
+    appetite, fractions = Appetite(), []
+    for now_s, max_bytes in [(100, 64 << 10), (101, 8 << 20), (102, 1), (140, 1), (180, 1)]:
+        appetite.note(max_bytes, now_s)
+        fractions.append(appetite.fraction)
+    assert fractions == [1 / 64, 1, 1, 1, 1 / 64]
