@@ -35,9 +35,11 @@ def at(server, feed):
     return lambda listener, host="127.0.0.1": f"kafka://{host}:{server.ports[listener]}/{feed.topic}"
 
 
-async def test_tls(feed, at, sqlite_store, certificates):
-    tuning = {"fetch_max_wait_ms": 50, "fetch_max_bytes": 1 << 16}
+async def test_tls_and_a_client_option(feed, at, sqlite_store, certificates, caplog):
+    secured.log_everything(caplog)
+    tuning = {"fetch_max_wait_ms": 57}
     await ingests(feed, at("tls"), sqlite_store, tls_ca=certificates.ca, client_options=tuning)
+    assert "max_wait_time=57" in caplog.text
 
 
 async def test_the_certificate_and_the_name_are_verified(at, certificates):

@@ -32,7 +32,7 @@ async def test_tls_is_verified(start, sqlite_store, certificates):
     assert "cannot be trusted" in await refusal(feed.url())
     assert "Set tls_ca" in await refusal(feed.url(), tls_ca=certificates.stranger_ca)
     assert "not valid for 'localhost'" in await refusal(url.replace("127.0.0.1", "localhost"))
-    await ingests(feed, url, sqlite_store, client_options={"inbox_prefix": "_INBOX_reader.a"})
+    await ingests(feed, url, sqlite_store)
 
 
 async def test_tls_is_never_given_up(nats):
@@ -67,6 +67,14 @@ async def test_a_password(start, sqlite_store, caplog):
     assert "Check username and password" in await refusal(url, username=server.username, password=WRONG)
     await ingests(feed, url.replace("://", f"://{server.username}:{server.password}@"), sqlite_store)
     assert server.password not in caplog.text
+
+
+async def test_a_user_with_the_least_permissions(start, sqlite_store):
+    server, feed, url = start("users")
+    login = {"username": "narrow", "password": server.password}
+    assert "Grant that permission" in await refusal(url, **login)
+    await ingests(feed, url, sqlite_store, client_options={"inbox_prefix": "_INBOX_narrow"}, **login)
+    assert feed.backlog(sqlite_store) == 0
 
 
 async def test_a_token(start, sqlite_store):

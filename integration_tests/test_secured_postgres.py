@@ -12,12 +12,12 @@ import headrace
 from headrace.testing import MemoryBroker
 from headrace.testing.servers.secured_postgres import PgBouncer, SecuredPostgres
 from headrace.testing.servers.server import free_port
-from headrace_checkpoint import open_database
+from headrace_checkpoint import client_name, open_database
 from integration_tests import secured
 from integration_tests.harness import Feed, create_table
 from integration_tests.secured import WRONG
 from tests import test_handlers
-from tests.support import Store
+from tests.support import Store, eventually
 
 pytestmark = pytest.mark.xdist_group("secured_postgres")
 PASSWORD = "p@ss/w?rd"
@@ -179,7 +179,7 @@ def test_a_schema_that_is_missing_or_that_a_pooler_cannot_pass_on(pooled):
     assert "use schema=" in refusal(f"{pooled.url}?options=-csearch_path%3Dnowhere")
 
 
-async def test_a_role_that_may_not_create_tables(server, direct, load):
+async def test_a_role_that_may_not_create_tables(server, direct, memory, load):
     narrow = f"postgresql://narrow:{quote(PASSWORD, safe='')}@{server.address}/{name_of(direct)}"
     direct.execute(f"REVOKE TEMPORARY ON DATABASE {name_of(direct)} FROM PUBLIC")
     direct.execute("REVOKE CREATE ON SCHEMA public FROM PUBLIC")
@@ -190,6 +190,9 @@ async def test_a_role_that_may_not_create_tables(server, direct, load):
     await load(narrow)
     await load(f"{narrow}?table=events", name="another")
     assert direct.count() == 9 + 12
+    memory.produce("events", [b'{"n": 1, "new": 1}'])
+    with pytest.raises(headrace.HeadraceError, match="must be owner of table events"):
+        await load(narrow)
 
 
 def test_several_pipelines_through_pgbouncer(command, nats, server, pooled, direct):
@@ -205,6 +208,15 @@ def test_several_pipelines_through_pgbouncer(command, nats, server, pooled, dire
     run.until(lambda: direct.count() >= len(feed.sent))
     run.drain()
     feed.audit(direct).check()
+
+
+def test_a_frozen_pipeline_is_ended_through_pgbouncer(pooled):
+    frozen = open_database(pooled.url, client=client_name("events", "frozen"))
+    with pooled.metastore() as metastore, closing(frozen):
+        metastore.install()
+        with pytest.raises(headrace.Unavailable), frozen.transaction():
+            assert eventually(lambda: metastore.heartbeats.terminate_stale("events")) == ["frozen"]
+            eventually(lambda: not frozen.rows("SELECT 1"))
 
 
 async def test_a_keyed_table_through_pgbouncer(memory, pooled):

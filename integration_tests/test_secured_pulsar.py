@@ -1,5 +1,6 @@
 """Pulsar behind TLS, tokens and OAuth2, on its own protocol and at admin_url."""
 
+import asyncio
 import http.server
 import json
 import ssl
@@ -40,8 +41,9 @@ def admin_url(server):
 
 
 @pytest.fixture
-def issuer(server, certificates):
-    """Gives the role `reader` to one client."""
+async def issuer(server, certificates):
+    """Gives the role `reader` to one client, and nothing while the test's event loop is blocked."""
+    loop = asyncio.get_running_loop()
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -56,6 +58,7 @@ def issuer(server, certificates):
                 self.answer(401, {"error": "invalid_client"})
 
         def answer(self, status, body):
+            asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop).result(60)
             self.send_response(status)
             self.send_header("Content-Length", str(len(text := json.dumps(body).encode())))
             self.end_headers()

@@ -4,6 +4,7 @@ import os
 import socket
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import zip_longest
 from typing import Any, ClassVar
 from urllib.parse import unquote
 
@@ -55,7 +56,8 @@ class Postgres(Database):
         timeout = {} if "PGCONNECT_TIMEOUT" in os.environ else {"connect_timeout": 5}
         self._parameters = {**timeout, **_LIVENESS, **given, "application_name": client}
         self._parameters["client_encoding"] = "utf8"
-        place = ":".join(str(given[key]) for key in ("host", "port") if key in given)
+        hosts, ports = (str(given.get(key, "")).split(",") for key in ("host", "port"))
+        place = ",".join(":".join(filter(None, pair)) for pair in zip_longest(hosts, ports))
         super().__init__(f"PostgreSQL at {place or 'its default address'}/{given.get('dbname', '')}")
 
     def _connect(self) -> psycopg.Connection[Any]:

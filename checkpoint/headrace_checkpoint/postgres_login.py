@@ -34,7 +34,7 @@ _REMEDIES = {
 }
 
 
-def defaults(given: Mapping[str, Any]) -> dict[str, str]:
+def defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     """libpq by itself verifies nothing, and of several hosts takes the first even if it is a standby."""
 
     def setting(key: str, variable: str = "") -> str:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
+from typing import Any
 
 from aiokafka import TopicPartition
 
@@ -29,7 +30,7 @@ from .partitions import name_of, next_offset, position_before
 from .reader import KafkaReader
 
 _CONNECT_TIMEOUT_S = 10.0
-_TUNING = {
+_TUNING: dict[str, Any] = {
     "heartbeat_interval_ms": 500,  # How soon a rebalance is noticed.
     "metadata_max_age_ms": 5000,  # How soon an added partition is.
     "max_partition_fetch_bytes": 2 << 20,
@@ -53,7 +54,11 @@ class KafkaSource(Source):
     def __init__(self, url: Url, options: Mapping[str, object]) -> None:
         super().__init__(url, options)
         login = Login(url, self.settings)
-        self._connection = {"bootstrap_servers": url.hosts(9092), "client_id": "headrace", "login": login}
+        self._connection: dict[str, Any] = {
+            "bootstrap_servers": url.hosts(9092),
+            "client_id": "headrace",
+            "login": login,
+        }
         self._cluster = Cluster(self._connection, self.topics)
 
     async def describe(self) -> Description:

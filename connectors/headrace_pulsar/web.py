@@ -11,7 +11,7 @@ _TIMEOUT_S = 5
 class _Redirects(urllib.request.HTTPRedirectHandler):
     """A broker sends us on to a topic's owner, and the token goes along, but never from HTTPS to HTTP."""
 
-    def redirect_request(self, request: urllib.request.Request, *rest: Any) -> urllib.request.Request | None:  # type: ignore[override]
+    def redirect_request(self, request: urllib.request.Request, *rest: Any) -> urllib.request.Request | None:
         onward = super().redirect_request(request, *rest)
         return onward if onward and onward.type in (request.type, "https") else None
 

@@ -158,7 +158,8 @@ class Option:
         def parse(value: object) -> dict[str, Any]:
             # No error shows a value, since a password may have been put here.
             if isinstance(value, str) and all("=" in pair for pair in value.split(",")):
-                value = dict(map(str.strip, pair.split("=", 1)) for pair in value.split(","))
+                pairs = (pair.partition("=") for pair in value.split(","))
+                value = {name.strip(): setting.strip() for name, _, setting in pairs}
             if not isinstance(value, Mapping):
                 raise ConfigError("option client_options: expected a table, or name=value,name=value")
             for name in value:

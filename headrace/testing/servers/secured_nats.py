@@ -67,7 +67,9 @@ class SecuredNats(Nats):
     def _access(self) -> dict[str, Any]:
         if self._by == "users":
             users = [{"user": self.username, "password": self.password}, {"nkey": self.nkey.public}]
-            return {"authorization": {"users": users}}
+            rights = {"publish": ["$JS.API.>", "$JS.ACK.>"], "subscribe": ["_INBOX_narrow.>"]}
+            narrow = {"user": "narrow", "password": self.password, "permissions": rights}
+            return {"authorization": {"users": [*users, narrow]}}
         if self._by == "token":
             return {"authorization": {"token": self.token}}
         if self._by == "tls":
