@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -49,8 +50,11 @@ class Sqlite(Database):
             # To one who only looks, a missing file is an empty database.
             place = ":memory:" if self.read_only and not self.exists() else self.path
             connection = sqlite3.connect(place, timeout=LOCK_TIMEOUT_S, check_same_thread=False)
-            # Not mode=ro, which leaves the -wal and -shm files behind.
-            connection.execute("PRAGMA query_only=ON" if self.read_only else "PRAGMA journal_mode=WAL")
+            if self.read_only:
+                # Not mode=ro, which leaves the -wal and -shm files behind.
+                connection.execute("PRAGMA query_only=ON")
+            else:
+                self._enter_wal_mode(connection)
             connection.execute("PRAGMA synchronous=FULL")
         except sqlite3.Error as error:
             if connection is not None:
@@ -59,6 +63,18 @@ class Sqlite(Database):
                 f"cannot open {self.label}: {error}. Name a SQLite file that this user may write."
             ) from error
         return connection
+
+    def _enter_wal_mode(self, connection: sqlite3.Connection) -> None:
+        """When several make a new file at once, SQLite refuses the losers without using its time-out."""
+        deadline = time.monotonic() + LOCK_TIMEOUT_S
+        while True:
+            try:
+                connection.execute("PRAGMA journal_mode=WAL")
+                return
+            except sqlite3.Error as error:
+                if not isinstance(self.outage(error), Busy) or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.01)
 
     def _require_folder(self) -> None:
         if not self.path.parent.is_dir():
