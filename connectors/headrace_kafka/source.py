@@ -121,10 +121,11 @@ class KafkaSource(Source):
 
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[KafkaReader]:
+        connection: dict[str, Any] = self._connection | {"client_id": context.consumer}
         with translated(self._cluster.address):
             async with asyncio.timeout(_CONNECT_TIMEOUT_S):
                 consumer = await start_consumer(
-                    **self._connection | {"client_id": context.consumer},
+                    **connection,
                     group_id=context.subscription.name,
                     enable_auto_commit=False,
                     auto_offset_reset="none",  # Any other jumps over lost records in silence.
