@@ -63,6 +63,10 @@ class Decoder:
     def is_tombstone(self, payload: bytes | None) -> bool:
         return payload is None or not (payload or self.format.empty_is_value)
 
+    def blank(self, payload: bytes | None) -> list[Any]:
+        """What a handler gets for a tombstone: None, unless the format can say that it is empty."""
+        return self.format.parse(b"") if payload is not None and self.format.bare_field else [None]
+
     def values(self, chunk: Chunk, index: int) -> list[Any]:
         """A record's values, for a handler. A tombstone has none, nor has a dropped record."""
         values = self._parse(chunk, index, for_storage=False)

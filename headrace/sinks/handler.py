@@ -42,7 +42,7 @@ class HandlerSink(Sink):
                 try:
                     # A tombstone means something to a handler, though it has no value to decode.
                     is_tombstone = self._decoder.is_tombstone(payload)
-                    values = [None] if is_tombstone else self._decoder.values(chunk, index)
+                    values = self._decoder.blank(payload) if is_tombstone else self._decoder.values(chunk, index)
                 except Reject as reject:
                     dead_letters.append(chunk.dead_letter(index, str(reject)))
                     continue
