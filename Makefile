@@ -2,7 +2,7 @@ PYTHON ?= python3
 BROKER ?= kafka
 BIN := .venv/bin
 # Most of a test's time is spent waiting for a broker, so there can be more workers than cores.
-PYTEST := $(BIN)/pytest --numprocesses=3 --dist=worksteal
+PYTEST := $(BIN)/pytest --numprocesses=4 --dist=worksteal
 
 .PHONY: demo test test-unit test-long lint docs bench servers
 
@@ -39,7 +39,7 @@ bench: servers
 
 # Fetched here, so that a slow download does not count against a test's time-out.
 servers: .venv/installed
-	@scripts/system-packages kafka pulsar nats postgres pgbouncer
+	@scripts/system-packages kafka pulsar postgres pgbouncer
 	@$(BIN)/python scripts/fetch_servers.py
 	@# As an installed wheel is, even where Python is told to write no bytecode.
 	@$(BIN)/python -m compileall -q headrace checkpoint connectors

@@ -230,3 +230,14 @@ async def test_large_keys_count_towards_a_batch(memory, source, store):
     options = {"name": "n", "metastore": store.url, "batch_size": "1MB"}
     await catch_up(source, lambda batch, tx: sizes.append(len(batch)), **options)
     assert (sum(sizes), max(sizes)) == (200, 10)
+
+
+async def test_a_dropped_table_is_made_anew_with_a_warning(memory, source, store, caplog):
+    send(memory, "events", [1])
+    await catch_up(source, store.url)
+    assert "was dropped" not in caplog.text
+    store.execute("DROP TABLE events")
+    send(memory, "events", [2])
+    await catch_up(source, store.url)
+    assert store.execute("SELECT id FROM events") == [(2,)]
+    assert "the table 'events' was dropped" in caplog.text

@@ -41,8 +41,10 @@ class HandlerSink(Sink):
             for index, payload in enumerate(chunk.payloads):
                 try:
                     # A tombstone means something to a handler, though it has no value to decode.
-                    is_tombstone = self._decoder.is_tombstone(payload)
-                    values = self._decoder.blank(payload) if is_tombstone else self._decoder.values(chunk, index)
+                    if self._decoder.is_tombstone(payload):
+                        values = self._decoder.blank(payload)
+                    else:
+                        values = self._decoder.values(chunk, index)
                 except Reject as reject:
                     dead_letters.append(chunk.dead_letter(index, str(reject)))
                     continue

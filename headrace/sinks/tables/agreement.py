@@ -4,6 +4,7 @@ The table rules. The notes add what it cannot say: which field a column holds, a
 inferred and may still change. Both change in one transaction, under the lock on definitions.
 """
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -16,6 +17,8 @@ from headrace_checkpoint.schemas import read_definition, write_definition
 from headrace_checkpoint.versions import forget_versions
 
 from .table import Catalog, Changed, Table
+
+log = logging.getLogger("headrace")
 
 
 class _Note(msgspec.Struct):
@@ -69,6 +72,11 @@ class Agreement(Destination):
     def _create(self, schema: Schema) -> None:
         if read_definition(self._database, self._table.identity()):
             forget_versions(self._database, self._table.identity())  # They were those of a dropped table.
+            log.warning(
+                "the table %r was dropped, and is made anew without the records that count as published. "
+                "To have them again, run `headrace checkpoint reset` on an empty table.",
+                self._table.name,
+            )
         key = next((column for column in schema.columns if column.field == self._key), None)
         self._table.create(schema.columns, key)
 
