@@ -14,6 +14,8 @@ _READ_ENTRIES, _READ_BYTES = 100, 5 << 20
 _FIRST_STREAK = 5000
 _WORTHWHILE_GROWTH = 4
 _TOLERANCE = 1.25
+# A share that has grown this much comes of a sink that proved fast, and not of a run of small records.
+_PLAIN_GROWTH = 8
 # The reads of a pipeline with the slowest sink and with the fastest, and how long a large one counts.
 _SMALL_READ_BYTES, _LARGE_READ_BYTES = 128 << 10, 4 << 20
 _APPETITE_WINDOW_S = 30.0
@@ -62,6 +64,7 @@ class Prefetch:
         self._most = most
         self._streak = 0
         self._streak_needed = _FIRST_STREAK
+        self._share_bytes = share_bytes
         self.count = self._fitting(shape, share_bytes)
 
     def adapt(self, shape: Shape, records: int, *, share_bytes: int) -> bool:
@@ -71,9 +74,9 @@ class Prefetch:
         if fitting < self.count and shape.held_bytes(self.count) > _TOLERANCE * share_bytes:
             # Each change is a handoff, so mixed sizes must not cause one after another.
             self._streak_needed *= 2
-        elif self._streak < self._streak_needed:
+        elif self._streak < (1 if share_bytes >= _PLAIN_GROWTH * self._share_bytes else self._streak_needed):
             return False
-        self.count, self._streak = fitting, 0
+        self.count, self._streak, self._share_bytes = fitting, 0, share_bytes
         return True
 
     def _fitting(self, shape: Shape, share_bytes: int) -> int:

@@ -87,3 +87,10 @@ def test_the_appetite_follows_the_largest_recent_read():
         appetite.note(max_bytes, now_s)
         fractions.append(appetite.fraction)
     assert fractions == [1 / 64, 1, 1, 1, 1 / 64]
+
+
+def test_a_much_larger_share_is_used_at_once():
+    prefetch = Prefetch(SMALL, share_bytes=MB // 64, most=1000)
+    assert not prefetch.adapt(SMALL, 1, share_bytes=MB // 16)
+    assert prefetch.adapt(SMALL, 1, share_bytes=2 * MB)
+    assert prefetch.count == 1000
