@@ -1,7 +1,6 @@
 """The Kafka connector on a real broker."""
 
 import json
-import shlex
 import time
 from datetime import UTC, datetime
 
@@ -13,29 +12,13 @@ import headrace
 from headrace.testing import audit
 from headrace.testing.rig import Rig
 from integration_tests.harness import Feed, create_table, record
-from tests.support import soon
+from tests.support import catch_up, ids, remedy, soon
 
 
 @pytest.fixture
 def store(sqlite_store):
     create_table(sqlite_store)
     return sqlite_store
-
-
-async def catch_up(url, store, **options):
-    ingest = headrace.Ingest(url, store.sink(), until_caught_up=True, **options)
-    async with headrace.Service([ingest]) as service:
-        await service.wait()
-    return service.status()[ingest.name]
-
-
-def ids(store):
-    return sorted(number for (number,) in store.execute("SELECT id FROM events"))
-
-
-def remedy(error):
-    """The arguments of the command that ends an error's message."""
-    return [*shlex.split(str(error).strip().splitlines()[-1])[1:], "--yes"]
 
 
 async def test_reads_every_codec(kafka, store):

@@ -9,8 +9,8 @@ from nats import connect
 import headrace
 from headrace.testing.rig import Rig
 from integration_tests.harness import Feed, create_table
-from tests.nats.support import add_durable, catch_up, durable_of, ids, receive, reset
-from tests.support import soon
+from tests.nats.support import add_durable, durable_of, receive, reset
+from tests.support import catch_up, ids, soon
 
 RETENTIONS = ["limits", "workqueue", "interest"]
 

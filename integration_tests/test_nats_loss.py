@@ -1,7 +1,6 @@
 """The floor never passes a record in silence, whatever becomes of the stream, the durable or the database."""
 
 import contextlib
-import shlex
 import sqlite3
 
 import pytest
@@ -10,8 +9,8 @@ import headrace
 from headrace.testing.rig import Rig
 from headrace_nats import floor
 from integration_tests.harness import Feed, create_table
-from tests.nats.support import add_durable, catch_up, ids, receive, reset
-from tests.support import soon
+from tests.nats.support import add_durable, receive, reset
+from tests.support import catch_up, ids, remedy, soon
 
 FILTERS = pytest.mark.parametrize("filtered", [False, True], ids=["whole", "filtered"])
 
@@ -25,11 +24,6 @@ def store(sqlite_store):
 @pytest.fixture
 def no_grace(monkeypatch):
     monkeypatch.setattr(floor, "_GRACE_S", 0)
-
-
-def remedy(error):
-    """The arguments of the command that ends an error's message."""
-    return [*shlex.split(str(error).strip().splitlines()[-1])[1:], "--yes"]
 
 
 def copy(source, target):

@@ -1,7 +1,6 @@
 """The Pulsar connector on a real broker: what it reads, where it starts, and what stops it."""
 
 import json
-import shlex
 import subprocess
 import sys
 import time
@@ -14,7 +13,7 @@ import headrace
 from headrace.testing.rig import open_source
 from headrace.testing.servers.server import free_port
 from integration_tests.harness import ROOT, Feed, create_table, record
-from tests.support import soon
+from tests.support import catch_up, ids, remedy, soon
 
 
 @pytest.fixture
@@ -23,24 +22,8 @@ def store(sqlite_store):
     return sqlite_store
 
 
-async def catch_up(url, store, **options):
-    ingest = headrace.Ingest(url, store.sink(), until_caught_up=True, **options)
-    async with headrace.Service([ingest]) as service:
-        await service.wait()
-    return service.status()[ingest.name]
-
-
 def running(url, store, **options):
     return headrace.Service([headrace.Ingest(url, store.sink(), **options)])
-
-
-def ids(store):
-    return sorted(number for (number,) in store.execute("SELECT id FROM events"))
-
-
-def remedy(error):
-    """The arguments of the command that ends an error's message."""
-    return [*shlex.split(str(error).strip().splitlines()[-1])[1:], "--yes"]
 
 
 async def test_reads_batched_unbatched_and_compressed_records_across_ledgers(pulsar, store):

@@ -13,7 +13,7 @@ import pytest
 
 import headrace
 from headrace.testing.rig import PATIENCE_S, Rig
-from headrace_pulsar import client, partition, stall
+from headrace_pulsar import client, partition, prefetch, stall
 from integration_tests.harness import Feed, create_table
 from tests.support import soon
 
@@ -222,9 +222,15 @@ async def test_from_one_runner_to_another_and_back(pulsar, store):
     assert feed.backlog(store) == 0
 
 
+@pytest.fixture
+def full_prefetch(monkeypatch):
+    """As under a heavy load, which these tests cannot keep up. It gives the broker's race the most room."""
+    monkeypatch.setattr(prefetch.Appetite, "fraction", 1.0)
+
+
 @pytest.mark.long
 @pytest.mark.timeout(900)
-async def test_a_hundred_handoffs_lose_nothing(pulsar, store, caplog):
+async def test_a_hundred_handoffs_lose_nothing(pulsar, store, caplog, full_prefetch):
     caplog.set_level(logging.DEBUG, "headrace")
     feed = Feed(pulsar)
     done = await hand_off(feed, store, times=100)
@@ -235,7 +241,7 @@ async def test_a_hundred_handoffs_lose_nothing(pulsar, store, caplog):
 
 @pytest.mark.long
 @pytest.mark.timeout(3600)
-async def test_without_the_successor_check_handoffs_lose_records(pulsar, store, monkeypatch):
+async def test_without_the_successor_check_handoffs_lose_records(pulsar, store, monkeypatch, full_prefetch):
     turn_the_successor_check_off(monkeypatch)
     feed = Feed(pulsar)
     done = await hand_off(feed, store, times=1500)  # It takes a race in the broker, about once in 200.

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import shlex
 import sqlite3
 import subprocess
 import time
 
+import headrace
 from headrace_checkpoint import Metastore
 
 
@@ -21,6 +23,25 @@ def eventually(condition, timeout_s=60):
 async def soon(condition, timeout_s=60):
     """The same, leaving the event loop free."""
     return await asyncio.to_thread(eventually, condition, timeout_s)
+
+
+async def catch_up(source, sink, **options):
+    """Run an ingest to the end of what is there. A `Store` as the sink means its table `events`."""
+    ingest = headrace.Ingest(
+        source, sink.sink() if isinstance(sink, Store) else sink, until_caught_up=True, **options
+    )
+    async with headrace.Service([ingest]) as service:
+        await service.wait()
+    return service.status()[ingest.name]
+
+
+def ids(store, table="events"):
+    return sorted(number for (number,) in store.execute(f"SELECT id FROM {table}"))
+
+
+def remedy(error):
+    """The arguments of the command that ends an error's message."""
+    return [*shlex.split(str(error).strip().splitlines()[-1])[1:], "--yes"]
 
 
 def process_state(pid):

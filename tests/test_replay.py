@@ -7,20 +7,16 @@ import threading
 import pytest
 
 import headrace
-from headrace import Ingest, Replayed, Service, replay
+from headrace import Ingest, Replayed, replay
 from headrace.cli import main
 from headrace_checkpoint.dead_letters import DeadLetters
+from tests.support import catch_up
 
 
 def refuse_odd(record):
     if record["n"] % 2:
         raise headrace.Reject("odd \x1b[2J")
     return record
-
-
-async def catch_up(source, sink, **options):
-    async with Service([Ingest(source, sink, until_caught_up=True, **options)]) as service:
-        await service.wait()
 
 
 class TestReplay:

@@ -18,19 +18,13 @@ from headrace.testing import MemoryBroker, audit
 from headrace.testing.memory.readers import MemoryReader
 from headrace.testing.rig import open_source
 from headrace_checkpoint import Metastore
-from tests.support import soon
+from tests.support import catch_up, soon
 
 
 def send(broker, topic, numbers):
     records = [{"id": number} for number in numbers]
     broker.produce(topic, [json.dumps(record).encode() for record in records])
     return records
-
-
-async def catch_up(*arguments, **options):
-    async with Service([ingest := Ingest(*arguments, until_caught_up=True, **options)]) as service:
-        await service.wait()
-    return service.status()[ingest.name]
 
 
 @pytest.fixture

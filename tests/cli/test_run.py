@@ -20,7 +20,7 @@ from headrace.control.roster import Roster
 from headrace.pipeline import plan_of
 from headrace.testing.memory import MemorySource
 from tests.cli.support import Endpoints, append, run_promtool, section
-from tests.support import soon
+from tests.support import ids, soon
 
 ROOT = Path(__file__).parents[2]
 
@@ -29,10 +29,6 @@ def reload(run, awaited):
     seen = run.output.count(awaited)
     run.process.send_signal(signal.SIGHUP)
     run.until(lambda: run.output.count(awaited) > seen)
-
-
-def ids(store, table):
-    return sorted(number for (number,) in store.execute(f"SELECT id FROM {table}"))
 
 
 def test_a_failing_ingest_stops_no_other_and_shows_in_health_and_the_exit_status(command, config, store):

@@ -2,18 +2,10 @@
 
 from nats import connect
 
-import headrace
 from headrace.control.reset import carry_out, plan_reset
 from headrace.pipeline.metastore_thread import MetastoreThread
 from headrace.testing.rig import open_source
 from headrace_checkpoint import Metastore
-
-
-async def catch_up(url, store, **options):
-    ingest = headrace.Ingest(url, store.sink(), until_caught_up=True, **options)
-    async with headrace.Service([ingest]) as service:
-        await service.wait()
-    return service.status()[ingest.name]
 
 
 async def reset(url, store, to):
@@ -37,10 +29,6 @@ async def receive(nats, stream, durable, count, *, acknowledge):
             message = await inbox.next_msg(timeout=60)
             if acknowledge:
                 await message.ack_sync(timeout=60)
-
-
-def ids(store):
-    return sorted(number for (number,) in store.execute("SELECT id FROM events"))
 
 
 def add_durable(nats, stream, name, /, **config):
