@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Most of a test's time is spent waiting for a broker, so there can be more workers than cores.
 PYTEST := $(BIN)/pytest --numprocesses=4 --dist=worksteal
 
-.PHONY: demo test test-unit test-long lint docs bench servers
+.PHONY: demo test test-unit test-long test-containers test-ray test-install chaos soak simulation lint docs bench servers
 
 ## Ingest real flights into SQLite, with a kill -9 half way. BROKER=kafka|pulsar|nats|memory
 demo: .venv/installed
@@ -13,7 +13,7 @@ demo: .venv/installed
 
 ## The unit tests, and the integration tests on real servers
 test: servers
-	$(PYTEST) -m "not long"
+	$(PYTEST) -m "not long and not ray"
 
 ## Only the tests that need no server
 test-unit: .venv/installed
@@ -22,6 +22,26 @@ test-unit: .venv/installed
 ## The tests that take minutes each
 test-long: servers
 	$(PYTEST) -m long
+
+## The conformance suite and a short fault run, with the servers in containers
+test-containers: servers
+	docker/test
+
+## A two-node Ray cluster, in a network namespace that has only loopback
+test-ray: servers
+	scripts/isolated $(BIN)/pytest -m ray
+
+## A thousand faults on real brokers and databases
+chaos: servers
+	$(BIN)/python -m chaos
+
+## Half an hour under load, in which nothing may grow
+soak: servers
+	$(BIN)/python -m chaos.soak
+
+## The production code on a virtual clock
+simulation: .venv/installed
+	$(BIN)/python -m tests.simulation --seeds 100000
 
 lint: .venv/installed
 	$(BIN)/ruff check
@@ -33,9 +53,9 @@ lint: .venv/installed
 docs: .venv/installed
 	$(BIN)/python scripts/options_page.py > docs/options.md
 
-## Throughput against a rival. Run nothing else meanwhile. BROKER=kafka|pulsar|nats
+## Headrace and its rivals, in turns. Run nothing else meanwhile.
 bench: servers
-	$(BIN)/python -m benchmarks.throughput --broker $(BROKER)
+	$(BIN)/python -m benchmarks
 
 # Fetched here, so that a slow download does not count against a test's time-out.
 servers: .venv/installed
