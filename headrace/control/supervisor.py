@@ -11,7 +11,6 @@ from typing import Literal
 
 from headrace.contracts import DrainFailed, SourceChanged, Subscription
 from headrace.pipeline import Plan
-from headrace.pipeline.metastore_thread import MetastoreThread
 from headrace_checkpoint import (
     HEARTBEAT_INTERVAL_S,
     Checkpoint,
@@ -43,7 +42,7 @@ class Supervisor:
         self._config = config
         self._runner = secrets.token_hex(4)
         self._source = plan.source()
-        self._thread = MetastoreThread(plan.metastore(self._runner))
+        self._thread = plan.metastore_thread(self._runner)
         self._wake = asyncio.Event()
         self._fleet = Fleet(plan, self._runner, execute, evict=self._evict, on_change=self._wake.set)
         self._lookout = Lookout(self._source)

@@ -14,6 +14,7 @@ from headrace_checkpoint import Checkpoint, ConfigError, Metastore, client_name
 
 from .batching import LARGEST_BATCH_BYTES
 from .connectors import source_class
+from .metastore_thread import MetastoreThread
 from .scaling_settings import SCALING_OPTIONS, check_scaling
 from .settings import INGEST_OPTIONS
 
@@ -98,6 +99,9 @@ class Plan:
 
     def metastore(self, client: str) -> Metastore:
         return Metastore(self.destination.metastore_url, client=client_name(self.name, client))
+
+    def metastore_thread(self, client: str) -> MetastoreThread:
+        return MetastoreThread(self.metastore(client))
 
     def sink(self, metastore: Metastore) -> Sink:
         return self.destination.sink(metastore, self.name, self._decoder())

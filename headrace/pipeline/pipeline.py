@@ -8,34 +8,29 @@ before the reader closes.
 
 import asyncio
 import logging
-import math
-import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 from headrace.contracts import Chunk, Context, DrainFailed, Reader
-from headrace.sinks.base import Spoiled, Written
-from headrace_checkpoint import Checkpoint, Overtime, Position, Unavailable
+from headrace.sinks.base import Spoiled
+from headrace_checkpoint import Checkpoint, Unavailable
 
-from .batching import LONGEST_PUBLISH_S, Batcher
+from .batching import Batcher
 from .drain import Event, State, advance
-from .holding import Holding
+from .holding_loop import HoldingLoop
 from .ingest import Plan
-from .metastore_thread import MetastoreThread
 from .meter import Meter
+from .publish_loop import PublishLoop
 from .publisher import Publisher, Rewound
 from .rejects import RejectStreak
 from .report import REPORT_INTERVAL_S, Counts, Report
 from .retry import Outage
 
-T = TypeVar("T")
 log = logging.getLogger("headrace")
 
 _READ_TIMEOUT_S = 1.0
-_TEND_INTERVAL_S = 5.0
 _SPOILED_PAUSE_S = 2.0
 
 
@@ -65,20 +60,25 @@ class _Pipeline:
         self._consumer = assignment.consumer
         self._deliver_report = report
         self._source = plan.source()
-        metastore = plan.metastore(assignment.name)
+        self._thread = plan.metastore_thread(assignment.name)
+        metastore = self._thread.metastore
         self._sink = plan.sink(metastore)
         self._publisher = Publisher(plan.name, metastore, self._sink, ordered=self._source.ordered)
-        self._thread = MetastoreThread(metastore)
         self._broker = Outage(self._who, "the broker")
         self._database = Outage(self._who, "the database")
-        self._rejects = RejectStreak(plan.settings["max_rejects"], plan.settings["format"])
         self._meter = Meter()
+        self._publishing = (HoldingLoop if self._sink.hold_s else PublishLoop)(
+            self._publisher,
+            self._thread,
+            database=self._database,
+            meter=self._meter,
+            rejects=RejectStreak(plan.settings["max_rejects"], plan.settings["format"]),
+            acknowledge=self._acknowledge,
+        )
         self._counts = Counts()
         self._state = State.RUNNING
         self._reading = False
-        self._longest_publish_s = LONGEST_PUBLISH_S
-        self._ends: Mapping[str, Position] | None = None
-        self._ended_by_drain: set[asyncio.Timeout] = set()
+        self._ended_by_drain: list[asyncio.Timeout] = []
 
     async def run(self, drain: asyncio.Event) -> None:
         try:
@@ -135,7 +135,7 @@ class _Pipeline:
             reader = None
             async with self._until_drain():
                 await self._learn_ends()
-                checkpoint = await self._use_database(self._publisher.restart)
+                checkpoint = await self._publishing.use_database(self._publisher.restart)
                 reader = await stack.enter_async_context(self._source.open(self._context(checkpoint)))
                 self._counts += Counts(opens=1)
                 log.debug("%s: opened the consumer %s", self._who, self._consumer)
@@ -145,11 +145,11 @@ class _Pipeline:
             batcher = Batcher(
                 size_bytes=settings["batch_size"],
                 interval_s=settings["batch_interval"],
-                longest_s=self._longest_publish_s,
+                longest_s=self._publishing.longest_publish_s,
             )
             reading = asyncio.create_task(self._read(reader, batcher))
             try:
-                await (self._publish_when_due if self._sink.hold_s else self._publish_each)(reader, batcher)
+                await self._publishing.run(reader, batcher)
             finally:
                 reading.cancel()
                 [read_error] = await asyncio.gather(reading, return_exceptions=True)
@@ -157,10 +157,10 @@ class _Pipeline:
                 raise read_error
 
     async def _learn_ends(self) -> None:
-        """So that a run that is to end once it has caught up does not wait for held records to fall due."""
-        if self._ends is None and self._sink.hold_s and self._plan.settings["until_caught_up"]:
+        loop = self._publishing
+        if isinstance(loop, HoldingLoop) and loop.ends is None and self._plan.settings["until_caught_up"]:
             description = await self._source.describe()
-            self._ends = {partition: extent.end for partition, extent in description.partitions.items()}
+            loop.ends = {partition: extent.end for partition, extent in description.partitions.items()}
 
     async def _read(self, reader: Reader, batcher: Batcher) -> None:
         try:
@@ -178,71 +178,6 @@ class _Pipeline:
             self._reading = False
             batcher.close()
 
-    async def _publish_each(self, reader: Reader, batcher: Batcher) -> None:
-        while batch := await batcher.take():
-            with self._meter.working():
-                started, before = time.perf_counter(), self._publisher.counts
-                written = await self._publish(batch.chunks, may_shrink=batcher.could_shrink())
-                repeats = self._publisher.counts.repeats - before.repeats
-                batcher.published(batch, time.perf_counter() - started, repeats=repeats)
-                self._meter.published(batch.chunks)
-                # Second, never first: a crash in between only makes the broker repeat the batch.
-                await self._acknowledge(reader, batch.chunks)
-            self._rejects.note(batch.chunks, written.dead_letters)
-            self._rejects.check()
-            del batch, written  # Or an idle pipeline would hold them for good.
-
-    async def _publish_when_due(self, reader: Reader, batcher: Batcher) -> None:
-        clock = asyncio.get_running_loop().time
-        held = Holding(
-            ordered=self._source.ordered,
-            hold_s=self._sink.hold_s,
-            most_records=reader.max_unacknowledged,
-            ends=self._ends or {},
-        )
-        due_at, tend_at = math.inf, clock()
-        while batch := await batcher.take(by=min(due_at, tend_at)):
-            with self._meter.working():
-                if batch.chunks:
-                    started = clock()
-                    letters = await self._use_database(partial(self._publisher.hold, batch.chunks))
-                    batcher.published(batch, clock() - started)
-                    held.add(batch.chunks, clock())
-                    self._meter.published(batch.chunks)
-                    self._rejects.note(batch.chunks, letters)
-                due_at = held.due_at(self._publisher.known.positions)
-                if clock() >= due_at or self._sink.is_full() or self._rejects.is_too_long:
-                    await self._publish_held(reader, held)
-                    due_at = math.inf
-                elif clock() >= tend_at:
-                    # A killed pipeline may have published files and not moved them.
-                    await self._use_database(self._sink.tend)
-                    tend_at = clock() + _TEND_INTERVAL_S
-            del batch
-        if held.chunks:
-            with self._meter.working():
-                await self._publish_held(reader, held)
-
-    async def _publish_held(self, reader: Reader, held: Holding) -> None:
-        await self._publish(held.chunks)
-        await self._use_database(self._sink.tend)
-        await self._acknowledge(reader, held.chunks)
-        held.clear()
-        self._rejects.check()
-
-    async def _publish(self, chunks: Sequence[Chunk], *, may_shrink: bool = False) -> Written:
-        started = time.perf_counter()
-        try:
-            written = await self._use_database(
-                partial(self._publisher.publish, chunks), may_shrink=may_shrink
-            )
-        except Overtime as error:
-            # The same batch would only time out again, so start over with ones that stay well below.
-            self._longest_publish_s = min(self._longest_publish_s, (time.perf_counter() - started) / 3)
-            raise Spoiled(str(error)) from error
-        self._counts += Counts(publish_s=time.perf_counter() - started)
-        return written
-
     async def _acknowledge(self, reader: Reader, chunks: Sequence[Chunk]) -> None:
         while True:
             try:
@@ -252,24 +187,11 @@ class _Pipeline:
                     raise  # The next reader acknowledges what it finds published.
                 await asyncio.sleep(self._broker.begin(error))
 
-    async def _use_database(self, call: Callable[[], T], *, may_shrink: bool = False) -> T:
-        """Call on the metastore's thread, for as long as it takes the database to come back."""
-        while True:
-            try:
-                result = await self._thread.call(self._publisher.attempt, call)
-            except Unavailable as error:
-                if may_shrink and isinstance(error, Overtime):
-                    raise
-                await asyncio.sleep(self._database.begin(error))
-            else:
-                self._database.end()
-                return result
-
     def _context(self, checkpoint: Checkpoint) -> Context:
         return Context(
             subscription=self._plan.subscription(self._source, checkpoint),
             consumer=self._consumer,
-            reload=partial(self._use_database, self._publisher.reload),
+            reload=partial(self._publishing.use_database, self._publisher.reload),
             wants_schemas=self._plan.wants_schemas,
         )
 
@@ -278,11 +200,11 @@ class _Pipeline:
         """Cut the body short when a drain begins."""
         try:
             async with asyncio.timeout(None if self._state is State.RUNNING else 0) as scope:
-                self._ended_by_drain.add(scope)
+                self._ended_by_drain.append(scope)
                 try:
                     yield
                 finally:
-                    self._ended_by_drain.discard(scope)
+                    self._ended_by_drain.remove(scope)
         except TimeoutError:
             if not scope.expired():
                 raise
@@ -301,7 +223,7 @@ class _Pipeline:
             Report(
                 state=self._state,
                 ready=self._reading and self._database.cause is None,
-                counts=self._counts + self._publisher.counts,
+                counts=self._counts + self._publishing.counts + self._publisher.counts,
                 uptime_s=self._meter.uptime_s(),
                 busy_s=self._meter.busy_s(),
                 record_age_s=self._meter.record_age_s,

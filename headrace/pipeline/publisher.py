@@ -40,8 +40,8 @@ class Publisher:
     def __init__(self, ingest: str, metastore: Metastore, sink: Sink, *, ordered: bool) -> None:
         self._ingest = ingest
         self._metastore = metastore
-        self._sink = sink
-        self._ordered = ordered
+        self.sink = sink
+        self.ordered = ordered
         self._abandoned = False
         self._held = Counts()  # Of the records that the sink holds.
         self._reach: Checkpoint | None = None  # `known` as it would be with them.
@@ -67,8 +67,8 @@ class Publisher:
         """Give the sink the new records for a later publish. After `Unavailable`, call it again."""
         # If `known` has moved meanwhile, the sink leaves out what it covers when the time comes.
         reach = self._reach or self.known
-        chunks, delta = admit(received, reach, ordered=self._ordered)
-        letters = self._sink.hold(chunks) if chunks else ()
+        chunks, delta = admit(received, reach, ordered=self.ordered)
+        letters = self.sink.hold(chunks) if chunks else ()
         self._reach = reach.apply(delta)
         read = _count_read(received, chunks)
         self._held, self.taken = self._held + read, self.taken + read
@@ -80,11 +80,11 @@ class Publisher:
         If the sink holds records, `received` must be chunks that stand for all that `hold` was given.
         """
         holding = self._reach is not None
-        if not self._ordered and any(chunk.through for chunk in received):
+        if not self.ordered and any(chunk.through for chunk in received):
             self.reload()  # A restored checkpoint would accept a floor too, and hide the rows that it lost.
         # Each conflict moves `known` forward over some of the batch, so this ends.
         while True:
-            chunks, delta = admit(received, self.known, ordered=self._ordered)
+            chunks, delta = admit(received, self.known, ordered=self.ordered)
             try:
                 if delta:
                     written = self._commit(() if holding else chunks, delta)
@@ -101,7 +101,7 @@ class Publisher:
             return written
 
     def release(self) -> None:
-        self._sink.release()
+        self.sink.release()
         self._held, self._reach = Counts(), None
 
     def attempt(self, call: Callable[[], T]) -> T:
@@ -116,12 +116,12 @@ class Publisher:
     def abandon(self) -> None:
         """From the event loop: the pipeline has ended, so a publish still in progress is to roll back."""
         self._abandoned = True
-        self._sink.interrupt()
+        self.sink.interrupt()
 
     def _commit(self, chunks: Sequence[Chunk], delta: Delta) -> Written:
         metastore = self._metastore
         try:
-            write = self._sink.prepare(chunks, self.known)
+            write = self.sink.prepare(chunks, self.known)
             with metastore.publishing(self._ingest, delta):
                 written = write(partial(metastore.refuse_early, self._ingest, delta))
                 metastore.dead_letters.add(self._ingest, written.dead_letters)

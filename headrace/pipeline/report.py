@@ -1,6 +1,7 @@
 """What a pipeline tells its supervisor."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, fields
+from operator import add, attrgetter
 
 from .drain import State
 
@@ -23,7 +24,11 @@ class Counts:
     opens: int = 0
 
     def __add__(self, other: "Counts") -> "Counts":
-        return Counts(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
+        return Counts(*map(add, _figures(self), _figures(other)))
+
+
+# Not `astuple`, which deep-copies each figure.
+_figures = attrgetter(*(field.name for field in fields(Counts)))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -68,7 +68,7 @@ class MemoryBroker:
         self.stored: dict[str, Topic] = {}
         self.groups: dict[str, Group] = {}
         self._is_up = True
-        self._waiters: set[asyncio.Future[None]] = set()
+        self._waiters: list[asyncio.Future[None]] = []
         BROKERS[self.address] = self
 
     def __enter__(self) -> Self:
@@ -157,12 +157,12 @@ class MemoryBroker:
         """Ask before looking, so that no change falls between the look and the wait."""
         waiter = asyncio.get_running_loop().create_future()
         with self.lock:
-            self._waiters = {other for other in self._waiters if not other.done()} | {waiter}
+            self._waiters = [*(other for other in self._waiters if not other.done()), waiter]
         return waiter
 
     def notify(self) -> None:
         with self.lock:
-            waiters, self._waiters = self._waiters, set()
+            waiters, self._waiters = self._waiters, []
         for waiter in waiters:
             with suppress(RuntimeError):  # Its loop has closed.
                 waiter.get_loop().call_soon_threadsafe(waiter.cancel)

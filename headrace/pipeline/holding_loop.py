@@ -1,0 +1,57 @@
+"""The publish loop for a sink that holds batches: it gathers them until they are due."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+
+from headrace.contracts import Reader
+from headrace_checkpoint import Position
+
+from .batching import Batcher
+from .holding import Holding
+from .publish_loop import PublishLoop
+
+_TEND_INTERVAL_S = 5.0
+
+
+class HoldingLoop(PublishLoop):
+    # Those that the ingest is to stop at, if any, so that it does not wait for held records to fall due.
+    ends: Mapping[str, Position] | None = None
+
+    async def run(self, reader: Reader, batcher: Batcher) -> None:
+        clock, publisher, sink = self._clock, self._publisher, self._publisher.sink
+        held = Holding(
+            ordered=publisher.ordered,
+            hold_s=sink.hold_s,
+            most_records=reader.max_unacknowledged,
+            ends=self.ends or {},
+        )
+        due_at, tend_at = math.inf, clock()
+        while batch := await batcher.take(by=min(due_at, tend_at)):
+            with self._meter.working():
+                if batch.chunks:
+                    started = clock()
+                    letters = await self.use_database(partial(publisher.hold, batch.chunks))
+                    batcher.published(batch, clock() - started)
+                    held.add(batch.chunks, clock())
+                    self._meter.published(batch.chunks)
+                    self._rejects.note(batch.chunks, letters)
+                due_at = held.due_at(publisher.known.positions)
+                if clock() >= due_at or sink.is_full() or self._rejects.is_too_long:
+                    await self._publish_held(reader, held)
+                    due_at = math.inf
+                elif clock() >= tend_at:
+                    # A killed pipeline may have published files and not moved them.
+                    await self.use_database(sink.tend)
+                    tend_at = clock() + _TEND_INTERVAL_S
+            del batch
+        if held.chunks:
+            with self._meter.working():
+                await self._publish_held(reader, held)
+
+    async def _publish_held(self, reader: Reader, held: Holding) -> None:
+        await self._publish(held.chunks)
+        await self.use_database(self._publisher.sink.tend)
+        await self._acknowledge(reader, held.chunks)
+        held.clear()
+        self._rejects.check()
