@@ -2,9 +2,11 @@
 
 from .controller import Controller
 from .decision import Decision, Reason, explain
-from .observation import Observation, Phase, PipelineView, Totals
+from .observation import Observation, Phase, PipelineView, Work
 from .peers import PROTOCOL, Peer
 from .rules import Rules
+
+Totals = Work
 
 __all__ = [
     "PROTOCOL",
@@ -17,5 +19,6 @@ __all__ = [
     "Reason",
     "Rules",
     "Totals",
+    "Work",
     "explain",
 ]

@@ -60,6 +60,8 @@ class BusyPolicy:
         self._lull = None
         if target > situation.count:
             self._ceiling.grew(situation, proposal.load, target)
+        else:
+            self._ceiling.shrank()
 
     def _when_behind(self, situation: Situation, load: Load) -> Proposal:
         if is_saturated(load):

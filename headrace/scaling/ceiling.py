@@ -56,12 +56,16 @@ class Ceiling:
             expected = min((target - situation.count) * rate, demand_per_s(load) - load.records_per_s)
             self._trial = _Trial(situation.count, load.records_per_s + situation.peer_records_per_s, expected)
 
+    def shrank(self) -> None:
+        self._trial = None
+
     def review(self, situation: Situation) -> None:
         """Call it with every full window."""
         load, now_s = situation.long, situation.now_s
         rate = rate_per_pipeline(load)
         self._best_rate = max(self._best_rate, rate) if is_behind(load) else rate
-        if trial := self._trial:
+        # Pipelines that have yet to run cannot be found useless.
+        if (trial := self._trial) and not situation.waiting:
             self._trial = None
             self._judge(trial, situation)
         if self.cap is None:

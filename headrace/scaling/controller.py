@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from .busy import BusyPolicy
 from .decision import Decision, Reason
 from .gauge import Gauge
-from .observation import Observation
+from .observation import Observation, Phase
 from .peers import PROTOCOL, Peer, share_of_lag, share_of_partitions
 from .policy import Policy, Proposal, Situation
 from .rollover import Rollover, Wave
 from .rules import Rules
+from .shortfall import Shortfall
 from .throughput import ThroughputPolicy
 from .window import Average, Load
 
@@ -25,6 +26,8 @@ _WAVERING = {
     Reason.SOURCE_LIMIT,
     Reason.STALLED,
 }
+# These say less than that pipelines wait for a node.
+_LESS_THAN_WAITING = {Reason.FIXED, Reason.SETTLING}
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,22 +51,29 @@ class Controller:
         self._average_input = Average(rules.down_delay_s)
         self._count = self._readers = rules.least
         self._records_per_s = 0.0
+        self._waiting = 0
+        self._shortfall: Shortfall | None = None
         self._rollover: Rollover | None = None
         self._held_for: Reason | None = None
         self._held_at_s = 0.0
 
     def as_peer(self) -> Peer:
         """What the other runners need to know of this one."""
-        rules = self._rules
-        return Peer(self._runner, PROTOCOL, self._count, rules.least, rules.most, self._records_per_s)
+        rules, count = self._rules, self._count
+        waiting = min(self._waiting, count)
+        return Peer(self._runner, PROTOCOL, count, rules.least, rules.most, self._records_per_s, waiting)
 
     def decide(self, observation: Observation) -> Decision:
         current = self._count
+        self._waiting = sum(each.phase is Phase.WAITING for each in observation.pipelines)
+        if not self._waiting:
+            self._shortfall = None
         wish = self._wish(observation)
         target, reasons = self._time_with_rollover(wish, observation)
         figures = _figures(wish.basis[1].load) if wish.basis else {}
         if target == current:
-            reasons = (self._steady(reasons[0], observation.now_s),)
+            is_short = self._waiting and reasons[0] in _LESS_THAN_WAITING
+            reasons = (self._steady(Reason.AWAITING_NODE if is_short else reasons[0], observation.now_s),)
         elif wish.basis:
             self._policy.resized(*wish.basis, target)
             self._gauge.restart(Reason.SETTLING)
@@ -85,19 +95,25 @@ class Controller:
 
     def _wish(self, observation: Observation) -> _Wish:
         rules, count, window = self._rules, self._count, self._gauge.window
-        waiting = self._gauge.observe(observation, self._readers)
-        if waiting is None and window.span_s < self._policy.short_s:
-            waiting = Reason.SETTLING
-        if waiting is None:
+        unknown = self._gauge.observe(observation, self._readers, self._waiting)
+        if unknown is None and window.span_s < self._policy.short_s:
+            unknown = Reason.SETTLING
+        if self._waiting >= count:
+            self._records_per_s = 0.0
+            return _Wish(count, (Reason.AWAITING_NODE,))
+        if unknown is None:
             self._records_per_s = window.records_per_s(rules.window_s)
         if rules.least == rules.most:
             return _Wish(count, (Reason.FIXED,))
         if any(peer.protocol != PROTOCOL for peer in observation.peers or ()):
             self._gauge.restart(Reason.SETTLING)
             return _Wish(count, (Reason.MIXED_VERSIONS,))
-        if waiting or (situation := self._situation(observation)) is None:
-            return _Wish(count, (waiting or Reason.NO_DATA,))
+        if unknown or (situation := self._situation(observation)) is None:
+            return _Wish(count, (unknown or Reason.NO_DATA,))
         proposal = self._policy.propose(situation)
+        if self._waiting:
+            self._shortfall = self._shortfall or Shortfall(rules.down_delay_s, observation.now_s)
+            proposal = self._shortfall.temper(situation, proposal)
         most, limit = self._upper_bound(observation)
         if proposal.count > most and most <= count:
             return _Wish(most, (limit,), (situation, proposal))
@@ -111,14 +127,15 @@ class Controller:
             return None
         return Situation(
             now_s=observation.now_s,
-            count=self._count,
+            count=self._count - self._waiting,
             least=self._rules.least,
             partitions=observation.partitions,
             short=short,
             long=long,
             average_input_per_s=self._average_input.add(short.input_per_s),
-            peer_count=sum(peer.target for peer in peers),
+            peer_count=sum(peer.placed for peer in peers),
             peer_records_per_s=sum(peer.records_per_s for peer in peers),
+            waiting=self._waiting,
         )
 
     def _upper_bound(self, observation: Observation) -> tuple[int, Reason]:

@@ -21,39 +21,40 @@ class Gauge:
         self._opens_at_s: float | None = None
         self._observed_at_s: float | None = None
         self._running: set[str] = set()
-        self._peer_count = 0
-        self._waiting_because = Reason.SETTLING
+        self._peer_count = self._waiting = 0
+        self._shut_because = Reason.SETTLING
 
     def restart(self, because: Reason) -> None:
         self.window.clear()
-        self._opens_at_s, self._waiting_because = None, because
+        self._opens_at_s, self._shut_because = None, because
 
     def expect_drain(self, names: tuple[str, ...]) -> None:
         self._running.difference_update(names)
 
-    def observe(self, observation: Observation, readers: int) -> Reason | None:
-        """None if the window took the observation, and otherwise why not."""
+    def observe(self, observation: Observation, readers: int, waiting: int) -> Reason | None:
+        """None if the window took the observation, and otherwise why not. `readers` includes `waiting`."""
         now_s, pipelines = observation.now_s, observation.pipelines
-        totals = {each.name: each.totals for each in pipelines if each.phase is Phase.READING}
-        self._notice_disturbance(observation)
+        work = {each.name: each.work for each in pipelines if each.phase is Phase.READING}
+        self._notice_disturbance(observation, waiting)
         if self._opens_at_s is None:
-            if len(totals) < readers or self._is_blind(observation):
-                return self._waiting_because
+            if len(work) < max(readers - waiting, 1) or self._is_blind(observation):
+                return self._shut_because
             self._opens_at_s = now_s + self._settle_s
         if now_s < self._opens_at_s:
             return Reason.SETTLING
-        self.window.add(now_s, observation.lag, totals)
+        self.window.add(now_s, observation.lag, work)
         return None
 
-    def _notice_disturbance(self, observation: Observation) -> None:
+    def _notice_disturbance(self, observation: Observation, waiting: int) -> None:
         running = {each.name for each in observation.pipelines if each.phase is not Phase.DRAINING}
-        peer_count = sum(peer.target for peer in observation.peers or ())
+        peer_count = sum(peer.placed for peer in observation.peers or ())
         slept = self._observed_at_s is not None and observation.now_s - self._observed_at_s > _LONGEST_GAP_S
         lost = self._opens_at_s is not None and not self._running <= running
         if slept or lost or self._is_blind(observation):
             self.restart(Reason.NO_DATA)
-        elif peer_count != self._peer_count:
+        elif (peer_count, waiting) != (self._peer_count, self._waiting):
             self.restart(Reason.SETTLING)
+        self._waiting = waiting
         self._running, self._peer_count, self._observed_at_s = running, peer_count, observation.now_s
 
     @staticmethod

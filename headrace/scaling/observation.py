@@ -8,6 +8,8 @@ from .peers import Peer
 
 
 class Phase(Enum):
+    # For a node to run on. It is no capacity, and says nothing about the load.
+    WAITING = auto()
     STARTING = auto()
     READING = auto()
     # It has read before, but its report is stale, or says that the broker or the database is down.
@@ -15,7 +17,7 @@ class Phase(Enum):
     DRAINING = auto()
 
 
-class Totals(NamedTuple):
+class Work(NamedTuple):
     """From a pipeline's last report: sums since it started, by its own clock, and how far behind it is."""
 
     uptime_s: float = 0.0
@@ -29,7 +31,7 @@ class PipelineView(NamedTuple):
     name: str
     phase: Phase
     age_s: float
-    totals: Totals
+    work: Work
 
 
 class Observation(NamedTuple):

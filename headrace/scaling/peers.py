@@ -16,6 +16,12 @@ class Peer(NamedTuple):
     least: int = 0
     most: int = 0
     records_per_s: float = 0.0
+    # Of its target, those that wait for a node.
+    waiting: int = 0
+
+    @property
+    def placed(self) -> int:
+        return self.target - self.waiting
 
     @classmethod
     def heard(cls, runner: str, protocol: int, figures: Mapping[str, Any]) -> Self:
@@ -27,14 +33,14 @@ class Peer(NamedTuple):
         return {name: getattr(self, name) for name in _FIGURES}
 
 
-_FIGURES = ("target", "least", "most", "records_per_s")
+_FIGURES = ("target", "least", "most", "records_per_s", "waiting")
 
 
 def share_of_lag(own: Peer, peers: Sequence[Peer]) -> float:
     """A runner answers for as much of the lag as it has of the throughput."""
     if total := own.records_per_s + sum(peer.records_per_s for peer in peers):
         return own.records_per_s / total
-    return own.target / (own.target + sum(peer.target for peer in peers))
+    return own.placed / max(own.placed + sum(peer.placed for peer in peers), 1)
 
 
 def share_of_partitions(own: Peer, peers: Sequence[Peer], partitions: int) -> int:

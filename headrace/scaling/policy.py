@@ -29,6 +29,8 @@ class Situation:
     # Of the other runners together.
     peer_count: int = 0
     peer_records_per_s: float = 0.0
+    # Pipelines that wait for a node, which `count` leaves out.
+    waiting: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from .observation import Phase, PipelineView
 
+_NOT_OLD = (Phase.WAITING, Phase.DRAINING)
+
 
 class Wave(NamedTuple):
     drain: tuple[str, ...]
@@ -19,7 +21,7 @@ class Wave(NamedTuple):
 
 class Rollover:
     def __init__(self, pipelines: Sequence[PipelineView], *, max_stops: int, pending: int) -> None:
-        self._old = {pipeline.name for pipeline in pipelines if pipeline.phase is not Phase.DRAINING}
+        self._old = {pipeline.name for pipeline in pipelines if pipeline.phase not in _NOT_OLD}
         self._max_stops = max_stops
         self._readers = len(self._old)
         self.pending = pending
@@ -34,13 +36,18 @@ class Rollover:
 
     def next_wave(self, pipelines: Sequence[PipelineView], count: int) -> Wave:
         running = [pipeline for pipeline in pipelines if pipeline.phase is not Phase.DRAINING]
+        # One that was starting when the rollover began may have turned out to have no node.
+        self._old -= {pipeline.name for pipeline in running if pipeline.phase is Phase.WAITING}
         old = [pipeline.name for pipeline in running if pipeline.name in self._old]
         new = [pipeline for pipeline in running if pipeline.name not in self._old]
         stops = 0
         # So that ingestion does not pause, a wave waits for the last one's replacements and leaves a reader.
-        if len(running) >= self._readers and all(pipeline.phase is Phase.READING for pipeline in new):
+        # It does not wait for a node, which may never come.
+        reading = sum(pipeline.phase is Phase.READING for pipeline in new)
+        waiting = sum(pipeline.phase is Phase.WAITING for pipeline in new)
+        if len(running) >= self._readers and reading + waiting == len(new):
             budget = self._max_stops - (len(pipelines) - len(running))
-            stops = max(min(budget, len(old), max(len(running) - 1, 1)), 0)
+            stops = max(min(budget, len(old), max(len(old) + reading - 1, 1)), 0)
         staying = len(old) - stops
         self._readers = staying + max(min(self.pending, count - staying), len(new))
         return Wave(tuple(old[:stops]), self._readers)

@@ -1,11 +1,11 @@
-"""Rates over the last seconds, from the totals that pipelines report."""
+"""Rates over the last seconds, from the sums that pipelines report."""
 
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .observation import Totals
+from .observation import Work
 
 # Records that were all sent in one instant age a second every second, which would mean endless input.
 # This makes it four times the throughput at most, which is as much as one scale-up can answer.
@@ -33,7 +33,7 @@ class _Sample(NamedTuple):
     records: float
     payload_bytes: float
     busy_s: float
-    totals: Mapping[str, Totals]
+    work: Mapping[str, Work]
 
 
 class Window:
@@ -42,7 +42,7 @@ class Window:
     def __init__(self, longest_s: float) -> None:
         self._longest_s = longest_s
         self._samples: deque[_Sample] = deque()
-        self._first_seen: dict[str, Totals] = {}
+        self._first_seen: dict[str, Work] = {}
         self._published_at_s = 0.0
 
     @property
@@ -53,19 +53,19 @@ class Window:
         self._samples.clear()
         self._first_seen.clear()
 
-    def add(self, now_s: float, lag: float | None, totals: Mapping[str, Totals]) -> None:
+    def add(self, now_s: float, lag: float | None, work: Mapping[str, Work]) -> None:
         samples = self._samples
         *_, records, payload_bytes, busy_s, earlier = samples[-1] if samples else _Sample(0, 0, 0, 0, 0, {})
-        for name, now in totals.items():
+        for name, now in work.items():
             if then := earlier.get(name):
                 records += now.records - then.records
                 payload_bytes += now.payload_bytes - then.payload_bytes
                 busy_s += now.busy_s - then.busy_s
-        if totals.keys() != earlier.keys():
-            self._first_seen = {name: self._first_seen.get(name, now) for name, now in totals.items()}
+        if work.keys() != earlier.keys():
+            self._first_seen = {name: self._first_seen.get(name, now) for name, now in work.items()}
         if not samples or records > samples[-1].records:
             self._published_at_s = now_s
-        samples.append(_Sample(now_s, lag, records, payload_bytes, busy_s, totals))
+        samples.append(_Sample(now_s, lag, records, payload_bytes, busy_s, work))
         while len(samples) > 2 and samples[1].at_s <= now_s - self._longest_s:
             samples.popleft()
 
@@ -79,8 +79,8 @@ class Window:
         span_s = last.at_s - first.at_s
         spans = [
             (then, now)
-            for name, now in last.totals.items()
-            if (then := first.totals.get(name) or self._first_seen[name]).uptime_s < now.uptime_s
+            for name, now in last.work.items()
+            if (then := first.work.get(name) or self._first_seen[name]).uptime_s < now.uptime_s
         ]
         if not spans:
             return None
@@ -109,7 +109,7 @@ class Window:
         return self._samples[max(after - 1, 0)], last
 
 
-def _from_record_ages(spans: Sequence[tuple[Totals, Totals]]) -> tuple[float, float] | None:
+def _from_record_ages(spans: Sequence[tuple[Work, Work]]) -> tuple[float, float] | None:
     """The lag and the input, for a broker that counts neither.
 
     A pipeline whose records age by a third of a second each second reads two thirds of its input, and what

@@ -3,7 +3,7 @@
 import itertools
 
 from benchmarks.scaling.cases import controller
-from headrace.scaling import Observation, Phase, PipelineView, Totals
+from headrace.scaling import Observation, Phase, PipelineView, Work
 
 MIB = 1 << 20
 
@@ -15,6 +15,7 @@ class Bench:
         self.controller = controller(least, most, "b", **options)
         self.partitions, self.peers, self.drain_s = partitions, (), drain_s
         self.now_s, self.lag, self.pipelines, self.decisions = 0, 0, {}, []
+        self.room = None  # How many pipelines the cluster can run.
         self._names, self._gone_at_s = map(str, itertools.count()), {}
 
     @property
@@ -30,6 +31,10 @@ class Bench:
     @property
     def running(self):
         return [name for name, each in self.pipelines.items() if each.phase is not Phase.DRAINING]
+
+    @property
+    def waiting(self):
+        return [name for name, each in self.pipelines.items() if each.phase is Phase.WAITING]
 
     def set_phase(self, name, phase):
         self.pipelines[name] = self.pipelines[name]._replace(phase=phase)
@@ -49,7 +54,7 @@ class Bench:
     def serve(self, seconds, input_per_s, *, sink_per_s=1e9, **how):
         """With pipelines that can each publish 1,000 records a second."""
         for _ in range(seconds):
-            able = 1000 * max(len(self.running), 1)
+            able = 1000 * max(len(self.running) - len(self.waiting), 1)
             done = min(able, sink_per_s, input_per_s + self.lag)
             busy = 1 if done < input_per_s + self.lag else done / able
             decision = self.run(1, records_per_s=done, busy=busy, lag_per_s=input_per_s - done)
@@ -61,22 +66,26 @@ class Bench:
         self.now_s += 1
         if self.lag is not None:
             self.lag += lag_per_s
-        count = len(self.running)
+        count = len(self.running) - len(self.waiting)
         for name, each in list(self.pipelines.items()):
             if each.phase is Phase.DRAINING and self.now_s > self._gone_at_s[name]:
                 del self.pipelines[name]
             elif each.phase in (Phase.STARTING, Phase.READING):
                 gains = (1, busy, records_per_s / count, bytes_per_s / count)
-                totals = Totals(*(total + gain for total, gain in zip(each.totals, gains, strict=False)))
-                self.pipelines[name] = PipelineView(name, Phase.READING, each.age_s + 1, totals)
+                work = Work(*(total + gain for total, gain in zip(each.work, gains, strict=False)))
+                self.pipelines[name] = PipelineView(name, Phase.READING, each.age_s + 1, work)
 
     def _carry_out(self, decision):
-        staying = [name for name in self.running if name not in decision.drain][: decision.readers]
+        running = sorted(self.running, key=self.waiting.__contains__)
+        staying = [name for name in running if name not in decision.drain][: decision.readers]
         for name in set(self.running) - set(staying):
             self.set_phase(name, Phase.DRAINING)
             self._gone_at_s[name] = self.now_s + self.drain_s
         for name in itertools.islice(self._names, decision.readers - len(staying)):
-            self.pipelines[name] = PipelineView(name, Phase.STARTING, 0, Totals())
+            self.pipelines[name] = PipelineView(name, Phase.WAITING, 0, Work())
+        for name in self.waiting:
+            if self.room is None or len(self.pipelines) - len(self.waiting) < self.room:
+                self.set_phase(name, Phase.STARTING)
 
 
 def at_count(count, **options):

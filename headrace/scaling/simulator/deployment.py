@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from random import Random
 
 from ..decision import Decision
-from ..observation import Phase, PipelineView, Totals
+from ..observation import Phase, PipelineView, Work
 from .model import Model
 from .topic import Topic, share_out
 
@@ -34,10 +34,8 @@ class _Pipeline:
     record_age_s: float = 0.0
 
     def view(self, record_bytes: int) -> PipelineView:
-        totals = Totals(
-            self.age_s, self.busy_s, self.published, self.published * record_bytes, self.record_age_s
-        )
-        return PipelineView(self.name, self.phase, self.age_s, totals)
+        work = Work(self.age_s, self.busy_s, self.published, self.published * record_bytes, self.record_age_s)
+        return PipelineView(self.name, self.phase, self.age_s, work)
 
 
 class Deployment:

@@ -1,0 +1,25 @@
+"""What becomes of a policy's proposals while some of the pipelines wait for a node."""
+
+from .decision import Reason
+from .policy import Proposal, Situation
+from .window import Peak
+
+
+class Shortfall:
+    """Lives for as long as any waits. The policy sees only those that have a node, so it asks again for
+    what is on its way already. That is never granted, and only shows how many are still wanted.
+    """
+
+    def __init__(self, down_delay_s: float, now_s: float) -> None:
+        self._ripe_at_s = now_s + down_delay_s
+        self._wanted = Peak(down_delay_s)
+
+    def temper(self, situation: Situation, proposal: Proposal) -> Proposal:
+        count = situation.count + situation.waiting
+        if proposal.count < situation.count:
+            return proposal
+        wanted = max(int(self._wanted.add(situation.now_s, proposal.count)), situation.least)
+        if wanted < count and situation.now_s >= self._ripe_at_s:
+            # Or the cluster would add nodes for a load that has passed.
+            return Proposal(wanted, (Reason.LOW_UTIL,), proposal.load)
+        return Proposal(count, (Reason.AWAITING_NODE,), proposal.load)
