@@ -82,7 +82,7 @@ LAUNCHER = """
 import sys
 from headrace.testing.servers import Postgres
 
-with Postgres() as server:
+with Postgres(backend="process") as server:
     print(server.create_database(), flush=True)
     sys.stdin.read()
 """
@@ -107,7 +107,7 @@ def test_a_server_does_not_outlive_a_killed_launcher():
 def test_a_missing_program_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(ServerUnavailable, match="install Java"):
-        Kafka().start()
+        Kafka(backend="process").start()
 
 
 def test_a_failed_fetch_is_redone_once_however_many_ask(monkeypatch, tmp_path):

@@ -8,7 +8,7 @@ from headrace.testing.servers.promtool import promtool
 
 try:
     for server in (Postgres, SeaweedFS, Nats, Kafka, SchemaRegistry, Pulsar):
-        server().fetch()
+        server(backend="process").fetch()
     promtool()
 except ServerUnavailable as error:
     sys.exit(str(error))

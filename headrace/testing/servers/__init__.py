@@ -1,4 +1,4 @@
-"""Real brokers and databases for tests, run on loopback and fetched once into a cache."""
+"""Real brokers and databases for tests, in containers, as local processes or at a given URL."""
 
 from headrace.testing.servers.broker import Broker
 from headrace.testing.servers.cache import ServerUnavailable

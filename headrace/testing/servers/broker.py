@@ -8,7 +8,8 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any, ClassVar, TypeVar
 from urllib.parse import urlencode
 
-from headrace.testing.servers.server import Server
+from headrace.testing.servers.cache import ServerUnavailable
+from headrace.testing.servers.server import BackendName, Server
 
 T = TypeVar("T")
 Message = tuple[int, bytes | None, bytes | None]
@@ -21,6 +22,16 @@ _CHUNK_BYTES = 8 << 20
 
 class Broker(Server):
     scheme: ClassVar[str]
+    _url_options: ClassVar[frozenset[str]] = frozenset()
+
+    def __init__(self, *, backend: BackendName | None = None) -> None:
+        super().__init__(backend=backend)
+        given = self._given
+        if given and (given.username or given.path or given.query.keys() - self._url_options):
+            raise ServerUnavailable(
+                f"the URL given for {type(self).__name__} has a login, a topic or an option, which the kit "
+                "cannot use. Give only the address of a broker that needs no login."
+            )
 
     def url(self, *topics: str, **query: object) -> str:
         """Return the source URL that reads `topics`, with `query` as its options."""

@@ -13,7 +13,7 @@ FETCH_TIMEOUT_S = 900.0
 
 
 class ServerUnavailable(RuntimeError):
-    """A server cannot be fetched or started on this machine. The message says why."""
+    """A server cannot be fetched, started or controlled. The message says why."""
 
 
 def cache_dir() -> Path:

@@ -45,6 +45,11 @@ def java(name: str, dependencies: str) -> list[str]:
     return [*command(), "-cp", str(cached(name, fetch) / "lib" / "*")]
 
 
+def java_of_image(jars: str) -> list[str]:
+    """The same, for an image that has Java on its PATH and the server's jars in the directory `jars`."""
+    return ["java", *_FLAGS, "-cp", f"{jars}/*"]
+
+
 def maven(directory: Path, dependencies: str, goals: Sequence[str], *, packaging: str = "pom") -> None:
     program = require("mvn", install="Maven (Debian: maven)")
     (directory / "pom.xml").write_text(_POM.format(dependencies=dependencies, packaging=packaging))

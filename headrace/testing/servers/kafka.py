@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from headrace.testing.servers import jvm
 from headrace.testing.servers.broker import Broker, LoopThread, Message, chunks
-from headrace.testing.servers.process import Backend, Launch, LocalProcess
-from headrace.testing.servers.server import HOST, free_port, fresh_name
+from headrace.testing.servers.process import Launch
+from headrace.testing.servers.server import HOST, BackendName, Product, free_port, fresh_name
 
 T = TypeVar("T")
 
@@ -32,8 +32,11 @@ class Kafka(Broker):
     """Kafka with its default of creating any topic that a client asks about."""
 
     scheme = "kafka"
+    _product = Product(
+        name="kafka", scheme=scheme, client="aiokafka", image=f"apache/kafka:{VERSION}", default_port=9092
+    )
 
-    def __init__(self, *, backend: Callable[[Launch], Backend] = LocalProcess) -> None:
+    def __init__(self, *, backend: BackendName | None = None) -> None:
         super().__init__(backend=backend)
         self._controller_port = free_port()
         self._loop = LoopThread()
@@ -116,14 +119,17 @@ class Kafka(Broker):
         self._admin(lambda admin: admin.delete_records(doomed))
 
     def _launch(self) -> Launch:
-        java = jvm.java(f"kafka-{VERSION}", _DEPENDENCIES)
+        if self.backend == "container":
+            java = jvm.java_of_image("/opt/kafka/libs")
+        else:
+            java = jvm.java(f"kafka-{VERSION}", _DEPENDENCIES)
         controller = f"{HOST}:{self._controller_port}"
         settings = {
             "process.roles": "broker,controller",
             "node.id": _NODE,
             "controller.quorum.voters": f"{_NODE}@{controller}",
             "controller.listener.names": "CONTROLLER",
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{controller}",
+            "listeners": f"PLAINTEXT://{self._listen_host}:{self.port},CONTROLLER://{controller}",
             "advertised.listeners": f"PLAINTEXT://{self.address}",
             "log.dirs": "data",
             "offsets.topic.replication.factor": 1,
@@ -154,7 +160,7 @@ class Kafka(Broker):
 
     def _probe(self) -> None:
         # The client logs an error for each refused connection.
-        socket.create_connection((HOST, self.port), timeout=5).close()
+        socket.create_connection((self.host.strip("[]"), self.port), timeout=5).close()
         # The group coordinator is the last part to come up, and does so only when asked for.
         self.members("readiness-probe")
 
@@ -243,18 +249,28 @@ def _partitions(client: Any, topic: str) -> set[int]:
 
 async def _offsets(client: Any, topic: str, which: int) -> dict[int, int]:
     """Return an offset per partition, once each has its leader. The caller bounds the wait."""
+    from aiokafka import TopicPartition
     from aiokafka.errors import for_code
     from aiokafka.protocol.offset import OffsetRequest
 
-    request = OffsetRequest(-1, 0, [(topic, [(index, which) for index in _partitions(client, topic)])])
+    offsets: dict[int, int] = {}
     while True:
-        ((_, answers),) = (await client.send(_NODE, request)).topics
-        code = max(answer[1] for answer in answers)
-        if not code:
-            return {partition: offset for partition, _, _, offset, *_ in answers}
-        if not for_code(code).retriable:
-            _check(code, topic)
+        wanted = _partitions(client, topic) - offsets.keys()
+        leaders = {
+            index: client.cluster.leader_for_partition(TopicPartition(topic, index)) for index in wanted
+        }
+        for leader in set(leaders.values()) - {None, -1}:
+            asked = [(index, which) for index in wanted if leaders[index] == leader]
+            ((_, answers),) = (await client.send(leader, OffsetRequest(-1, 0, [(topic, asked)]))).topics
+            for partition, code, _, offset, *_ in answers:
+                if not code:
+                    offsets[partition] = offset
+                elif not for_code(code).retriable:
+                    _check(code, topic)
+        if wanted <= offsets.keys():
+            return offsets
         await asyncio.sleep(0.02)
+        await client.force_metadata_update()
 
 
 async def _send(producer: Any, topic: str, messages: list[Message]) -> None:

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from headrace.testing.servers.broker import Broker, LoopThread, Message, chunks
 from headrace.testing.servers.cache import cached, require, run_fetcher
-from headrace.testing.servers.process import Backend, Launch, LocalProcess
-from headrace.testing.servers.server import HOST, fresh_name
+from headrace.testing.servers.process import Launch
+from headrace.testing.servers.server import BackendName, Product, fresh_name
 
 T = TypeVar("T")
 
@@ -22,8 +22,12 @@ class Nats(Broker):
     """A topic is a stream with the subjects `<name>.>`, and its partition i is the subject `<name>.<i>`."""
 
     scheme = "nats"
+    # The image without a suffix has no shell.
+    _product = Product(
+        name="nats", scheme=scheme, client="nats", image=f"nats:{VERSION}-alpine", default_port=4222
+    )
 
-    def __init__(self, *, backend: Callable[[Launch], Backend] = LocalProcess) -> None:
+    def __init__(self, *, backend: BackendName | None = None) -> None:
         super().__init__(backend=backend)
         self._loop = LoopThread()
         self._connection: Any = None
@@ -96,19 +100,11 @@ class Nats(Broker):
         return answer
 
     def _launch(self) -> Launch:
-        program = cached(f"nats-{VERSION}", _build) / "nats-server"
-        return Launch(
-            command=[
-                str(program),
-                "--addr",
-                HOST,
-                "--port",
-                str(self.port),
-                "--jetstream",
-                "--store_dir",
-                "data",
-            ]
-        )
+        program = "nats-server"
+        if self.backend == "process":
+            program = str(cached(f"nats-{VERSION}", _build) / program)
+        listen = ["--addr", self._listen_host, "--port", str(self.port)]
+        return Launch(command=[program, *listen, "--jetstream", "--store_dir", "data"])
 
     def _probe(self) -> None:
         self._jetstream(lambda js: js.account_info())

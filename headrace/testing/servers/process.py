@@ -15,8 +15,9 @@ from typing import Protocol
 from headrace.testing.servers import keeper
 from headrace.testing.servers.cache import ServerUnavailable, tail
 
+HOST = "127.0.0.1"
 _SETUP_TIMEOUT_S = 120
-_SHUTDOWN_TIMEOUT_S = 30
+SHUTDOWN_TIMEOUT_S = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,17 +93,17 @@ class LocalProcess:
         if process := self._live():
             keeper.signal_tree(process.pid, signal.SIGCONT)
             process.send_signal(self._launch.shutdown_signal)
-            self._await_exit(process, _SHUTDOWN_TIMEOUT_S)
+            self._await_exit(process, SHUTDOWN_TIMEOUT_S)
 
     def kill(self) -> None:
         if process := self._live():
             keeper.kill_tree(process.pid)
-            process.wait(_SHUTDOWN_TIMEOUT_S)
+            process.wait(SHUTDOWN_TIMEOUT_S)
             self._track(None)
 
     def remove(self) -> None:
         self.kill()
-        self._keeper.communicate(timeout=_SHUTDOWN_TIMEOUT_S)
+        self._keeper.communicate(timeout=SHUTDOWN_TIMEOUT_S)
 
     def log_tail(self) -> str:
         return tail(self._log.read_bytes())

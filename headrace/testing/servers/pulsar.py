@@ -6,13 +6,15 @@ import json
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from headrace.testing.servers import jvm
 from headrace.testing.servers.broker import CALL_TIMEOUT_S, Broker, Message, chunks
-from headrace.testing.servers.process import Backend, Launch, LocalProcess
-from headrace.testing.servers.server import HOST, free_port, fresh_name
+from headrace.testing.servers.cache import ServerUnavailable
+from headrace.testing.servers.process import Launch
+from headrace.testing.servers.server import HOST, BackendName, Product, free_port, fresh_name
 
 VERSION = "4.2.4"
 _DEPENDENCIES = f"""<dependencyManagement><dependencies><dependency>
@@ -36,25 +38,33 @@ _OPENED = (
     "java.management/sun.management",
     "jdk.management/com.sun.management.internal",
 )
+_OPENS = [f"--add-opens={package}=ALL-UNNAMED" for package in _OPENED]
 _NAMESPACE = "public/default"
 _TOPICS = f"persistent/{_NAMESPACE}"
 
 
 def java() -> list[str]:
     """Return a command, less its main class, that has Pulsar's broker and Java client on its class path."""
-    opened = [f"--add-opens={package}=ALL-UNNAMED" for package in _OPENED]
-    return [*jvm.java(f"pulsar-{VERSION}", _DEPENDENCIES), *opened]
+    return [*jvm.java(f"pulsar-{VERSION}", _DEPENDENCIES), *_OPENS]
 
 
 class Pulsar(Broker):
     """Topics live in `public/default`, which keeps messages whether or not anyone has subscribed."""
 
     scheme = "pulsar"
+    _product = Product(
+        name="pulsar",
+        scheme=scheme,
+        client="pulsar",
+        image=f"apachepulsar/pulsar:{VERSION}",
+        default_port=6650,
+    )
+    _url_options = frozenset({"admin_url"})
 
     def __init__(
         self,
         *,
-        backend: Callable[[Launch], Backend] = LocalProcess,
+        backend: BackendName | None = None,
         settings: Mapping[str, object] | None = None,
     ) -> None:
         """`settings` are added to the broker's configuration."""
@@ -62,13 +72,21 @@ class Pulsar(Broker):
         self._settings = settings or {}
         self._admin_port = free_port()
         self._bookie_port = free_port()
+        self.admin_url = f"http://{HOST}:{self._admin_port}"
+        if self._given:
+            self.admin_url = self._given.query.get("admin_url", "")
+            if settings:
+                raise ServerUnavailable(
+                    'a given Pulsar takes no settings. Pass backend="container" or "process".'
+                )
+            if not self.admin_url.startswith("http://") or "@" in self.admin_url:
+                raise ServerUnavailable(
+                    "the URL given for Pulsar needs the plain address of its admin API, "
+                    "as in pulsar://localhost:6650?admin_url=http://localhost:8080"
+                )
         self._lock = threading.Lock()
         self._client: Any = None
         self._producers: dict[tuple[str, str], Any] = {}
-
-    @property
-    def admin_url(self) -> str:
-        return f"http://{HOST}:{self._admin_port}"
 
     def start(self) -> None:
         # The client would reconnect by itself, but only after a back-off that grew while the broker was down.
@@ -171,9 +189,10 @@ class Pulsar(Broker):
         self._admin("DELETE", f"{_TOPICS}/{topic}/truncate")
 
     def _launch(self) -> Launch:
+        is_local = self.backend == "process"
         settings = {
             "clusterName": "standalone",
-            "bindAddress": HOST,
+            "bindAddress": self._listen_host,
             "advertisedAddress": HOST,
             "brokerServicePort": self.port,
             "webServicePort": self._admin_port,
@@ -186,7 +205,7 @@ class Pulsar(Broker):
             "loadBalancerEnabled": "false",
             # The rest is for the bookie, which would otherwise listen on every interface.
             "allowLoopback": "true",
-            "listeningInterface": "lo0" if os.uname().sysname == "Darwin" else "lo",
+            "listeningInterface": "lo0" if is_local and os.uname().sysname == "Darwin" else "lo",
             # Despite its name: without it, the bookie ignores the port that it is given.
             "allowEphemeralPorts": "true",
             # As in Pulsar's own configuration. By default a message of the largest size breaks the bookie.
@@ -198,12 +217,15 @@ class Pulsar(Broker):
         return Launch(
             files={"standalone.conf": jvm.properties(settings)},
             command=[
-                *java(),
+                *(java() if is_local else [*jvm.java_of_image("/pulsar/lib"), *_OPENS]),
                 "org.apache.pulsar.PulsarStandaloneStarter",
                 *("--config", "standalone.conf", "--bookkeeper-port", str(self._bookie_port)),
                 *("--no-functions-worker", "--no-stream-storage"),
             ],
         )
+
+    def _published_ports(self) -> list[int]:
+        return [self.port, self._admin_port]
 
     def _probe(self) -> None:
         # The ports open before the namespace exists. A lookup also makes the broker take it on.
@@ -218,7 +240,8 @@ class Pulsar(Broker):
 
     def _admin(self, method: str, path: str, body: object = None) -> Any:
         # Not urllib, which would send this through a proxy named in the environment.
-        with contextlib.closing(http.client.HTTPConnection(HOST, self._admin_port, timeout=60)) as connection:
+        address = urlsplit(self.admin_url).netloc
+        with contextlib.closing(http.client.HTTPConnection(address, timeout=60)) as connection:
             payload = None if body is None else json.dumps(body)
             connection.request(method, f"/admin/v2/{path}", payload, self._admin_headers())
             response = connection.getresponse()

@@ -22,7 +22,7 @@ class SecuredKafka(Kafka):
     username = "reader"
 
     def __init__(self, certificates: Certificates) -> None:
-        super().__init__()
+        super().__init__(backend="process")
         self.password = secrets.token_hex(12)
         self.ports = {listener: free_port() for listener in _PROTOCOLS}
         self._certificates = certificates

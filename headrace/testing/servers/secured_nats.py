@@ -41,7 +41,7 @@ class SecuredNats(Nats):
     def __init__(
         self, certificates: Certificates, by: Literal["users", "token", "operator", "tls"], **tls: bool
     ) -> None:
-        super().__init__()
+        super().__init__(backend="process")
         self.password, self.token, self.nkey = secrets.token_hex(12), secrets.token_hex(12), Nkey()
         self._certificates, self._by, self._tls = certificates, by, tls
         self._account = Nkey("account")

@@ -18,7 +18,7 @@ class SecuredPostgres(Postgres):
     """Over TCP it takes only TLS. The role named in the client certificate logs in by that alone."""
 
     def __init__(self, certificates: Certificates) -> None:
-        super().__init__()
+        super().__init__(backend="process")
         self._certificates = certificates
         self._sockets = tempfile.TemporaryDirectory(prefix="headrace-sockets-")
         self.socket_directory = self._sockets.name
@@ -43,7 +43,7 @@ class SecuredPostgres(Postgres):
                 # It refuses a key that others may read.
                 *("sh", "-c", 'chmod 600 key.pem && exec "$@"', "sh"),
                 *launch.command,
-                *("--ssl=on", "--hba_file=hba.conf", f"--unix_socket_directories={self.socket_directory}"),
+                *("--ssl=on", f"--unix_socket_directories={self.socket_directory}"),
                 *(f"--ssl_{name}_file=../{name}.pem" for name in pems),
             ],
         )

@@ -20,6 +20,7 @@ class SecuredPulsar(Pulsar):
         self._secret = secrets.token_bytes(32)
         self.tls_port, self.tls_admin_port = free_port(), free_port()
         super().__init__(
+            backend="process",
             settings={
                 "brokerServicePortTls": self.tls_port,
                 "webServicePortTls": self.tls_admin_port,
@@ -34,7 +35,7 @@ class SecuredPulsar(Pulsar):
                 "brokerClientAuthenticationPlugin": "org.apache.pulsar.client.impl.auth.AuthenticationToken",
                 "brokerClientAuthenticationParameters": f"token:{self.token('admin')}",
                 "brokerClientTrustCertsFilePath": certificates.ca,
-            }
+            },
         )
 
     def token(self, role: str = "reader") -> str:

@@ -1,17 +1,31 @@
 """The life cycle that all servers share. A subclass says what to launch and when it is ready."""
 
+import importlib.util
+import logging
+import os
 import secrets
 import socket
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Self
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Self
 
+from headrace.contracts import Url
 from headrace.testing.servers.cache import ServerUnavailable
+from headrace.testing.servers.container import Container, why_no_engine
+from headrace.testing.servers.given import Given
+from headrace.testing.servers.process import HOST as HOST
 from headrace.testing.servers.process import Backend, Launch, LocalProcess
+from headrace_checkpoint import ConfigError
 
-HOST = "127.0.0.1"
+log = logging.getLogger("headrace.testing")
+
+BackendName = Literal["url", "container", "process"]
+
+_FORCE = "HEADRACE_TEST_BACKEND"
 _START_TIMEOUT_S = 150
+# Long enough for a service that CI started together with the tests.
+_GIVEN_TIMEOUT_S = 30
 # Below the ports that systems give to outgoing connections, one of which could otherwise take a
 # server's port while it is down.
 _PORTS = range(15_000, 32_000)
@@ -38,20 +52,58 @@ def fresh_name(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(5)}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Product:
+    """What it takes to have a server as something else than a local process."""
+
+    name: str
+    """As in its variables, and the extra that installs its client."""
+    scheme: str
+    client: str
+    image: str
+    default_port: int
+
+    def variable(self, suffix: str) -> str:
+        return f"HEADRACE_TEST_{self.name.upper()}_{suffix}"
+
+
 class Server(ABC):
-    """A real server on loopback, with data of its own that lasts until `stop`.
+    """A real server, with data of its own that lasts until `stop`.
+
+    Unless `backend` or HEADRACE_TEST_BACKEND says which, it is the one at a URL in the environment, else a
+    container if an engine answers, else a local process. `str(server)` tells which, and why.
 
     Every method blocks, and may be called whether or not an event loop runs in the calling thread.
     """
 
-    def __init__(self, *, backend: Callable[[Launch], Backend] = LocalProcess) -> None:
-        self.port = free_port()
-        self._new_backend = backend
+    # Without one, it is always a local process.
+    _product: ClassVar[Product | None] = None
+
+    def __init__(self, *, backend: BackendName | None = None) -> None:
+        self.backend, self._why = _choose(self._product, backend)
+        self.host = HOST
         self._backend: Backend | None = None
+        self._is_faulted = False
+        self._given: Url | None = None
+        self._image = ""
+        if self._product and self.backend == "url":
+            self._given, self.host, self.port = _read_url(self._product)
+        else:
+            self.port = free_port()
+        if self._product and self.backend == "container":
+            self._image = os.environ.get(self._product.variable("IMAGE")) or self._product.image
 
     @property
     def address(self) -> str:
-        return f"{HOST}:{self.port}"
+        return f"{self.host}:{self.port}"
+
+    def __str__(self) -> str:
+        where = {
+            "url": f"at {self.address}",
+            "container": f"in a container of {self._image}",
+            "process": "as a local process",
+        }
+        return f"{type(self).__name__} {where[self.backend]}{self._why and f' ({self._why})'}"
 
     def __enter__(self) -> Self:
         self.start()
@@ -61,8 +113,9 @@ class Server(ABC):
         self.stop()
 
     def fetch(self) -> None:
-        """Put the server in the cache without starting it. Raises `ServerUnavailable` if it cannot."""
-        self._launch()
+        """Put a local process's programs in the cache. Raises `ServerUnavailable` if it cannot."""
+        if self.backend == "process":
+            self._launch()
 
     def start(self) -> None:
         """Start the server unless it is running, and return once it answers.
@@ -70,7 +123,8 @@ class Server(ABC):
         Raises `ServerUnavailable` if it cannot, and is then stopped.
         """
         if self._backend is None:
-            self._backend = self._new_backend(self._launch())
+            self._backend = self._new_backend()
+            log.info("using %s", self)
         try:
             if not self._backend.running():
                 self._backend.start()
@@ -78,9 +132,11 @@ class Server(ABC):
         except BaseException:
             self.stop()
             raise
+        self._is_faulted = False
 
     def stop(self) -> None:
-        """End the server and delete its data."""
+        """End the server and delete its data. One at a given URL is left as it is."""
+        self._is_faulted = True
         backend, self._backend = self._backend, None
         if backend is not None:
             backend.remove()
@@ -88,10 +144,12 @@ class Server(ABC):
     def kill(self) -> None:
         """Send SIGKILL to all the server's processes. The data is kept for `start` or `restart`."""
         self._started().kill()
+        self._is_faulted = True
 
     def pause(self) -> None:
         """Freeze the server: its connections stay open and nothing answers."""
         self._started().pause()
+        self._is_faulted = True
 
     def resume(self) -> None:
         self._started().resume()
@@ -101,6 +159,13 @@ class Server(ABC):
         self._started().shut_down()
         self.start()
 
+    def heal(self) -> None:
+        """Undo any `kill`, `pause` or `stop`, and return once the server answers."""
+        if self._is_faulted:
+            if self.backend != "url" and self._backend is not None and self._backend.running():
+                self._backend.resume()
+            self.start()
+
     @abstractmethod
     def _launch(self) -> Launch:
         """Fetch the server if need be, and say how to run it."""
@@ -109,13 +174,33 @@ class Server(ABC):
     def _probe(self) -> None:
         """Raise any exception, within a bounded time, unless the server is ready for clients."""
 
+    def _published_ports(self) -> list[int]:
+        return [self.port]
+
+    @property
+    def _listen_host(self) -> str:
+        # A published port arrives on the container's own interface, not on its loopback.
+        return "0.0.0.0" if self.backend == "container" else HOST
+
+    def _new_backend(self) -> Backend:
+        if self._product and importlib.util.find_spec(self._product.client) is None:
+            raise ServerUnavailable(
+                f"{type(self).__name__} needs its client: pip install 'headrace[{self._product.name}]'"
+            )
+        if self._product and self.backend == "url":
+            return Given(self._product.variable("URL"))
+        if self.backend == "container":
+            return Container(self._launch(), self._image, self._published_ports())
+        return LocalProcess(self._launch())
+
     def _started(self) -> Backend:
         if self._backend is None:
             raise RuntimeError(f"{type(self).__name__} has not been started")
         return self._backend
 
     def _await_ready(self, backend: Backend) -> None:
-        deadline = time.monotonic() + _START_TIMEOUT_S
+        timeout_s = _GIVEN_TIMEOUT_S if self.backend == "url" else _START_TIMEOUT_S
+        deadline = time.monotonic() + timeout_s
         while True:
             try:
                 return self._probe()
@@ -125,8 +210,46 @@ class Server(ABC):
                 if not backend.running():
                     problem = "exited while starting"
                 elif time.monotonic() > deadline:
-                    problem = f"was not ready in {_START_TIMEOUT_S} s ({error!r})"
+                    problem = f"was not ready in {timeout_s} s ({error!r})"
                 else:
                     time.sleep(0.1)
                     continue
-            raise ServerUnavailable(f"{type(self).__name__} {problem}. Its log ends:\n{backend.log_tail()}")
+            raise ServerUnavailable(f"{self} {problem}. Its log ends:\n{backend.log_tail()}")
+
+
+def _choose(product: Product | None, asked: str | None) -> tuple[BackendName, str]:
+    """Return the back end, and the reason where it is not plain."""
+    if product is None:
+        return "process", ""
+    forced = asked or os.environ.get(_FORCE)
+    setting = f"{'backend' if asked else _FORCE}={forced}"
+    variable = product.variable("URL")
+    if forced == "process":
+        return "process", setting
+    if forced == "container":
+        if problem := why_no_engine():
+            raise ServerUnavailable(f"{setting}, but {problem}. Mend that, or choose process.")
+        return "container", setting
+    if forced and forced != "url":
+        raise ServerUnavailable(f"{setting} names no back end. Choose url, container or process.")
+    if os.environ.get(variable):
+        return "url", f"from {variable}"
+    if forced:
+        raise ServerUnavailable(f"{setting}, but {variable} is not set. Set it to the server's URL.")
+    problem = why_no_engine()
+    return ("process", problem) if problem else ("container", "")
+
+
+def _read_url(product: Product) -> tuple[Url, str, int]:
+    variable = product.variable("URL")
+    try:
+        url = Url.parse(os.environ[variable])
+        (address,) = url.hosts(product.default_port)
+    except (ConfigError, ValueError):
+        url = None
+    if url is None or url.scheme not in (product.name, product.scheme):
+        raise ServerUnavailable(
+            f"{variable} must name one host, as {product.scheme}://localhost:{product.default_port} does"
+        )
+    host, _, port = address.rpartition(":")
+    return url, host, int(port)
