@@ -4,6 +4,7 @@ from .audit import Audit, audit
 from .conformance import ConnectorConformance
 from .memory import MemoryBroker
 from .servers import Broker, Kafka, Nats, Postgres, Pulsar, Server, ServerUnavailable
+from .topic import Topic
 
 __all__ = [
     "Audit",
@@ -16,5 +17,6 @@ __all__ = [
     "Pulsar",
     "Server",
     "ServerUnavailable",
+    "Topic",
     "audit",
 ]
