@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BROKER ?= kafka
-BIN := .venv/bin
+VENV ?= .venv
+CONSTRAINTS ?= constraints.txt
+BIN := $(VENV)/bin
 # Most of a test's time is spent waiting for a broker, so there can be more workers than cores.
 PYTEST := $(BIN)/pytest --numprocesses=4 --dist=worksteal
+# Even where a container engine answers. `test-containers` makes its own choice.
+export HEADRACE_TEST_BACKEND := process
 
-.PHONY: demo test test-unit test-long test-containers test-ray test-install chaos soak simulation lint docs bench servers
+.PHONY: demo test test-unit test-long test-containers test-ray test-oldest chaos soak simulation lint docs bench servers
 
 ## Ingest real flights into SQLite, with a kill -9 half way. BROKER=kafka|pulsar|nats|memory
-demo: .venv/installed
+demo: $(VENV)/installed
 	-@scripts/system-packages $(BROKER)
 	@$(BIN)/python -m examples.demo $(BROKER)
 
@@ -16,12 +20,16 @@ test: servers
 	$(PYTEST) -m "not long and not ray"
 
 ## Only the tests that need no server
-test-unit: .venv/installed
+test-unit: $(VENV)/installed
 	$(BIN)/pytest tests examples
 
 ## The tests that take minutes each
 test-long: servers
 	$(PYTEST) -m long
+
+## The tests again, with each dependency at its lower bound
+test-oldest: build/oldest.txt
+	$(MAKE) test VENV=.venvs/oldest CONSTRAINTS=$<
 
 ## The conformance suite and a short fault run, with the servers in containers
 test-containers: servers
@@ -40,17 +48,17 @@ soak: servers
 	$(BIN)/python -m chaos.soak
 
 ## The production code on a virtual clock
-simulation: .venv/installed
+simulation: $(VENV)/installed
 	$(BIN)/python -m tests.simulation --seeds 100000
 
-lint: .venv/installed
+lint: $(VENV)/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 ## The option reference, from the options' declarations
-docs: .venv/installed
+docs: $(VENV)/installed
 	$(BIN)/python scripts/options_page.py > docs/options.md
 
 ## Headrace and its rivals, in turns. Run nothing else meanwhile.
@@ -58,13 +66,17 @@ bench: servers
 	$(BIN)/python -m benchmarks
 
 # Fetched here, so that a slow download does not count against a test's time-out.
-servers: .venv/installed
+servers: $(VENV)/installed
 	@scripts/system-packages kafka pulsar postgres pgbouncer
 	@$(BIN)/python scripts/fetch_servers.py
 	@# As an installed wheel is, even where Python is told to write no bytecode.
 	@$(BIN)/python -m compileall -q headrace checkpoint connectors
 
-.venv/installed: pyproject.toml constraints.txt examples/headrace-ndjson/pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]' --editable examples/headrace-ndjson
+$(VENV)/installed: pyproject.toml $(CONSTRAINTS) examples/headrace-ndjson/pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[dev]' --editable examples/headrace-ndjson
 	@touch $@
+
+build/oldest.txt: pyproject.toml scripts/oldest.py
+	@mkdir -p build
+	$(PYTHON) scripts/oldest.py > $@
