@@ -14,26 +14,16 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-import cloudpickle
-
 from headrace.pipeline import Assignment, Report
-from headrace_checkpoint import ConfigError
 
 from .channel import Channel, Drain, Ended, Start
-
-
-class Crashed(Exception):
-    """A pipeline's process ended without settling."""
-
-
-class RemoteTraceback(Exception):
-    """Stands in for an exception of another process, as the cause of the error that it led to."""
+from .relay import Crashed, conclude, log_levels, pack, pass_on
 
 
 async def run_in_process(
     assignment: Assignment, drain: asyncio.Event, report: Callable[[Report], None]
 ) -> None:
-    start = Start(sys.path, _log_levels(), _pickle(assignment))
+    start = Start(sys.path, log_levels(), pack(assignment))
     ours, theirs = socket.socketpair()
     channel = await Channel.over(ours)
     with theirs:
@@ -59,17 +49,14 @@ async def run_in_process(
         await _wait(process, timeout_s=5)
     if ended is None:
         raise Crashed(f"its process {_describe(process.returncode)}")
-    if ended.error is not None:
-        raise ended.error from (RemoteTraceback(ended.trace) if ended.trace else None)
+    conclude(ended)
 
 
 async def _relay(channel: Channel, report: Callable[[Report], None]) -> Ended | None:
     while True:
         match await channel.receive():
-            case Report() as latest:
-                report(latest)
-            case logging.LogRecord() as record:
-                logging.getLogger(record.name).handle(record)
+            case Report() | logging.LogRecord() as message:
+                pass_on(message, report)
             case Ended() as ended:
                 return ended
             case _:
@@ -86,23 +73,6 @@ async def _wait(process: "subprocess.Popen[bytes]", *, timeout_s: float) -> None
         async with asyncio.timeout(timeout_s):
             while process.poll() is None:
                 await asyncio.sleep(0.01)
-
-
-def _pickle(assignment: Assignment) -> bytes:
-    try:
-        data: bytes = cloudpickle.dumps(assignment)
-    except Exception as error:
-        raise ConfigError(
-            f"the handler or transform cannot be sent to another process: {error}. "
-            'Define it in a module that can be imported, or use executor="tasks".'
-        ) from None
-    return data
-
-
-def _log_levels() -> dict[str, int]:
-    loggers = logging.root.manager.loggerDict.copy()
-    chosen = {name: logger.level for name, logger in loggers.items() if isinstance(logger, logging.Logger)}
-    return {"": logging.root.level} | {name: level for name, level in chosen.items() if level}
 
 
 def _describe(status: int | None) -> str:
