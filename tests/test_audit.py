@@ -26,6 +26,28 @@ def test_history(stored, faults):
     assert result.ok == (not faults)
 
 
+OUTCOMES = {
+    "neither arrived": ([0, 1], {}),
+    "the unknown one arrived": ([0, 1, 2], {}),
+    "the unknown one may come at any time": ([2, 0, 1], {}),
+    "the unknown one arrived twice": ([0, 1, 2, 2], {"duplicated": (2,)}),
+    "the unknown one hides a loss from the count": ([0, 2], {"lost": (1,)}),
+    "the failed one arrived": ([0, 1, 3], {"aborted": (3,)}),
+}
+
+
+@pytest.mark.parametrize(("stored", "faults"), OUTCOMES.values(), ids=list(OUTCOMES))
+def test_history_with_an_unknown_and_a_failed_send(stored, faults):
+    result = audit(rows(0, 1), rows(*stored), unknown=rows(2), failed=rows(3), partition=lambda record: 0)
+    assert result == Audit(sent=2, stored=len(stored), **faults)
+    assert result.ok == (not faults)
+    assert ("1 aborted" in str(result)) == ("aborted" in faults)
+
+
+def test_an_unknown_record_that_arrives_is_compared():
+    assert audit([], [{"id": 1, "value": "other"}], unknown=rows(1)).altered == (1,)
+
+
 VALUES = {
     "another value": ({"v": 1}, {"v": 2}, True),
     "integer to float": ({"v": 1}, {"v": 1.0}, True),
@@ -68,6 +90,8 @@ def test_a_blank_row_is_unexpected():
 def test_sent_ids_must_be_unique():
     with pytest.raises(ValueError, match="id 1 was sent twice"):
         audit(rows(1, 1), rows(1, 1))
+    with pytest.raises(ValueError, match="id 1 was sent twice"):
+        audit(rows(1), [], failed=rows(1))
 
 
 def test_check_gives_the_summary_and_a_few_examples():

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 Row = Mapping[str, Any]
 
-_FAULTS = ("lost", "duplicated", "altered", "unexpected", "reordered")
+_FAULTS = ("lost", "duplicated", "altered", "unexpected", "reordered", "aborted")
 _EXAMPLES = 5
 
 
@@ -22,6 +23,8 @@ class Audit:
     unexpected: tuple[Any, ...] = ()
     reordered: tuple[Any, ...] = ()
     """Stored after a record that was sent later to the same partition."""
+    aborted: tuple[Any, ...] = ()
+    """Stored although its send failed or its transaction was aborted."""
     _changes: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
     @property
@@ -29,7 +32,9 @@ class Audit:
         return not any(getattr(self, fault) for fault in _FAULTS)
 
     def __str__(self) -> str:
-        faults = ", ".join(f"{len(getattr(self, fault)):,} {fault}" for fault in _FAULTS)
+        # Most histories have no failed send, and "0 aborted" would pass for a finding.
+        shown = (fault for fault in _FAULTS if fault != "aborted" or self.aborted)
+        faults = ", ".join(f"{len(getattr(self, fault)):,} {fault}" for fault in shown)
         return f"{self.sent:,} sent, {self.stored:,} stored: {faults}"
 
     def check(self) -> None:
@@ -50,16 +55,26 @@ def audit(
     *,
     id: str = "id",
     partition: Callable[[Row], Hashable] | None = None,
+    unknown: Iterable[Row] = (),
+    failed: Iterable[Row] = (),
 ) -> Audit:
     """Audit `stored`, in storage order, against `sent`, in send order.
 
-    The field `id` must be unique in `sent`. Types count, so 1 is neither 1.0 nor True, and a missing
+    `sent` are the records that the broker confirmed, which must be there once. Those whose outcome is
+    `unknown` may be there once, in any place. Those that `failed`, or were aborted, must not be there.
+
+    The field `id` must be unique among them all. Types count, so 1 is neither 1.0 nor True, and a missing
     field equals None. Order is checked only if `partition` gives each sent record's partition.
     """
     originals: dict[Any, tuple[int, Row]] = {}
-    for index, record in enumerate(sent):
-        if originals.setdefault(record[id], (index, record))[0] != index:
-            raise ValueError(f"{id} {record[id]!r} was sent twice, so its copies cannot be told apart")
+
+    def note(records: Iterable[Row]) -> int:
+        for index, record in enumerate(records, len(originals)):
+            if originals.setdefault(record[id], (index, record))[0] != index:
+                raise ValueError(f"{id} {record[id]!r} was sent twice, so its copies cannot be told apart")
+        return len(originals)
+
+    confirmed, allowed, _ = note(sent), note(unknown), note(failed)
 
     copies: dict[Any, int] = {}
     changes: dict[Any, str] = {}
@@ -74,7 +89,7 @@ def audit(
         if change := _change(record, row):
             changes.setdefault(key, f"{id} {key!r}: {change}")
         # A second copy is late by nature, and is reported as a duplicate alone.
-        if partition is not None and copies[key] == 1:
+        if partition is not None and copies[key] == 1 and index < confirmed:
             lane = partition(record)
             if index < latest.get(lane, -1):
                 reordered.append(key)
@@ -82,13 +97,14 @@ def audit(
                 latest[lane] = index
 
     return Audit(
-        sent=len(originals),
+        sent=confirmed,
         stored=sum(copies.values()),
-        lost=tuple(key for key in originals if key not in copies),
+        lost=tuple(key for key in islice(originals, confirmed) if key not in copies),
         duplicated=tuple(key for key, count in copies.items() if count > 1),
         altered=tuple(changes),
         unexpected=tuple(key for key in copies if key not in originals),
         reordered=tuple(reordered),
+        aborted=tuple(key for key in islice(originals, allowed, None) if key in copies),
         _changes=tuple(changes.values())[:_EXAMPLES],
     )
 
