@@ -10,8 +10,9 @@ import pytest
 
 import headrace
 from headrace import Ingest, Service
-from headrace.control import fleet, startup
+from headrace.control import fleet, startup, supervisor
 from headrace.control.reset import carry_out, plan_reset
+from headrace.pipeline import pipeline
 from headrace.pipeline.metastore_thread import MetastoreThread
 from headrace.pipeline.retry import Backoff
 from headrace.testing import MemoryBroker, audit
@@ -156,6 +157,23 @@ async def test_a_restored_database_is_filled_again(memory, source, store):
         backup.backup(live)
         sent += send(memory, "events", range(20, 30))
         await soon(lambda: store.count() >= 30)
+    audit(sent, store.dicts("SELECT * FROM events")).check()
+
+
+async def test_a_commit_lost_before_the_supervisor_saw_it_is_made_again(memory, source, store, monkeypatch):
+    monkeypatch.setattr(supervisor, "TICK_S", 600)
+    monkeypatch.setattr(pipeline, "_RELOAD_INTERVAL_S", 0.1)
+    backup = sqlite3.connect(":memory:")
+    sent = send(memory, "events", range(10))
+    await catch_up(source, store.url)
+    async with Service([Ingest(source, store.url)]) as service:
+        await soon(lambda: service.status()["events"].state == "running")
+        live = store.connect()
+        live.backup(backup)
+        sent += send(memory, "events", range(10, 20))
+        await soon(lambda: store.count() == 20)
+        backup.backup(live)
+        await soon(lambda: store.count() >= 20)
     audit(sent, store.dicts("SELECT * FROM events")).check()
 
 

@@ -32,6 +32,7 @@ log = logging.getLogger("headrace")
 
 _READ_TIMEOUT_S = 1.0
 _SPOILED_PAUSE_S = 2.0
+_RELOAD_INTERVAL_S = 5.0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -163,6 +164,7 @@ class _Pipeline:
             loop.ends = {partition: extent.end for partition, extent in description.partitions.items()}
 
     async def _read(self, reader: Reader, batcher: Batcher) -> None:
+        reloading = asyncio.create_task(self._keep_reloading())
         try:
             async with self._until_drain():
                 while self._state is State.RUNNING:
@@ -172,11 +174,24 @@ class _Pipeline:
                     self._broker.end()
                     self._meter.read(chunks)
                     await asyncio.sleep(0)  # A reader with a backlog may never have had to wait.
+                    if reloading.done():
+                        reloading.result()
             batcher.add(last := await reader.finish())
             self._meter.read(last)
         finally:
+            reloading.cancel()
             self._reading = False
             batcher.close()
+
+    async def _keep_reloading(self) -> None:
+        """A publish finds out that the database has lost commits only on the partitions that it moves.
+
+        Nor can the supervisor miss a commit that it never saw. Without this, a quiet partition's records
+        would stay lost until its next one came.
+        """
+        while True:
+            await asyncio.sleep(_RELOAD_INTERVAL_S)
+            await self._publishing.use_database(self._publisher.reload)
 
     async def _acknowledge(self, reader: Reader, chunks: Sequence[Chunk]) -> None:
         while True:
