@@ -24,9 +24,6 @@ from .presence import Presence
 
 log = logging.getLogger("headrace")
 
-SCALINGS = "headrace_scalings_total"
-HOLDS = "headrace_holds_total"
-
 # Six reports in a row have been missed.
 _STALE_AFTER_S = 3.0
 # By now it is not starting, but failing to.
@@ -41,8 +38,9 @@ class Scaler:
         self.presence = Presence(plan.name, runner, thread)
         self._controller = Controller(Rules.of(plan.settings), runner)
         self.decision: Decision | None = None
-        # By metric, then by the values of its labels, `ingest` and `reason`.
-        self.counters: dict[str, Counter[tuple[str, str]]] = {SCALINGS: Counter(), HOLDS: Counter()}
+        # Decisions by their reasons.
+        self.scalings: Counter[str] = Counter()
+        self.holds: Counter[str] = Counter()
 
     def decide(
         self, now_s: float, *, lag: int | None, partitions: int | None, peers: Sequence[Peer] | None
@@ -52,9 +50,7 @@ class Scaler:
             lag = max(lag - sum(m.report.held_records for m in self._fleet.members if m.report), 0)
         decision = self._controller.decide(Observation(now_s, views, lag, partitions, peers))
         last, self.decision = self.decision, decision
-        self.counters[SCALINGS if decision.is_resize else HOLDS][
-            self._ingest, "|".join(decision.reasons)
-        ] += 1
+        (self.scalings if decision.is_resize else self.holds)["|".join(decision.reasons)] += 1
         # That a fixed count holds is no news to whoever fixed it.
         if decision.is_news_after(last) and (last or decision.reasons != (Reason.FIXED,)):
             log.info("%s: %s", self._ingest, decision)

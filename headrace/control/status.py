@@ -2,12 +2,9 @@
 
 from collections import deque
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from headrace_checkpoint import HeadraceError
-
-if TYPE_CHECKING:
-    from headrace.scaling import Decision
 
 _WINDOW_S = 10.0
 
@@ -18,7 +15,7 @@ class Status:
 
     `records` were published, and became `rows`, `dead_letters`, or were `skipped`. `lag` counts the records
     that the checkpoint does not cover yet; it and `seconds_left` are None where unknown. `decision` is
-    the latest on the count of pipelines, and reads as a sentence.
+    the latest on the count of pipelines, as a sentence.
     """
 
     name: str
@@ -33,7 +30,7 @@ class Status:
     seconds_left: float | None
     elapsed_s: float
     error: HeadraceError | None
-    decision: "Decision | None" = None
+    decision: str | None = None
 
 
 class Trend:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import secrets
-from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -54,11 +53,6 @@ class Supervisor:
         self._checkpoint: Checkpoint | None = None
         self._ends: Mapping[str, Position] = {}
         self._records_trend = Trend()
-
-    @property
-    def counters(self) -> Mapping[str, Counter[tuple[str, str]]]:
-        """`headrace_scalings_total` and `headrace_holds_total`, each by its labels `ingest` and `reason`."""
-        return self._scaler.counters
 
     async def start(self) -> None:
         """Connect to both ends and make the checkpoint. On an error nothing is left open."""
@@ -131,15 +125,11 @@ class Supervisor:
             seconds_left=lag / shrink_per_s if lag and shrink_per_s > 0 else None,
             elapsed_s=(self._ended_at or self._clock()) - self._started_at,
             error=self._fleet.error,
-            decision=self._scaler.decision,
+            decision=str(self._scaler.decision) if self._scaler.decision else None,
         )
 
     def vitals(self) -> Vitals:
-        scalings, holds = (
-            Counter({reason: count for (_, reason), count in self.counters[name].items()})
-            for name in ("headrace_scalings_total", "headrace_holds_total")
-        )
-        fleet = self._fleet
+        fleet, scalings, holds = self._fleet, self._scaler.scalings.copy(), self._scaler.holds.copy()
         ages = [member.report.record_age_s for member in fleet.members if member.report]
         return Vitals(
             status=self.status(),

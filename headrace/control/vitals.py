@@ -72,7 +72,7 @@ class Vitals:
                 "record_age_s": self.record_age_s,
                 "lag": status.lag,
                 "lags": {partition: self.lags[partition] for partition in worst},
-                "decision": status.decision and str(status.decision),
+                "decision": status.decision,
             }
         }
 

@@ -40,8 +40,12 @@ def service_for(broker, store, pipelines=(1, 4)):
     return headrace.Service([ingest])
 
 
+def scaler_of(service):
+    return service._supervisors["events"]._scaler
+
+
 async def until_held(service, reason):
-    await soon(lambda: (decision := service.status()["events"].decision) and decision.reasons == (reason,))
+    await soon(lambda: (decision := scaler_of(service).decision) and decision.reasons == (reason,))
 
 
 def stored(store):
@@ -61,7 +65,7 @@ async def test_grows_into_added_partitions_and_accounts_for_it(
         await until_held(service, "partition_limit")
         broker.add_partitions("events", 2)
         await soon(lambda: service.status()["events"].pipelines == 2)
-        counters, fleet = service._supervisors["events"].counters, service._supervisors["events"]._fleet
+        scaler, fleet = scaler_of(service), service._supervisors["events"]._fleet
         # One that dies is replaced up to the new count, and not only to the lower bound.
         fleet._kill(victim := fleet.members[0], "the test said so")
         await soon(lambda: victim not in fleet.members and len(fleet.members) == 2)
@@ -72,8 +76,8 @@ async def test_grows_into_added_partitions_and_accounts_for_it(
     assert list(growth) == ["at", "ingest", "runner", "current", "target", "reasons", "figures"]
     assert (growth["ingest"], growth["current"], growth["target"]) == ("events", 1, 2)
     assert datetime.fromisoformat(growth["at"]).tzinfo and growth["figures"]["busy_share"] > 0.9
-    assert counters["headrace_scalings_total"] == {("events", "|".join(sorted(growth["reasons"]))): 1}
-    assert counters["headrace_holds_total"]["events", "partition_limit"] >= 1
+    assert scaler.scalings == {"|".join(sorted(growth["reasons"])): 1}
+    assert scaler.holds["partition_limit"] >= 1
 
     assert main(["decisions", store.url]) == 0
     sentences = [line.partition(": ")[2] for line in capsys.readouterr().out.splitlines()]
@@ -91,15 +95,14 @@ async def test_an_idle_ingest_outlasts_a_hung_database_and_stores_nothing_more(b
             assert stored(store) == []
         finally:
             released.set()
-        holds = service._supervisors["events"].counters["headrace_holds_total"]
-        await soon(lambda: holds["events", "balanced"] >= 3)
+        await soon(lambda: scaler_of(service).holds["balanced"] >= 3)
     assert [decision.reasons for decision in stored(store)] == [["settling"], ["balanced"]]
 
 
 async def test_removing_an_ingest_drops_its_state(broker, store):
     async with service_for(broker, store) as service:
         await soon(lambda: store.execute("SELECT * FROM headrace_heartbeats"))
-        scaler = weakref.ref(service._supervisors["events"]._scaler)
+        scaler = weakref.ref(scaler_of(service))
         await service.remove("events")
         await asyncio.sleep(0)
         gc.collect()
@@ -110,6 +113,7 @@ async def test_removing_an_ingest_drops_its_state(broker, store):
 async def test_a_fixed_count_stores_no_decision(broker, store, capsys):
     async with service_for(broker, store, pipelines=2) as service:
         await until_held(service, "fixed")
+        assert service.status()["events"].decision == str(scaler_of(service).decision)
     assert main(["decisions", store.url]) == 0
     assert "No decisions are stored" in capsys.readouterr().out
 
