@@ -12,7 +12,7 @@ from headrace.pipeline import Assignment, Counts, Plan, Report, State
 from headrace.pipeline.retry import Backoff
 from headrace_checkpoint import HeadraceError
 
-from .executors import Executor
+from .executors import Executor, Placement
 
 log = logging.getLogger("headrace")
 
@@ -33,6 +33,8 @@ class Member:
     task: asyncio.Task[None] = field(init=False)
     report: Report | None = None
     has_read: bool = False
+    # For a node. Its time does not run meanwhile.
+    is_waiting: bool = False
     age_s: float = 0.0
     silent_s: float = -_START_ALLOWANCE_S
     draining_s: float = 0.0
@@ -42,9 +44,13 @@ class Member:
     def is_draining(self) -> bool:
         return self.drain.is_set() or (self.report is not None and self.report.state is not State.RUNNING)
 
-    def hear(self, report: Report) -> None:
-        self.report, self.silent_s = report, 0.0
-        self.has_read |= report.ready
+    def hear(self, news: Report | Placement) -> None:
+        if isinstance(news, Placement):
+            self.is_waiting = news is Placement.WAITING
+            self.age_s, self.silent_s = 0.0, -_START_ALLOWANCE_S
+        else:
+            self.report, self.silent_s = news, 0.0
+            self.has_read |= news.ready
 
 
 class Fleet:
@@ -83,8 +89,11 @@ class Fleet:
         return sum((member.report.counts for member in self.members if member.report), self._ended)
 
     def resize(self, target: int) -> None:
-        """Drain the newest that are too many, or start those that are missing unless a back-off forbids."""
-        running = self.running
+        """Drain those that are too many, or start those that are missing unless a back-off forbids.
+
+        Those that wait for a node go first, and then the newest.
+        """
+        running = sorted(self.running, key=lambda member: member.is_waiting)
         for member in running[target:]:
             member.drain.set()
         if asyncio.get_running_loop().time() >= self._no_start_before:
@@ -105,8 +114,9 @@ class Fleet:
         """Kill those that have stopped reporting, or are still there long after their drain's deadline."""
         settings = self._plan.settings
         for member in self.members:
-            member.age_s += elapsed_s
-            member.silent_s += elapsed_s
+            if not member.is_waiting:
+                member.age_s += elapsed_s
+                member.silent_s += elapsed_s
             member.draining_s += elapsed_s * member.is_draining
             if member.silent_s > settings["silence_timeout"]:
                 self._kill(member, f"it had not reported for {member.silent_s:.0f} s")

@@ -15,7 +15,7 @@ from headrace.scaling import (
     PipelineView,
     Reason,
     Rules,
-    Totals,
+    Work,
 )
 
 from .fleet import Fleet, Member
@@ -71,18 +71,18 @@ class Scaler:
 
 
 def _view(member: Member) -> PipelineView:
-    totals = Totals()
+    work = Work()
     if report := member.report:
         counts = report.taken or report.counts
-        totals = Totals(
-            report.uptime_s, report.busy_s, counts.records, counts.payload_bytes, report.record_age_s
-        )
-    return PipelineView(member.assignment.name, _phase(member), member.age_s, totals)
+        work = Work(report.uptime_s, report.busy_s, counts.records, counts.payload_bytes, report.record_age_s)
+    return PipelineView(member.assignment.name, _phase(member), member.age_s, work)
 
 
 def _phase(member: Member) -> Phase:
     if member.is_draining:
         return Phase.DRAINING
+    if member.is_waiting:
+        return Phase.WAITING
     if member.report and member.report.ready and member.silent_s < _STALE_AFTER_S:
         return Phase.READING
     return Phase.SILENT if member.has_read or member.age_s > _LONGEST_START_S else Phase.STARTING

@@ -12,7 +12,7 @@ from headrace.pipeline import Counts
 
 from .status import Status
 
-PIPELINE_STATES = ("starting", "reading", "silent", "draining")
+PIPELINE_STATES = ("waiting", "starting", "reading", "silent", "draining")
 DRAIN_OUTCOMES = ("settled", "failed")
 # The key of a heartbeat's figures under which they travel.
 FIGURES = "status"
