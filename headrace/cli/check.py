@@ -13,7 +13,7 @@ from headrace.pipeline import plan_of
 from .console import LOG_LEVEL, Console
 from .flags import exit_status
 from .output import emit, many, table
-from .run import add_arguments, runner_settings
+from .run import add_arguments, runner_settings, site_of
 from .settings import enter_config, load
 
 _MOST_CAUSES_SHOWN = 5
@@ -33,10 +33,13 @@ def add_to(commands: Any) -> None:
 
 def _check(arguments: argparse.Namespace) -> int:
     config = load(arguments, enter_config(arguments, unless="source"))
-    runner_settings(config)
+    site = site_of(runner_settings(config))
     plans = [plan_of(settings.ingest()) for settings in config.ingests]
+    for plan in plans:
+        site.check(plan)
     console, status = Console(config.runner.read(LOG_LEVEL)), 0
     with console.installed():
+        asyncio.run(site.connect())
         for settings, plan in zip(config.ingests, plans, strict=True):
             console.quieten(settings.connector().client_loggers)
             findings = asyncio.run(inspect(plan, config.remedy_path))

@@ -4,9 +4,10 @@ import argparse
 from datetime import UTC, datetime
 from typing import Any
 
+from headrace.scaling import explain
 from headrace_checkpoint import StoredDecision
 
-from .output import emit
+from .output import emit, timestamp
 from .selection import add_selection, each_ingest, select
 
 
@@ -22,24 +23,22 @@ def add_to(commands: Any) -> None:
 def _decisions(arguments: argparse.Namespace) -> int:
     found = False
     for name, metastore in each_ingest(select(arguments)):
-        for seconds, decision in metastore.decisions.read(name):
-            at, found = datetime.fromtimestamp(seconds, UTC), True
+        for at, decision in metastore.decisions.read(name):
+            found = True
             emit(_as_object(at, name, decision), [_as_sentence(at, name, decision)], as_json=arguments.json)
     if not found and not arguments.json:
         print("No decisions are stored. An ingest makes them with a range, such as --pipelines 1..8.")
     return 0
 
 
-def _as_sentence(at: datetime, ingest: str, decision: StoredDecision) -> str:
-    from headrace.scaling import explain  # Here, so that no other command pays for it.
-
+def _as_sentence(at: float, ingest: str, decision: StoredDecision) -> str:
     sentence = explain(decision.current, decision.target, decision.reasons, decision.figures)
-    return f"{at:%Y-%m-%d %H:%M:%S}Z {ingest} {decision.runner}: {sentence}"
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S}Z {ingest} {decision.runner}: {sentence}"
 
 
-def _as_object(at: datetime, ingest: str, decision: StoredDecision) -> dict[str, Any]:
+def _as_object(at: float, ingest: str, decision: StoredDecision) -> dict[str, Any]:
     return {
-        "at": at.isoformat(timespec="milliseconds"),
+        "at": timestamp(at, "milliseconds"),
         "ingest": ingest,
         "runner": decision.runner,
         "current": decision.current,

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from headrace.contracts import Option, Url
-from headrace.control.executors import EXECUTOR
+from headrace.control.executors import EXECUTOR, RAY_ADDRESS
 from headrace.formats import FORMAT_OPTIONS
 from headrace.pipeline.scaling_settings import SCALING_OPTIONS
 from headrace.pipeline.settings import INGEST_OPTIONS
@@ -39,7 +39,7 @@ METRICS = Option(
 )
 NAME, METASTORE = (next(o for o in INGEST_OPTIONS if o.name == name) for name in ("name", "metastore"))
 
-RUNNER_OPTIONS = (EXECUTOR, LOG_LEVEL, LOG_FORMAT, METRICS)
+RUNNER_OPTIONS = (EXECUTOR, RAY_ADDRESS, LOG_LEVEL, LOG_FORMAT, METRICS)
 OPTION_GROUPS = {
     "the ingest": INGEST_OPTIONS,
     "scaling": SCALING_OPTIONS,

@@ -2,12 +2,13 @@
 
 import argparse
 import logging
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 from headrace.contracts import UserCodeError
+from headrace.control.executors import Site
 from headrace.control.foreground import serve
 from headrace.control.post import Wanted
 from headrace.control.roster import Roster
@@ -49,6 +50,10 @@ def runner_settings(config: Config) -> dict[str, Any]:
     return {option.name: config.runner.read(option) for option in RUNNER_OPTIONS}
 
 
+def site_of(runner: Mapping[str, Any]) -> Site:
+    return Site(runner["executor"], runner["ray_address"])
+
+
 def _run(arguments: argparse.Namespace) -> int:
     config = load(arguments, enter_config(arguments, unless="source"))
     console = Console(config.runner.read(LOG_LEVEL), as_json=config.runner.read(LOG_FORMAT) == "json")
@@ -65,12 +70,13 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _serve(arguments: argparse.Namespace, config: Config, console: Console) -> None:
     runner = runner_settings(config)
-    roster = Roster(_wanted(config, console), executor=runner["executor"])
+    site = site_of(runner)
+    roster = Roster(_wanted(config, site, console), executor=runner["executor"])
     try:
         serve(
             roster,
             partial(follow, roster, console),
-            around=_endpoints(runner["metrics"], roster),
+            around=_connected(site, _endpoints(runner["metrics"], roster)),
             reload=partial(_reload, arguments, config, runner, roster, console) if config.path else None,
         )
     finally:
@@ -78,10 +84,11 @@ def _serve(arguments: argparse.Namespace, config: Config, console: Console) -> N
             log.info("%s", summary(status))
 
 
-def _wanted(config: Config, console: Console) -> Iterable[Wanted]:
+def _wanted(config: Config, site: Site, console: Console) -> Iterable[Wanted]:
     wanted = []
     for settings in config.ingests:
         plan = plan_of(settings.ingest(written := settings.arguments()))
+        site.check(plan)
         console.quieten(settings.connector().client_loggers)
         # The settings hold the content of a schema file, which can change under the same name.
         wanted.append(Wanted(plan, (written, plan.settings), config.remedy_path))
@@ -93,7 +100,7 @@ def _reload(
 ) -> None:
     try:
         config = load(arguments, first.path)
-        now, wanted = runner_settings(config), _wanted(config, console)
+        now, wanted = runner_settings(config), _wanted(config, site_of(runner), console)
     except HeadraceError as error:
         roster.reload_was_refused = True
         log.error("nothing was reloaded, and all goes on as before: %s", error)
@@ -103,6 +110,13 @@ def _reload(
         if now[name] != runner[name]:
             log.warning("%s stays as it is until the next start", name)
     roster.apply(wanted)
+
+
+@asynccontextmanager
+async def _connected(site: Site, endpoints: AbstractAsyncContextManager[None]) -> AsyncIterator[None]:
+    await site.connect()  # First: with no ingest yet, the endpoints would answer that all is ready.
+    async with endpoints:
+        yield
 
 
 def _endpoints(address: Address | None, roster: Roster) -> AbstractAsyncContextManager[None]:

@@ -11,6 +11,7 @@ from headrace.pipeline.scaling_settings import SCALING_OPTIONS, check_scaling
 from headrace.pipeline.settings import INGEST_OPTIONS
 
 from .flags import add_flags, given
+from .simulation import run
 
 
 def _number(least: float, most: float, expected: str) -> Callable[[object], float]:
@@ -75,8 +76,6 @@ def add_to(commands: Any) -> None:
 
 
 def _simulate(arguments: argparse.Namespace) -> int:
-    from .simulation import run  # Here, so that no other command pays for the simulator.
-
     declared = (*_CONTROLLER_OPTIONS, *MODEL_OPTIONS)
     settings = read_options(declared, given(declared, arguments), of="a simulation")
     check_scaling(settings)

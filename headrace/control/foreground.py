@@ -17,12 +17,12 @@ from .status import Status
 log = logging.getLogger("headrace")
 
 
-def run(*ingests: Ingest, executor: str = "processes") -> dict[str, Status]:
+def run(*ingests: Ingest, executor: str = "processes", ray_address: str | None = None) -> dict[str, Status]:
     """Run ingests until they end, and return how they did by name. Raises the first failure.
 
     SIGTERM or Ctrl-C drains them. A second one kills them at once, and raises `DrainFailed`.
     """
-    service = Service(ingests, executor=executor)
+    service = Service(ingests, executor=executor, ray_address=ray_address)
     serve(service)
     return service.status()
 

@@ -11,7 +11,7 @@ from headrace.pipeline import Ingest, plan_of
 from headrace.sinks.handler import Handler
 from headrace_checkpoint import ConfigError, HeadraceError
 
-from .executors import find_executor
+from .executors import Site, find_executor
 from .status import Status
 from .supervisor import Supervisor
 
@@ -26,8 +26,13 @@ class Service:
     loses nothing.
     """
 
-    def __init__(self, ingests: Iterable[Ingest] = (), *, executor: str = "tasks") -> None:
+    def __init__(
+        self, ingests: Iterable[Ingest] = (), *, executor: str = "tasks", ray_address: str | None = None
+    ) -> None:
         self._initial = list(ingests)
+        self._site = Site(executor, ray_address)
+        for ingest in self._initial:
+            self._site.check(plan_of(ingest))
         self._execute = find_executor(executor)
         self._supervisors: dict[str, Supervisor] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -41,6 +46,7 @@ class Service:
         self._supervisors.clear()
         self._tasks.clear()
         try:
+            await self._site.connect()
             outcomes = await asyncio.gather(*map(self.add, self._initial), return_exceptions=True)
             for outcome in filter(None, outcomes):
                 raise outcome
@@ -63,6 +69,7 @@ class Service:
             raise RuntimeError("a Service takes ingests only inside `async with`")
         if name in self._supervisors and not (name in self._tasks and self._tasks[name].done()):
             raise ConfigError(f"two ingests are named {name!r}; give each a name of its own")
+        self._site.check(plan_of(ingest))
         self._tasks.pop(name, None)
         self._supervisors[name] = supervisor = Supervisor(plan_of(ingest), self._execute)
         try:
@@ -120,7 +127,14 @@ class Service:
 
 
 async def consume(
-    source: str, handler: Handler, *, name: str, metastore: str, executor: str = "tasks", **options: Any
+    source: str,
+    handler: Handler,
+    *,
+    name: str,
+    metastore: str,
+    executor: str = "tasks",
+    ray_address: str | None = None,
+    **options: Any,
 ) -> Status:
     """Call `handler(batch, tx)` for every batch; what it writes through `tx` is written exactly once.
 
@@ -129,6 +143,6 @@ async def consume(
     it has caught up. Other options are those of `Ingest`.
     """
     ingest = Ingest(source, handler, name=name, metastore=metastore, **options)
-    async with Service([ingest], executor=executor) as service:
+    async with Service([ingest], executor=executor, ray_address=ray_address) as service:
         await service.wait()
     return service.status()[ingest.name]

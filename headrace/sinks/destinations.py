@@ -44,6 +44,10 @@ class Destination(ABC):
         """Make the place that the metastore is to be in, if that is ours to make."""
         return
 
+    def local_part(self) -> str | None:
+        """Whatever of it only this machine can reach."""
+        return "a SQLite database" if self.metastore_url.startswith("sqlite:") else None
+
 
 def options_of_sink(scheme: str) -> Sequence[Option]:
     return PARQUET_OPTIONS if scheme in _FOLDERS else TABLE_OPTIONS
@@ -115,14 +119,18 @@ class _ToFolder(Destination):
         self._settings = read_options(PARQUET_OPTIONS, {**options, **url.query}, of="a Parquet sink")
         if importlib.util.find_spec("pyarrow") is None:
             raise ConfigError("Parquet needs pyarrow: pip install 'headrace[parquet]'")
+        self._is_local = url.scheme != "s3"
         # Each sink opens its own, so that no client travels with the plan to another process.
-        self._open_store = (self._on_s3 if url.scheme == "s3" else self._local)(url, metastore)
+        self._open_store = (self._local if self._is_local else self._on_s3)(url, metastore)
 
     def sink(self, metastore: Metastore, ingest: str, decoder: Decoder) -> Sink:
         return ParquetSink(self._open_store(), self.label, metastore, ingest, self._settings, decoder)
 
     def create(self) -> None:
         self._open_store().create()
+
+    def local_part(self) -> str | None:
+        return "a local folder" if self._is_local else super().local_part()
 
     def _local(self, url: Url, metastore: str | None) -> Callable[[], Store]:
         folder = Path(url.path).expanduser().resolve()
