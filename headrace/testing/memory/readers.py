@@ -88,9 +88,12 @@ class OrderedReader(MemoryReader):
         self._broker.check_up()
         advance(self._broker, self._group, checkpoint)
 
-    async def _look(self) -> list[Chunk]:
+    def _assigned(self) -> list[Log]:
         members, me = sorted(self._group.members), self._context.consumer
-        mine = self._logs()[members.index(me) :: len(members)] if me in members else []
+        return self._logs()[members.index(me) :: len(members)] if me in members else []
+
+    async def _look(self) -> list[Chunk]:
+        mine = self._assigned()
         if {log.name for log in mine} != self._next.keys():
             checkpoint = await self._context.reload()
             self._next = {log.name: checkpoint.floor(log.name) + 1 for log in mine}

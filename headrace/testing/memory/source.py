@@ -19,7 +19,7 @@ from headrace import (
 )
 
 from .broker import BROKERS, Group, Log
-from .readers import OrderedReader, SharedReader, advance, release
+from .readers import MemoryReader, OrderedReader, SharedReader, advance, release
 
 
 class MemorySource(Source):
@@ -98,12 +98,15 @@ class MemorySource(Source):
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[Reader]:
         await self.subscribe(context.subscription)
-        reader = (OrderedReader if self.ordered else SharedReader)(self._broker, self.topics, context)
+        reader = self._reader(context)
         reader.join()
         try:
             yield reader
         finally:
             reader.leave()
+
+    def _reader(self, context: Context) -> MemoryReader:
+        return (OrderedReader if self.ordered else SharedReader)(self._broker, self.topics, context)
 
     def _group(self, subscription: Subscription) -> Group:
         return self._broker.groups.setdefault(subscription.name, Group())
