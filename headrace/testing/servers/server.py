@@ -23,7 +23,7 @@ log = logging.getLogger("headrace.testing")
 BackendName = Literal["url", "container", "process"]
 
 _FORCE = "HEADRACE_TEST_BACKEND"
-_START_TIMEOUT_S = 150
+_START_TIMEOUT_S = 400
 # Long enough for a service that CI started together with the tests.
 _GIVEN_TIMEOUT_S = 30
 # Below the ports that systems give to outgoing connections, one of which could otherwise take a
@@ -200,7 +200,7 @@ class Server(ABC):
 
     def _await_ready(self, backend: Backend) -> None:
         timeout_s = _GIVEN_TIMEOUT_S if self.backend == "url" else _START_TIMEOUT_S
-        deadline = time.monotonic() + timeout_s
+        deadline, pause_s = time.monotonic() + timeout_s, 0.1
         while True:
             try:
                 return self._probe()
@@ -212,7 +212,9 @@ class Server(ABC):
                 elif time.monotonic() > deadline:
                     problem = f"was not ready in {timeout_s} s ({error!r})"
                 else:
-                    time.sleep(0.1)
+                    time.sleep(pause_s)
+                    # Each probe takes time from a server that is short of it.
+                    pause_s = min(pause_s * 1.1, 1)
                     continue
             raise ServerUnavailable(f"{self} {problem}. Its log ends:\n{backend.log_tail()}")
 
