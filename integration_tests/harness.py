@@ -10,21 +10,12 @@ import threading
 import time
 from pathlib import Path
 
+from chaos.ledger import record as record
 from headrace.testing import audit
-from tests.support import eventually, process_state
+from headrace.testing.proxy import Proxy
+from tests.support import Store, eventually, process_state
 
 ROOT = Path(__file__).parent.parent
-
-
-def record(number, part):
-    """Values that careless code would round, blank or mangle."""
-    return {
-        "id": number,
-        "part": part,
-        "big": 2**62 + number,
-        "ratio": number / 7 + 0.1,
-        "note": None if number % 5 == 0 else f'00{number} "é\\\t\n日本',
-    }
 
 
 def create_table(store, name="events"):
@@ -34,6 +25,13 @@ def create_table(store, name="events"):
         f"CREATE TABLE {name} "
         f"(arrival {arrival}, id BIGINT, part BIGINT, big BIGINT, ratio DOUBLE PRECISION, note TEXT)"
     )
+
+
+@contextlib.contextmanager
+def proxied(store, server):
+    """A proxy before a database's server, and the same database as seen through it."""
+    with Proxy(server.address) as proxy:
+        yield proxy, Store(store.url.replace(server.address, proxy.address))
 
 
 class Feed:

@@ -66,5 +66,4 @@ def test_sequences_behave_as_sets(left, right, floor):
     assert list(ours | theirs) == sorted({*left, *right})
     assert ours.overlaps(theirs) == bool({*left} & {*right})
     assert ours.above(floor) == Sequences.of(n for n in left if n > floor)
-    assert [n for first, last in ours.ranges() for n in range(first, last + 1)] == sorted({*left})
     assert len(ours) == len({*left})

@@ -207,6 +207,14 @@ class TestMetastore:
         metastore.heartbeats.leave("i", "b")
         assert metastore.heartbeats.fresh("i") == beats[2:]
 
+    def test_a_new_runner_forgets_those_killed_long_ago(self, metastore, store):
+        for runner in "ab":
+            metastore.heartbeats.beat("i", Heartbeat(runner=runner, protocol=1))
+        store.execute("UPDATE headrace_heartbeats SET at = at - 3601 WHERE runner = 'a'")
+        with store.metastore() as another:
+            another.heartbeats.beat("i", Heartbeat(runner="c", protocol=1))
+        assert sorted(store.execute("SELECT runner FROM headrace_heartbeats")) == [("b",), ("c",)]
+
     def test_looking_creates_nothing(self, store, tmp_path):
         with contextlib.closing(Metastore(store.url, client=client_name("i", "x"))) as metastore:
             assert metastore.ingests() == []

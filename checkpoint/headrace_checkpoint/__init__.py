@@ -11,6 +11,7 @@ from .errors import (
     DatabaseError,
     HeadraceError,
     Overtime,
+    ThirdPartyUnavailable,
     Unavailable,
     UnknownOption,
 )
@@ -39,6 +40,7 @@ __all__ = [
     "Sequences",
     "Span",
     "StoredDecision",
+    "ThirdPartyUnavailable",
     "TransactionEnded",
     "Unavailable",
     "UnknownOption",

@@ -9,6 +9,8 @@ from .errors import ConfigError, DatabaseError, HeadraceError, Unavailable
 
 # How long a transaction waits for a lock before it gives up with `Busy`.
 LOCK_TIMEOUT_S = 5
+# The name of a client that has none of its own.
+ANY_CLIENT = "headrace"
 
 
 class Database(ABC):
@@ -123,7 +125,7 @@ class TransactionEnded(HeadraceError):
     """A user's code ended or broke the transaction that it was lent."""
 
 
-def open_database(url: str, *, client: str = "headrace") -> Database:
+def open_database(url: str, *, client: str = ANY_CLIENT) -> Database:
     """The database at `url`, not yet connected. `client` is the name by which its server knows us."""
     scheme = url.partition("://")[0].lower()
     if scheme == "sqlite":

@@ -24,6 +24,17 @@ class Unavailable(HeadraceError):
     """A broker or a database cannot be used just now. Retrying can help, and nothing is lost."""
 
 
+class ThirdPartyUnavailable(Unavailable):
+    """`party`, which is neither the broker nor the database, cannot be used just now."""
+
+    def __init__(self, party: str, cause: str) -> None:
+        super().__init__(party, cause)
+        self.party, self._cause = party, cause
+
+    def __str__(self) -> str:
+        return self._cause
+
+
 class Busy(Unavailable):
     """The database is up, but someone else holds a lock that this transaction needs."""
 

@@ -29,8 +29,10 @@ def client_name(ingest: str, pipeline: str) -> str:
 class Heartbeats:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._has_swept = False
 
     def beat(self, ingest: str, heartbeat: Heartbeat) -> None:
+        """The first also removes the rows that killed runners left long ago."""
         row = (heartbeat.protocol, json.dumps(heartbeat.pipelines), json.dumps(heartbeat.figures))
         with self._database.transaction():
             self._database.run(
@@ -39,13 +41,15 @@ class Heartbeats:
                     pipelines = excluded.pipelines, figures = excluded.figures""",
                 (ingest, heartbeat.runner, *row),
             )
+            if not self._has_swept:
+                query = "DELETE FROM headrace_heartbeats WHERE ingest = ? AND at < {now} - ?"
+                self._database.run(query, (ingest, _FORGET_AFTER_S))
+        self._has_swept = True
 
     def leave(self, ingest: str, runner: str) -> None:
-        """Remove this runner's row, and those that killed runners left long ago."""
         with self._database.transaction():
             self._database.run(
-                "DELETE FROM headrace_heartbeats WHERE ingest = ? AND (runner = ? OR at < {now} - ?)",
-                (ingest, runner, _FORGET_AFTER_S),
+                "DELETE FROM headrace_heartbeats WHERE ingest = ? AND runner = ?", (ingest, runner)
             )
 
     def fresh(self, ingest: str) -> list[Heartbeat]:

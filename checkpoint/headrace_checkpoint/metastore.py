@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from . import layout
 from .checkpoint import Checkpoint, Conflict, Delta, mint_epoch
-from .database import Database, open_database
+from .database import ANY_CLIENT, Database, open_database
 from .dead_letters import DeadLetters
 from .decisions import Decisions
 from .deltas import apply_delta, read_checkpoint
@@ -23,7 +23,7 @@ class _Refused(Exception):
 class Metastore:
     """Synchronous, and for one thread at a time. Any method may raise `Unavailable`."""
 
-    def __init__(self, url: str, *, client: str = "headrace", read_only: bool = False) -> None:
+    def __init__(self, url: str, *, client: str = ANY_CLIENT, read_only: bool = False) -> None:
         self.client = client
         self.database: Database = open_database(url, client=client)
         self.database.read_only = read_only

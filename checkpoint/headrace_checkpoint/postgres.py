@@ -1,9 +1,8 @@
 """PostgreSQL, through psycopg 3. Settings are made per transaction, so a pooler may sit in between."""
 
 import os
-import socket
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import zip_longest
 from typing import Any, ClassVar
 from urllib.parse import unquote
@@ -13,9 +12,10 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import Conninfo, TransactionStatus
 from psycopg.rows import tuple_row
 
-from .database import LOCK_TIMEOUT_S, Database, TransactionEnded
+from .database import ANY_CLIENT, LOCK_TIMEOUT_S, Database, TransactionEnded
 from .errors import Busy, ConfigError, Overtime, Unavailable, UnknownOption
 from .postgres_login import defaults, login_failure
+from .postgres_stalls import Connection, Watch
 
 _DEFINITIONS_LOCK = int.from_bytes(b"headrace")
 _BUSY = ("55P03", "40001", "40P01")
@@ -34,6 +34,13 @@ _BEGIN_WRITING = f"""
     SELECT set_config('lock_timeout', '{LOCK_TIMEOUT_S}s', true),
         CASE WHEN current_setting('synchronous_commit') = 'off'
             THEN set_config('synchronous_commit', 'on', true) END"""
+# The server may not have heard that we gave up a connection, and would keep its locks for good. A commit that
+# waits for a standby is spared: ending it would show rows that no standby has.
+_END_ABANDONED = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = current_user AND pid <> pg_backend_pid()
+        AND application_name = current_setting('application_name')
+        AND xact_start IS NOT NULL AND wait_event IS DISTINCT FROM 'SyncRep'"""
 # A held cursor is run at COMMIT, and this one fails, so nobody can commit until it is closed.
 _GUARD_SETTING = "headrace.a_handler_must_not_commit"
 _OPEN_GUARD = f"DECLARE headrace_guard CURSOR WITH HOLD FOR SELECT current_setting('{_GUARD_SETTING}')"
@@ -56,13 +63,18 @@ class Postgres(Database):
         timeout = {} if "PGCONNECT_TIMEOUT" in os.environ else {"connect_timeout": 5}
         self._parameters = {**timeout, **_LIVENESS, **given, "application_name": client}
         self._parameters["client_encoding"] = "utf8"
+        self._watch = Watch(self._dial)
+        self._may_have_left_locks = False
         hosts, ports = (str(given.get(key, "")).split(",") for key in ("host", "port"))
         place = ",".join(":".join(filter(None, pair)) for pair in zip_longest(hosts, ports))
         super().__init__(f"PostgreSQL at {place or 'its default address'}/{given.get('dbname', '')}")
 
-    def _connect(self) -> psycopg.Connection[Any]:
+    def _dial(self) -> Connection:
+        return Connection.connect(prepare_threshold=None, **defaults(self._parameters), **self._parameters)
+
+    def _connect(self) -> Connection:
         try:
-            return psycopg.connect(prepare_threshold=None, **defaults(self._parameters), **self._parameters)
+            return self._watch.connect()
         except psycopg.Error as error:
             is_mistake = isinstance(error, psycopg.ProgrammingError)
             raise login_failure(str(error), self.label, is_mistake=is_mistake) from None
@@ -79,8 +91,12 @@ class Postgres(Database):
     @contextmanager
     def _transaction(self, read_only: bool) -> Iterator[None]:
         if self._connection is not None and self._connection.closed:
-            self.close()
+            self._abandon_connection()
         connection = self.connection
+        if self._may_have_left_locks:
+            with connection.transaction():
+                connection.execute(_END_ABANDONED)
+            self._may_have_left_locks = False
         levels = psycopg.IsolationLevel
         connection.isolation_level = levels.REPEATABLE_READ if read_only else levels.READ_COMMITTED
         with connection.transaction():
@@ -94,6 +110,12 @@ class Postgres(Database):
                 raise Unavailable(f"lost the connection to {self.label}")
             if connection.info.transaction_status != TransactionStatus.INTRANS:
                 raise TransactionEnded("a statement failed inside the transaction, so it was rolled back")
+        if not read_only:
+            self._watch.note_commit()
+
+    def _abandon_connection(self) -> None:
+        self._may_have_left_locks = self._parameters["application_name"] != ANY_CLIENT
+        self.close()
 
     def outage(self, error: BaseException) -> Unavailable | None:
         if not isinstance(error, psycopg.Error):
@@ -106,7 +128,9 @@ class Postgres(Database):
                 f"{self.label} gave up: {cause}. Raise its statement_timeout, or lower batch_size"
             )
         if self._connection is None or self._connection.closed or state.startswith(_OUTAGES):
-            self.close()  # After a failover, a new connection finds the new primary.
+            if self._connection is not None and self._connection.has_stalled:
+                cause = "the connection had stalled"
+            self._abandon_connection()  # After a failover, a new connection finds the new primary.
             return Unavailable(f"cannot use {self.label}: {cause}")
         return None
 
@@ -168,10 +192,8 @@ class Postgres(Database):
         return [name for name, ended in self.rows(query, (prefix, list(spare), LOCK_TIMEOUT_S)) if ended]
 
     def interrupt(self) -> None:
-        # A cancel request needs a server that answers; shutting the socket does not.
         if (connection := self._connection) is not None:
-            with suppress(psycopg.Error, OSError), socket.socket(fileno=os.dup(connection.fileno())) as link:
-                link.shutdown(socket.SHUT_RDWR)
+            connection.hang_up()
 
 
 def _parse(url: str) -> dict[str, Any]:

@@ -76,10 +76,6 @@ class Sequences:
         if first <= through:
             yield first, through
 
-    def ranges(self) -> list[tuple[int, int]]:
-        """Disjoint ranges in order, with both ends included."""
-        return list(_runs(list(self)))
-
 
 def _runs(ordered: list[int]) -> Iterator[tuple[int, int]]:
     if not ordered:

@@ -9,11 +9,12 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from headrace_checkpoint import Unavailable
+from headrace_checkpoint import ThirdPartyUnavailable
 
 from .codec import BadSchema
 
 ROOT = "headrace-root.proto"
+_NAME = "the Protobuf compiler"
 _TIMEOUT_S = 60
 _LONGEST_COMPLAINT = 600
 # An import becomes a file, which must land inside the scratch folder.
@@ -95,10 +96,10 @@ def _run(arguments: Sequence[str], folder: str) -> None:
             command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_S
         )
     except subprocess.TimeoutExpired:
-        raise Unavailable(f"the Protobuf compiler did not finish in {_TIMEOUT_S} s") from None
+        raise ThirdPartyUnavailable(_NAME, f"{_NAME} did not finish in {_TIMEOUT_S} s") from None
     # A Ctrl-C reaches it too, which is not the schema's fault.
     if done.returncode < 0 and -done.returncode not in (signal.SIGABRT, signal.SIGSEGV):
-        raise Unavailable(f"the Protobuf compiler was ended by signal {-done.returncode}")
+        raise ThirdPartyUnavailable(_NAME, f"{_NAME} was ended by signal {-done.returncode}")
     if done.returncode:
         complaint = " ".join(done.stderr.decode(errors="replace").replace(f"{folder}/given/", "").split())
         raise BadSchema(f"not a Protobuf schema: {complaint[:_LONGEST_COMPLAINT]}")

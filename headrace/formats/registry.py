@@ -16,7 +16,7 @@ from urllib.parse import quote
 import msgspec
 
 from headrace.contracts import Url
-from headrace_checkpoint import ConfigError, Unavailable
+from headrace_checkpoint import ConfigError, ThirdPartyUnavailable
 
 from .codec import BadSchema
 
@@ -128,7 +128,7 @@ class Registry:
                 "Give schema_registry a user and a password that may read schemas."
             )
         if status >= 500 or status in (408, 429):
-            raise Unavailable(f"{self._label} answered HTTP {status}")
+            raise ThirdPartyUnavailable("the schema registry", f"{self._label} answered HTTP {status}")
         try:
             if status == 200:
                 return msgspec.json.decode(body, type=shape)
@@ -160,7 +160,9 @@ class Registry:
             if isinstance(error, ssl.SSLError) and error.reason in _NOT_TLS:
                 raise ConfigError(f"{self._label} does not speak TLS. Try http://.") from None
             why = getattr(error, "strerror", None) or type(error).__name__
-            raise Unavailable(f"{self._label} does not answer: {why}") from None
+            raise ThirdPartyUnavailable(
+                "the schema registry", f"{self._label} does not answer: {why}"
+            ) from None
 
     def _connect(self) -> http.client.HTTPConnection:
         [address] = self._url.hosts(_PORTS[self._url.scheme])

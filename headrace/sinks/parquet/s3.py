@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-from headrace_checkpoint import ConfigError, Unavailable
+from headrace_checkpoint import ConfigError, ThirdPartyUnavailable
 
 from .stores import Store
 
@@ -99,8 +99,8 @@ class S3Store(Store):
                     f"AWS_REGION, and that they may list, read, write and delete there and in "
                     f"s3://{self._staging}. Nothing is lost."
                 ) from None
-            raise Unavailable(
-                f"cannot use s3://{self._folder}: {cause}. Check the network and AWS_ENDPOINT_URL."
+            raise ThirdPartyUnavailable(
+                "S3", f"cannot use s3://{self._folder}: {cause}. Check the network and AWS_ENDPOINT_URL."
             ) from None
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from headrace_checkpoint import ConfigError, HeadraceError, Unavailable
+from headrace_checkpoint import ConfigError, HeadraceError, ThirdPartyUnavailable
 
 HIDDEN = ".headrace"
 _NOT_ALLOWED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EXDEV)
@@ -105,7 +105,7 @@ class LocalStore(Store):
                     f"cannot write in {self._folder}: {error}. It must be a folder that this user may write, "
                     "all on one file system. Mend that and start again; nothing is lost."
                 ) from error
-            raise Unavailable(f"cannot write in {self._folder}: {error}") from error
+            raise ThirdPartyUnavailable("the folder", f"cannot write in {self._folder}: {error}") from error
 
 
 def _sync(folder: Path) -> None:
