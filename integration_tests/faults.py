@@ -10,7 +10,8 @@ import sqlite3
 import time
 from pathlib import Path
 
-from headrace_checkpoint import deltas, metastore
+from headrace.pipeline.publisher import Publisher
+from headrace_checkpoint import Conflict, deltas, metastore
 from headrace_checkpoint.dead_letters import DeadLetters
 from tests.support import eventually, process_state
 
@@ -67,6 +68,49 @@ def freeze_runner_before_unchecked_publish():
     """The same, in a product without rule 2: every delta applies."""
     _before(metastore.Metastore, "publishing", _freeze_runner)
     metastore.apply_delta = lambda *arguments: deltas.apply_delta(*arguments) or True
+
+
+@_once
+def commit_rows_before_delta():
+    """A product without rule 1."""
+
+    def apply_later(database, *arguments):
+        database.run("COMMIT")
+        database.run("BEGIN")
+        return deltas.apply_delta(database, *arguments)
+
+    metastore.apply_delta = apply_later
+
+
+@_once
+def never_trim():
+    """A product without rule 4: a refused batch goes out whole, with the next delta."""
+    commit, refused = Publisher._commit, []
+
+    def commit_untrimmed(publisher, chunks, delta):
+        batch, refused[:] = [*refused, *chunks], []
+        try:
+            return commit(publisher, batch, delta)
+        except Conflict:
+            refused[:] = batch
+            raise
+
+    Publisher._commit = commit_untrimmed
+
+
+@_once
+def freeze_runner_between_ack_and_publish():
+    """A product without rule 5, on NATS."""
+    from headrace_nats.reader import NatsReader
+
+    _before(metastore.Metastore, "publishing", _freeze_runner)
+    read = NatsReader.read
+
+    async def read_and_ack(reader, *arguments):
+        await reader.ack(chunks := await read(reader, *arguments), None)
+        return chunks
+
+    NatsReader.read = read_and_ack
 
 
 @_once

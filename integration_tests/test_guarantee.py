@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
-from integration_tests.harness import Feed, create_table, is_alive
-from tests.support import eventually, process_state
+from integration_tests.harness import Feed, create_table, is_alive, proxied
+from tests.support import catch_up, eventually, process_state
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_a_runner_frozen_past_its_session_repeats_nothing(command, feed, store, 
     finish(feed, store, *runners)
 
 
-def test_the_audit_fails_without_the_delta_check(command, feed, store, tmp_path):
+def test_the_audit_fails_without_rule_2(command, feed, store, tmp_path):
     runners = outlive_a_frozen_runner(
         command, feed, store, tmp_path, "freeze_runner_before_unchecked_publish"
     )
@@ -107,6 +107,60 @@ def test_the_audit_fails_without_the_delta_check(command, feed, store, tmp_path)
     assert feed.audit(store).duplicated
     with pytest.raises(AssertionError, match="duplicated"):
         feed.audit(store).check()
+
+
+WITHOUT = {"all rules": None, "without rule 1": "commit_rows_before_delta", "without rule 4": "never_trim"}
+
+
+@pytest.mark.parametrize("store", ["postgresql"], indirect=True)
+@pytest.mark.parametrize("fault", WITHOUT.values(), ids=list(WITHOUT))
+def test_a_cut_after_commit_needs_rules_1_and_4(command, feed, store, postgres, fault):
+    with proxied(store, postgres) as (proxy, behind):
+        feed.send(100)
+        runner = run(command, feed, behind, fault=fault)
+        runner.until(lambda: store.count() == 100)
+        struck = proxy.cut_after_commit("COPY")
+        feed.send(100)
+        runner.until(struck.is_set)
+        runner.until_logged("the database is back\n")
+        feed.send(100)
+        runner.until(lambda: store.execute("SELECT count(DISTINCT id) FROM events") == [(300,)])
+        runner.drain()
+    audit = feed.audit(store)
+    assert audit.duplicated if fault else audit.ok, audit
+
+
+@pytest.mark.parametrize(("broker", "store"), [("pulsar", "sqlite")], indirect=True)
+@pytest.mark.parametrize("without", [False, True], ids=["all rules", "without rule 3"])
+async def test_a_cursor_that_runs_ahead_needs_rule_3(feed, store, broker, monkeypatch, without):
+    if without:
+        monkeypatch.setattr("headrace_pulsar.partition.follows", lambda earlier, position: True)
+    feed.send(100)
+    await catch_up(feed.url(), store)
+    skipped = feed.send(100)
+    broker.skip_backlog(feed.topic, feed.subscription(store))
+    feed.send(100)
+    await catch_up(feed.url(), store)
+    audit = feed.audit(store)
+    assert audit.lost == tuple(record["id"] for record in skipped) if without else audit.ok, audit
+
+
+@pytest.mark.parametrize("without", [False, True], ids=["all rules", "without rule 5"])
+def test_a_kill_before_the_publish_needs_rule_5(command, nats, sqlite_store, tmp_path, without):
+    # A work queue deletes what is acknowledged. Any other stream would be read again from the checkpoint.
+    feed, store = Feed(nats, retention="workqueue"), sqlite_store
+    create_table(store)
+    feed.send(100)
+    fault = "freeze_runner_between_ack_and_publish" if without else "freeze_runner_before_publish"
+    runner = run(command, feed, store, fault=fault)
+    runner.until(lambda: store.checkpoint().floor(feed.topic) == 100 if store.count() else False)
+    (tmp_path / "strike").touch()
+    feed.send(100)
+    runner.until(lambda: process_state(*runner.pipelines()) == "T")
+    runner.kill()
+    run(command, feed, store, "--until-caught-up").wait()
+    audit = feed.audit(store)
+    assert audit.lost if without else audit.ok, audit
 
 
 @pytest.mark.parametrize("store", ["postgresql"], indirect=True)

@@ -1,0 +1,163 @@
+"""Kafka, alone or as three nodes, with an idempotent and a transactional producer."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from chaos.brokers.base import (
+    ADMIN_TIMEOUT_S,
+    PARTITIONS,
+    SEND_TIMEOUT_S,
+    TOPIC,
+    Cluster,
+    Messages,
+    Topic,
+    start_together,
+)
+from chaos.ledger import Manner, Outcome, Send
+from chaos.waiting import until
+from headrace.testing.proxy import Proxy
+from headrace.testing.servers import Broker, Kafka, jvm
+from headrace.testing.servers.process import Launch
+from headrace.testing.servers.server import HOST, free_port
+
+# librdkafka would write a line for every connection that a fault refuses.
+_QUIET = logging.getLogger("chaos.librdkafka")
+_QUIET.disabled = True
+
+
+class _Node(Kafka):
+    """Has a second listener, which advertises its proxy."""
+
+    def __init__(self, number: int, controllers: Sequence[str]) -> None:
+        super().__init__(backend="process")
+        behind = f"{HOST}:{free_port()}"
+        self.proxy = Proxy(behind)
+        replicas = len(controllers)
+        self._overrides = {
+            "node.id": number,
+            "controller.quorum.voters": ",".join(f"{node}@{at}" for node, at in enumerate(controllers)),
+            "listeners": f"PLAINTEXT://{self.address},PROXIED://{behind},CONTROLLER://{controllers[number]}",
+            "advertised.listeners": f"PLAINTEXT://{self.address},PROXIED://{self.proxy.address}",
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,PROXIED:PLAINTEXT,CONTROLLER:PLAINTEXT",
+            "offsets.topic.replication.factor": replicas,
+            "transaction.state.log.replication.factor": replicas,
+            "transaction.state.log.min.isr": replicas // 2 + 1,
+            "min.insync.replicas": replicas // 2 + 1,
+        }
+
+    def _launch(self) -> Launch:
+        launch = super()._launch()
+        # Of two values for a key, the later counts.
+        files = {name: text + jvm.properties(self._overrides) for name, text in launch.files.items()}
+        cluster = "--cluster-id=aGVhZHJhY2UtY2hhb3MtMQ"
+        setup = [cluster if word.startswith("--cluster-id=") else word for word in launch.setup]
+        return replace(launch, files=files, setup=setup)
+
+
+class KafkaTopic(Topic):
+    size = 1
+
+    def __init__(self, stack: ExitStack) -> None:
+        controllers = [f"{HOST}:{free_port()}" for _ in range(self.size)]
+        self.nodes = nodes = [_Node(number, controllers) for number in range(self.size)]
+        self.proxies = [stack.enter_context(node.proxy) for node in nodes]
+        start_together(stack, nodes)
+        self._settings = _settings(nodes)
+        # By whether it is transactional, with the count of partitions that it knows of.
+        self._producers: dict[bool, tuple[Producer, int]] = {}
+        stack.callback(self._producers.clear)
+        admin = AdminClient(self._settings)
+        admin.create_topics([NewTopic(TOPIC, PARTITIONS, self.size)])[TOPIC].result(ADMIN_TIMEOUT_S)
+        until(self.is_in_sync, ADMIN_TIMEOUT_S, TimeoutError("Kafka did not create the topic"))
+
+    def send(self, messages: Messages, manner: Manner) -> Outcome:
+        is_transaction, errors = manner != "plain", list[KafkaError | None]()
+        outcome: Outcome = "failed"
+        try:
+            producer = self._take_producer(is_transaction)
+            if is_transaction:
+                producer.begin_transaction()
+            else:
+                outcome = "unknown"
+            for partition, payload in messages:
+                producer.produce(
+                    TOPIC, payload, partition=partition, on_delivery=lambda e, _: errors.append(e)
+                )
+            if producer.flush(SEND_TIMEOUT_S) or any(errors):
+                producer.purge()
+                return outcome
+            if manner == "abort":
+                producer.abort_transaction(SEND_TIMEOUT_S)
+            elif manner == "commit":
+                outcome = "unknown"
+                producer.commit_transaction(SEND_TIMEOUT_S)
+        except KafkaException:
+            return outcome
+        # Only one that had no trouble is used again. A new one aborts what the last left open.
+        self._producers[is_transaction] = producer, max(partition for partition, _ in messages) + 1
+        return "failed" if manner == "abort" else "succeeded"
+
+    def read_back(self, last: Send) -> Iterator[bytes]:
+        settings = {"group.id": "read-back", "enable.partition.eof": True, "enable.auto.commit": False}
+        consumer = Consumer({**self._settings, **settings, "isolation.level": "read_committed"})
+        unread = set(range(self.partitions))
+        consumer.assign([TopicPartition(TOPIC, partition, OFFSET_BEGINNING) for partition in unread])
+        while unread:
+            if not (messages := consumer.consume(10_000, 1) or consumer.consume(1, ADMIN_TIMEOUT_S)):
+                raise TimeoutError("Kafka did not give the topic back")
+            for message in messages:
+                if (error := message.error()) is None:
+                    yield message.value() or b""
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    unread.discard(message.partition())
+        consumer.close()
+
+    def is_in_sync(self) -> bool:
+        partitions = _partitions(self.nodes).values()
+        return bool(partitions) and all(len(partition.isrs) == self.size for partition in partitions)
+
+    def _take_producer(self, is_transaction: bool) -> Producer:
+        producer, partitions = self._producers.pop(is_transaction, (None, 0))
+        if producer is not None and partitions == self.partitions:
+            return producer
+        settings = {**self._settings, "enable.idempotence": True, "acks": "all"}
+        if is_transaction:
+            settings |= {"transactional.id": "chaos", "transaction.timeout.ms": 10_000}
+        producer = Producer(settings)
+        producer.list_topics(TOPIC, SEND_TIMEOUT_S)
+        if is_transaction:
+            producer.init_transactions(SEND_TIMEOUT_S)
+        return producer
+
+
+class KafkaCluster(KafkaTopic, Cluster):
+    size = 3
+
+    def leaders(self, witness: Broker) -> dict[str, Broker]:
+        found = _partitions([witness])
+        return {
+            name: self.nodes[partition.leader] for name, partition in found.items() if partition.leader >= 0
+        }
+
+
+def _settings(nodes: Sequence[Broker]) -> dict[str, Any]:
+    return {"bootstrap.servers": ",".join(node.address for node in nodes), "logger": _QUIET}
+
+
+def _partitions(nodes: Sequence[Broker]) -> dict[str, Any]:
+    """The topic's, and those that hold the group and the transactions. Empty without an answer."""
+    try:
+        topics = AdminClient(_settings(nodes)).list_topics(timeout=SEND_TIMEOUT_S).topics
+    except KafkaException:
+        return {}
+    found = {
+        f"{name}-{index}": at for name, topic in topics.items() for index, at in topic.partitions.items()
+    }
+    return found if TOPIC in topics else {}

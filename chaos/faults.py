@@ -1,0 +1,271 @@
+"""The faults. Each strikes on entering, or raises `Missed`, and heals on leaving."""
+
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from chaos.brokers import Cluster
+from chaos.route import Route
+from chaos.runners import handles, pipelines, send
+from chaos.stores import PostgresStore
+from chaos.waiting import Failed, Missed, until
+from headrace.testing.proxy import Proxy
+from headrace.testing.servers import Server
+
+_SIGN_TIMEOUT_S = 30
+_SYNC_TIMEOUT_S = 180
+_MOST_PARTITIONS = 12
+# Only a publish sends this.
+_PUBLISH = "UPDATE headrace_positions"
+
+Strike = Callable[[Route], AbstractContextManager[None]]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Faults that strike together have different targets."""
+
+    name: str
+    target: str
+    weight: int
+    strike: Strike
+    applies: Callable[[Route], bool] = lambda route: True
+    healing: Literal["none", "soon", "after recovery"] = "soon"
+
+
+def _await_log(route: Route, pattern: str, mark: int) -> None:
+    until(lambda: route.log.find(pattern, mark), _SIGN_TIMEOUT_S, Missed())
+
+
+@contextmanager
+def _resize(route: Route) -> Iterator[None]:
+    mark = route.log.mark()
+    counts = route.log.find(r"(?:holding at|ing from \d+ to) (\d+)")
+    grow = counts[-1:] != ["3"]
+    route.set_load(high=grow)
+    _await_log(route, "growing from|shrinking from", mark)
+    yield
+    route.set_load(high=True)
+
+
+@contextmanager
+def _add_partition(route: Route) -> Iterator[None]:
+    if route.topic.partitions == _MOST_PARTITIONS:
+        raise Missed
+    route.topic.add_partition()
+    yield
+
+
+@contextmanager
+def _second_runner(route: Route) -> Iterator[None]:
+    """It joins, and then the first one drains."""
+    first = route.runners.live[0]
+    route.runners.start()
+    yield
+    if len(route.runners.live) > 1:
+        route.runners.drain(first)
+
+
+@contextmanager
+def _rollover(route: Route) -> Iterator[None]:
+    mark = route.log.mark()
+    route.runners.reload(pipeline_lifetime="5s")
+    try:
+        _await_log(route, "reached pipeline_lifetime", mark)
+        yield
+    finally:
+        # Not back to earlier settings, which may be running still and would then log no start.
+        route.runners.reload(pipeline_lifetime=f"{86_400 + mark}s")
+
+
+@contextmanager
+def _after_commit(route: Route, *, cut: bool) -> Iterator[None]:
+    proxy = _database(route).proxy
+    try:
+        if not (proxy.cut_after_commit if cut else proxy.stall_after_commit)(_PUBLISH).wait(_SIGN_TIMEOUT_S):
+            raise Missed
+        yield
+    finally:
+        proxy.resume()
+
+
+@contextmanager
+def _full_disk(route: Route) -> Iterator[None]:
+    mark = route.log.mark()
+    with route.disk.full():
+        _await_log(route, "No space left|disk is full", mark)
+        yield
+
+
+def _a_pipeline(route: Route) -> list[int]:
+    found = [pid for runner in route.runners.live for pid in pipelines(runner)]
+    return route.chance.sample(found, min(len(found), 1))
+
+
+def _a_supervisor(route: Route) -> list[int]:
+    return [route.chance.choice(route.runners.live).pid]
+
+
+def _a_runner(route: Route) -> list[int]:
+    runner = route.chance.choice(route.runners.live)
+    return [runner.pid, *pipelines(runner)]
+
+
+def _signal(victims: Callable[[Route], list[int]], number: signal.Signals) -> Strike:
+    @contextmanager
+    def strike(route: Route) -> Iterator[None]:
+        with handles(victims(route)) as opened:
+            if not send(opened, number):
+                raise Missed
+            try:
+                yield
+            finally:
+                send(opened, signal.SIGCONT)
+
+    return strike
+
+
+@contextmanager
+def _kill_supervisor(route: Route) -> Iterator[None]:
+    """If it was the only one, recovery begins by starting another."""
+    route.runners.kill(route.chance.choice(route.runners.live))
+    yield
+
+
+def _broker_proxies(route: Route) -> Sequence[Proxy]:
+    return route.topic.proxies
+
+
+def _database_proxies(route: Route) -> Sequence[Proxy]:
+    return [_database(route).proxy]
+
+
+def _break(proxies: Callable[[Route], Sequence[Proxy]], how: Callable[[Proxy], int]) -> Strike:
+    @contextmanager
+    def strike(route: Route) -> Iterator[None]:
+        try:
+            if not sum(map(how, proxies(route))):
+                raise Missed
+            yield
+        finally:
+            for proxy in proxies(route):
+                proxy.resume()
+
+    return strike
+
+
+@contextmanager
+def _down(server: Server, *, kill: bool) -> Iterator[None]:
+    (server.kill if kill else server.pause)()
+    try:
+        yield
+    finally:
+        (server.start if kill else server.resume)()
+
+
+def _broker_down(route: Route, *, kill: bool) -> AbstractContextManager[None]:
+    return _down(route.topic.nodes[0], kill=kill)
+
+
+def _database_down(route: Route, *, kill: bool) -> AbstractContextManager[None]:
+    return _down(_database(route).server, kill=kill)
+
+
+@contextmanager
+def _depose(route: Route, *, kill: bool) -> Iterator[None]:
+    cluster = route.topic
+    assert isinstance(cluster, Cluster)
+    # Or the cluster could be without two nodes, which it does not promise to survive.
+    until(cluster.is_in_sync, _SYNC_TIMEOUT_S, Failed("the broker's replicas did not catch up"))
+    leaders = until(lambda: cluster.leaders(cluster.nodes[0]), _SIGN_TIMEOUT_S, Missed())
+    leader = leaders[part := route.chance.choice(sorted(leaders))]
+    witness = next(node for node in cluster.nodes if node is not leader)
+    with _down(leader, kill=kill):
+        until(lambda: cluster.leaders(witness).get(part, leader) is not leader, _SIGN_TIMEOUT_S, Missed())
+        yield
+
+
+def _database(route: Route) -> PostgresStore:
+    assert isinstance(route.store, PostgresStore)
+    return route.store
+
+
+def _has_server(route: Route) -> bool:
+    return isinstance(route.store, PostgresStore)
+
+
+def _is_cluster(route: Route) -> bool:
+    return isinstance(route.topic, Cluster)
+
+
+def _is_single(route: Route) -> bool:
+    return not _is_cluster(route)
+
+
+_forget = partial(Proxy.stall, new=False)
+_freeze_pipeline = _signal(_a_pipeline, signal.SIGSTOP)
+_stall_commit = partial(_after_commit, cut=False)
+
+# In the order that they strike within a round: first those that need the rest to work. Slow ones weigh less.
+FAULTS = (
+    Fault("resize", "load", 2, _resize, healing="none"),
+    Fault(
+        "add a partition", "topic", 2, _add_partition, lambda route: route.topic.is_ordered, healing="none"
+    ),
+    Fault("second runner", "peer", 4, _second_runner),
+    Fault("rollover", "supervisor", 1, _rollover),
+    Fault(
+        "cut after COMMIT", "database link", 8, partial(_after_commit, cut=True), _has_server, healing="none"
+    ),
+    Fault("stall after COMMIT", "database link", 4, _stall_commit, _has_server),
+    Fault(
+        "stall after COMMIT for good",
+        "database link",
+        1,
+        _stall_commit,
+        _has_server,
+        healing="after recovery",
+    ),
+    Fault("full disk", "disk", 3, _full_disk, lambda route: route.disk.can_fill),
+    Fault("kill a pipeline", "pipeline", 10, _signal(_a_pipeline, signal.SIGKILL), healing="none"),
+    Fault("freeze a pipeline", "pipeline", 8, _freeze_pipeline),
+    Fault("freeze a pipeline for good", "pipeline", 1, _freeze_pipeline, healing="after recovery"),
+    Fault("kill a supervisor", "supervisor", 3, _kill_supervisor, healing="none"),
+    Fault("freeze a supervisor", "supervisor", 5, _signal(_a_supervisor, signal.SIGSTOP)),
+    Fault("freeze a whole runner", "supervisor", 5, _signal(_a_runner, signal.SIGSTOP)),
+    Fault("cut the broker link", "broker link", 8, _break(_broker_proxies, Proxy.cut), healing="none"),
+    Fault("stall the broker link", "broker link", 6, _break(_broker_proxies, Proxy.stall)),
+    Fault(
+        "stall the broker link for good",
+        "broker link",
+        1,
+        _break(_broker_proxies, _forget),
+        healing="after recovery",
+    ),
+    Fault(
+        "cut the database link",
+        "database link",
+        6,
+        _break(_database_proxies, Proxy.cut),
+        _has_server,
+        healing="none",
+    ),
+    Fault("stall the database link", "database link", 4, _break(_database_proxies, Proxy.stall), _has_server),
+    Fault(
+        "stall the database link for good",
+        "database link",
+        1,
+        _break(_database_proxies, _forget),
+        _has_server,
+        healing="after recovery",
+    ),
+    Fault("kill the database", "database", 3, partial(_database_down, kill=True), _has_server),
+    Fault("freeze the database", "database", 4, partial(_database_down, kill=False), _has_server),
+    Fault("kill the broker", "broker", 1, partial(_broker_down, kill=True), _is_single),
+    Fault("freeze the broker", "broker", 5, partial(_broker_down, kill=False), _is_single),
+    Fault("kill a leader", "broker", 3, partial(_depose, kill=True), _is_cluster),
+    Fault("freeze a leader", "broker", 8, partial(_depose, kill=False), _is_cluster),
+)

@@ -1,0 +1,139 @@
+"""The `headrace run` processes of one ingest, their config file and their common log."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from chaos.waiting import Failed, until
+from headrace.testing.servers.keeper import parents
+
+_START_TIMEOUT_S = 120
+# Longer than the runner's own drain_timeout.
+_DRAIN_TIMEOUT_S = 330
+_STARTED = r"events: \w+://\S+ to "
+_GAVE_UP = r"(?m)^headrace: .*(?:cannot reach|does not answer|is locked)"
+_MOST_STARTS = 5
+
+Runner = subprocess.Popen[bytes]
+
+
+class Log:
+    """All runners append to it, and so does the run, which puts each fault beside its effects."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        path.write_text("")
+
+    def note(self, text: str) -> None:
+        with self.path.open("a") as file:
+            print(time.strftime("%H:%M:%S"), "==>", text, file=file)
+
+    def mark(self) -> int:
+        return self.path.stat().st_size
+
+    def find(self, pattern: str, since: int = 0) -> list[str]:
+        with self.path.open("rb") as file:
+            file.seek(since)
+            return re.findall(pattern, file.read().decode(errors="replace"))
+
+
+class Runners:
+    def __init__(self, stack: ExitStack, folder: Path, settings: Mapping[str, str]) -> None:
+        self.log = Log(folder / "runners.log")
+        self.live: list[Runner] = []
+        self._config = folder / "headrace.toml"
+        self._settings = settings
+        self._write_config({})
+        stack.callback(self._config.unlink)  # It holds the database's password.
+        stack.callback(self._kill_all)
+
+    def start(self) -> None:
+        """Start one more, and return once it has connected to both ends."""
+        command = [sys.executable, "-m", "headrace", "run", "--config", str(self._config)]
+        for tries_left in reversed(range(_MOST_STARTS)):
+            mark = self.log.mark()
+            with self.log.path.open("ab") as log:
+                self.live.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log))
+            try:
+                self._await_starts(1, mark)
+                return
+            except Failed:
+                # It is meant to give up on a server that is still slow, and a service manager to try again.
+                if not (tries_left and self.log.find(_GAVE_UP, mark)):
+                    raise
+                self.kill(self.live[-1])
+
+    def reload(self, **changes: str) -> None:
+        """Have all go on with their first settings and these changes."""
+        mark = self.log.mark()
+        self._write_config(changes)
+        for runner in self.live:
+            runner.send_signal(signal.SIGHUP)
+        self._await_starts(len(self.live), mark)
+
+    def kill(self, runner: Runner) -> None:
+        self.live.remove(runner)
+        runner.kill()
+        runner.wait()
+
+    def drain(self, runner: Runner) -> None:
+        mark = self.log.mark()
+        runner.terminate()
+        until(lambda: runner.poll() is not None, _DRAIN_TIMEOUT_S, Failed("a runner did not drain"))
+        self.live.remove(runner)
+        # A pipeline that a fault has left frozen is rightly reported as a failed drain.
+        if runner.returncode and not self.log.find("had not reported .* while draining", mark):
+            raise Failed(f"a runner's drain ended with status {runner.returncode}")
+
+    def check(self) -> None:
+        for runner in self.live:
+            if runner.poll() is not None:
+                raise Failed(f"a runner ended by itself, with status {runner.returncode}")
+
+    def _await_starts(self, count: int, mark: int) -> None:
+        def have_started() -> bool:
+            self.check()
+            return len(self.log.find(_STARTED, mark)) >= count
+
+        until(have_started, _START_TIMEOUT_S, Failed("a runner did not start its ingest"))
+
+    def _write_config(self, changes: Mapping[str, str]) -> None:
+        lines = [f"{key} = {json.dumps(value)}" for key, value in {**self._settings, **changes}.items()]
+        self._config.write_text("\n".join(["[ingests.events]", *lines]))
+
+    def _kill_all(self) -> None:
+        while self.live:
+            self.kill(self.live[0])
+
+
+def pipelines(runner: Runner) -> list[int]:
+    return [pid for pid, parent in parents().items() if parent == runner.pid]
+
+
+@contextmanager
+def handles(pids: Sequence[int]) -> Iterator[list[int]]:
+    """For those that still run. Unlike a pid, a handle cannot come to mean another process."""
+    with ExitStack() as stack:
+        opened = []
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                opened.append(os.pidfd_open(pid))
+                stack.callback(os.close, opened[-1])
+        yield opened
+
+
+def send(handles: Sequence[int], number: signal.Signals) -> int:
+    """Return how many got the signal."""
+    count = 0
+    for handle in handles:
+        with suppress(ProcessLookupError):
+            signal.pidfd_send_signal(handle, number)
+            count += 1
+    return count

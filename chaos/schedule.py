@@ -1,0 +1,32 @@
+"""Which faults strike when, and for how long. It follows from the seed alone."""
+
+import random
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from chaos.faults import Fault
+
+_SIZES = {1: 2, 2: 4, 3: 3, 4: 1}
+_SHORT_S = (0.2, 2.5)
+# Past Kafka's session, NATS's ack wait and a heartbeat's life, so that whoever wakes up is a zombie.
+_LONG_S = (7.0, 12.0)
+_LONG_SHARE = 0.15
+
+
+class Round(NamedTuple):
+    faults: Sequence[Fault]
+    hold_s: float
+
+
+def rounds(faults: Sequence[Fault], chance: random.Random) -> Iterator[Round]:
+    """Each fault once by itself, and then up to four at a time, without end."""
+
+    def hold_s() -> float:
+        return chance.uniform(*(_LONG_S if chance.random() < _LONG_SHARE else _SHORT_S))
+
+    for fault in chance.sample(faults, len(faults)):
+        yield Round([fault], hold_s())
+    while True:
+        [size] = chance.choices(list(_SIZES), list(_SIZES.values()))
+        drawn = chance.choices(faults, [fault.weight for fault in faults], k=size)
+        yield Round(sorted({fault.target: fault for fault in drawn}.values(), key=faults.index), hold_s())
