@@ -1,0 +1,114 @@
+"""What each format version stored opens whole, and its ingests go on exactly once from where they were."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import headrace
+from headrace.testing import audit
+from headrace_checkpoint import layout
+from integration_tests.secured import source_at
+from integration_tests.stored.make import views
+from integration_tests.stored.records import ALL, KEYS, REFUSED, record, send
+from tests.support import Store, catch_up
+
+HERE = Path(__file__).parent
+GOOD = [record(number) for number in range(ALL) if number != REFUSED]
+
+
+@pytest.fixture(params=range(1, layout.VERSION + 1), ids="v{}".format)
+def sample(request, tmp_path):
+    return Path(shutil.copytree(HERE / f"v{request.param}", tmp_path / "sample"))
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def store(request, sample):
+    if request.param == "sqlite":
+        return Store(f"sqlite:///{sample}/shop.db")
+    (store := request.getfixturevalue("postgres_store")).execute((sample / "shop.sql").read_text())
+    return store
+
+
+@pytest.fixture(scope="session")
+def orders(kafka):
+    return send(kafka, "stored_orders", ALL)
+
+
+@pytest.fixture(scope="session")
+def clicks(nats):
+    return send(nats, "stored_clicks", ALL)
+
+
+async def adopt(store, ingest, url):
+    """The sample's broker is gone. Its twin has the same records at the same positions, but other ids."""
+    source = source_at(url)
+    description = await source.describe()
+    await source.close()
+    [(identity, topics)] = store.execute(
+        f"SELECT identity, topics FROM headrace_ingests WHERE ingest = '{ingest}'"
+    )
+    identity = json.loads(identity)
+    if "cluster" in identity:
+        identity["cluster"] = description.identity["cluster"]
+    topics = {topic: description.topics[topic] for topic in json.loads(topics)}
+    store.execute(
+        f"UPDATE headrace_ingests SET identity = '{json.dumps(identity)}', topics = '{json.dumps(topics)}' "
+        f"WHERE ingest = '{ingest}'"
+    )
+
+
+def within(now, then):
+    """`now` without the fields that were added since."""
+    if isinstance(then, dict):
+        return {key: within(now[key], value) for key, value in then.items()}
+    if isinstance(then, list):
+        return [within(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
+def assert_shown_as_then(url, sample, name):
+    then = json.loads((sample / "shown.json").read_text())[name]
+    assert then["checkpoint show"] and then["dead-letters list"]
+    assert within(views(url), then) == then
+
+
+def test_a_metastore_shows_all_that_it_did(store, sample):
+    assert_shown_as_then(store.url, sample, store.dialect)
+
+
+async def test_a_table_goes_on_and_its_dead_letter_is_replayed(store, orders):
+    await adopt(store, "orders", orders)
+    await catch_up(orders, store.sink("orders"))
+    audit(GOOD, store.dicts("SELECT * FROM orders")).check()
+    mended = headrace.Ingest(orders, store.sink("orders"), transform=lambda order: {**order, "cents": 0})
+    assert (await headrace.replay(mended)).cleared == 1
+    assert store.count("orders") == ALL
+
+
+async def test_a_keyed_table_still_knows_which_record_is_the_newest(store, orders):
+    sink = store.sink("latest") + "&key=customer"
+    newest = store.execute("SELECT id FROM latest ORDER BY id")
+    mended = headrace.Ingest(orders, sink, transform=lambda order: {**order, "cents": 0})
+    assert (await headrace.replay(mended)).cleared == 1
+    assert store.execute("SELECT id FROM latest ORDER BY id") == newest
+    await adopt(store, "latest", orders)
+    await catch_up(orders, sink)
+    assert store.execute("SELECT id FROM latest ORDER BY id") == [(n,) for n in range(ALL - KEYS, ALL)]
+
+
+async def test_a_shared_stream_goes_on_around_what_was_published_above_its_floor(store, clicks):
+    await adopt(store, "clicks", clicks)
+    await catch_up(clicks, store.sink("clicks"))
+    audit(GOOD, store.dicts("SELECT * FROM clicks")).check()
+
+
+async def test_a_parquet_folder_gets_its_staged_file_and_goes_on(sample, orders):
+    lake = sample / "lake"
+    assert_shown_as_then(f"parquet:///{lake}", sample, "lake")
+    assert list(lake.rglob("*.staged"))
+    await adopt(Store(f"sqlite:///{lake}/.headrace/metastore.db"), "lake", orders)
+    await catch_up(orders, f"parquet:///{lake}")
+    audit(GOOD, pq.read_table(lake).to_pylist()).check()
