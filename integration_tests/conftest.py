@@ -35,6 +35,20 @@ def nats():
         yield server
 
 
+@pytest.fixture(scope="module")
+def registry():
+    with servers.SchemaRegistry() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def seaweedfs():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        with servers.SeaweedFS() as server:
+            yield server
+
+
 @pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
     return Certificates(tmp_path_factory.mktemp("certificates"))

@@ -12,7 +12,6 @@ from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from headrace.formats.protoc import ROOT, compile_sources
-from headrace.testing.servers import SchemaRegistry
 from tests.formats.stored import *  # noqa: F403
 from tests.formats.writers import logical, message_classes, record
 from tests.tables.rig import Rig
@@ -41,12 +40,6 @@ def rig(postgres):
     rig = Rig(postgres.create_database())
     yield rig
     rig.close()
-
-
-@pytest.fixture(scope="module")
-def registry():
-    with SchemaRegistry() as server:
-        yield server
 
 
 @pytest.fixture

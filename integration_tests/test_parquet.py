@@ -11,20 +11,11 @@ import pyarrow.fs
 import pytest
 
 from headrace.testing import MemoryBroker, audit
-from headrace.testing.servers import SeaweedFS
 from integration_tests.harness import Feed
 from tests.parquet import test_staging
 from tests.parquet.kills import STEPS
 from tests.parquet.rig import Rig
 from tests.support import Store
-
-
-@pytest.fixture(scope="module")
-def seaweedfs():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        with SeaweedFS() as server:
-            yield server
 
 
 class Lake:

@@ -1,40 +1,16 @@
-"""The manual stays true."""
+"""The manual stays true. `integration_tests/manual` runs its examples."""
 
-import ast
-import asyncio
-import inspect
 import re
 import runpy
-from pathlib import Path
 
 import pytest
 
-from tests.support import Store
-
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# Per example of the library's page, a query and what it must find afterwards.
-OUTCOMES = [
-    ("SELECT * FROM bills", [("ada", 250), ("bob", -1)]),
-    ("SELECT customer, euros FROM sales", [("Ada", 2.5)]),
-    ("SELECT count(*) FROM headrace_ingests WHERE ingest = 'orders'", [(1,)]),
-]
-EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+from tests.manual import PAGES, ROOT
 
 
-@pytest.mark.parametrize(("example", "outcome"), list(zip(EXAMPLES, OUTCOMES, strict=True)), ids=range(3))
-def test_the_librarys_examples_run(example, outcome, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("orders").mkdir()
-    Path("orders/a.ndjson").write_text(
-        '{"customer": "ada", "cents": 250}\n{"customer": "bob", "cents": -1}\n'
-    )
-    store = Store("sqlite:///shop.db")
-    store.execute("CREATE TABLE bills (customer, cents)")
-    code = compile(example, "library.md", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-    if inspect.iscoroutine(result := eval(code, {"SOURCE": "ndjson:///orders", "__name__": "__main__"})):
-        asyncio.run(result)
-    assert store.execute(outcome[0]) == outcome[1]
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_the_option_reference_is_current():
@@ -42,7 +18,17 @@ def test_the_option_reference_is_current():
     assert (ROOT / "docs/options.md").read_text() == page, "run `make docs`"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    path = ROOT / page
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", path.read_text()):
+        target = path.parent / file if file else path
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_the_files_that_a_page_names_exist(page):
+    paths = re.findall(r"`(\w+/[\w/]+(?:\.\w+)?)`", (ROOT / page).read_text())
+    assert paths
+    assert [path for path in paths if "NAME" not in path and not (ROOT / path).exists()] == []

@@ -1,0 +1,147 @@
+"""Every program, config file and piece of SQL in the manual."""
+
+import ast
+import asyncio
+import inspect
+import re
+import subprocess
+import sys
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+import headrace
+from headrace.testing.servers.secured_kafka import SecuredKafka
+from headrace.testing.servers.secured_postgres import SecuredPostgres
+from integration_tests.manual.shop import ORDERS, fill
+from integration_tests.manual.test_commands import ALL_PUBLISHED, ELSEWHERE
+from tests.manual import ROOT, example, examples
+from tests.support import Store, catch_up, soon
+
+EVERY = len(ORDERS)
+SQLITE = Store("sqlite:///shop.db")
+# What each leaves in shop.db.
+LIBRARY = {
+    "docs/library.md:python:0": ("SELECT count(*), min(cents) FROM bills", [(EVERY, -1)]),
+    "docs/library.md:python:1": (
+        "SELECT count(*), min(customer), max(euros) FROM sales",
+        [(EVERY - 1, "Ada", 99.98)],
+    ),
+    "docs/library.md:python:2": ("SELECT ingest FROM headrace_ingests", [("orders",)]),
+}
+# How to count the rows that each has found.
+READERS = {
+    "docs/parquet.md:python:0": len,
+    "docs/parquet.md:python:1": lambda orders: len(orders.collect()),
+    "docs/parquet.md:python:2": lambda orders: orders.count_rows(),
+}
+TEST_MODULES = [each.name for each in examples() if each.name.startswith("docs/testing.md:python")]
+SINGLES = {
+    "README.md:python:0",
+    "docs/formats.md:python:0",
+    "docs/security.md:python:0",
+    "docs/security.md:sql:0",
+    "docs/security.md:toml:0",
+    "docs/connectors.md:toml:0",
+    "docs/configuration.md:toml:0",  # The `headrace.toml` of every command.
+}
+
+
+def evaluate(text, names):
+    """Returns a coroutine if the text awaits."""
+    names["__name__"] = "__main__"
+    return eval(compile(text, "the manual", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+
+
+def test_no_example_is_left_out():
+    others = (each for each in examples() if each.language not in ("sh", "console"))
+    names = {each.name for each in others if not each.name.startswith(ELSEWHERE)}
+    assert names == {*LIBRARY, *READERS, *TEST_MODULES, *SINGLES}
+
+
+async def test_the_readmes_consumer(shop):
+    shop.store.execute("CREATE TABLE bills (customer text, cents int)")
+    consuming = asyncio.create_task(evaluate(shop.localize(example("README.md:python:0").text), {}))
+    await soon(lambda: consuming.done() or shop.store.count("bills") >= EVERY)
+    consuming.cancel()
+    with suppress(asyncio.CancelledError):
+        await consuming
+    assert shop.store.count("bills") == EVERY
+
+
+@pytest.mark.parametrize("name", LIBRARY)
+def test_the_library(name, shop):
+    SQLITE.execute("CREATE TABLE bills (customer, cents)")
+    if inspect.iscoroutine(result := evaluate(shop.localize(example(name).text), {})):
+        asyncio.run(result)
+    query, rows = LIBRARY[name]
+    assert SQLITE.execute(query) == rows
+
+
+@pytest.mark.parametrize("name", READERS)
+async def test_reading_parquet(name, shop, kafka):
+    await catch_up(kafka.url("orders"), "parquet:///lake/orders")
+    evaluate(example(name).text, names := {})
+    assert READERS[name](names["orders"]) == EVERY
+
+
+@pytest.mark.parametrize("name", TEST_MODULES)
+def test_the_kit(name, tmp_path):
+    (tmp_path / "test_example.py").write_text(example(name).text)
+    done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+async def test_the_transform(kafka, sqlite_store):
+    evaluate(example("docs/formats.md:python:0").text, names := {})
+    kafka.produce(topic := kafka.create_topic(), [b'{"total": 1, "placed": 86400}', b"{}"])
+    await catch_up(kafka.url(topic), sqlite_store, transform=names["tidy"])
+    assert sqlite_store.execute("SELECT date(placed) FROM events") == [("1970-01-02",)]
+    assert [letter.cause for letter in sqlite_store.dead_letters()] == ["no total"]
+
+
+def test_the_entry_point_is_the_examples():
+    project = tomllib.loads((ROOT / "examples/headrace-ndjson/pyproject.toml").read_text())["project"]
+    shown = tomllib.loads(example("docs/connectors.md:toml:0").text)["project"]
+    assert shown["entry-points"] == project["entry-points"]
+
+
+async def test_the_grants_are_enough(kafka, orders, postgres_store):
+    role = f"role_{postgres_store.url.rpartition('_')[2]}"
+    postgres_store.execute(f"CREATE SCHEMA ingest; CREATE ROLE {role} LOGIN PASSWORD 'narrow'")
+    sink = f"{postgres_store.sink()}&schema=ingest"
+    await catch_up(kafka.url(orders), sink)
+    narrow = re.sub("//.*@", f"//{role}:narrow@", sink)
+    with pytest.raises(headrace.ConfigError):
+        await catch_up(kafka.url(orders), narrow, name="again")
+    postgres_store.execute(example("docs/security.md:sql:0").text.replace("TO headrace", f"TO {role}"))
+    assert (await catch_up(kafka.url(orders), narrow, name="again")).rows == EVERY
+
+
+async def test_logging_in(certificates, command, sqlite_store, tmp_path):
+    with SecuredKafka(certificates) as kafka, SecuredPostgres(certificates) as postgres:
+        source = f"kafka://127.0.0.1:{kafka.ports['sasl']}/{fill(kafka, 'orders')}"
+        (tmp_path / "password").write_text(kafka.password)
+        config = example("docs/security.md:toml:0").text
+        for shown, ours in {
+            "kafka://kafka.example.com:9093/orders": source,
+            "db.example.com/shop": postgres.create_database().partition("@")[2],
+            "/etc/ssl/shop-ca.pem": certificates.ca,
+            "/run/secrets/kafka": "password",
+            'username = "headrace"': f'username = "{kafka.username}"',
+        }.items():
+            config = config.replace(shown, ours)
+        assert set(re.findall(r"://(?:\w+@)?([^:/]+)", config)) == {"127.0.0.1"}
+        Path(tmp_path / "secured.toml").write_text(config)
+        run = command(
+            "run", "--config=secured.toml", "--until-caught-up", env={"PGPASSWORD": postgres.password}
+        )
+        assert ALL_PUBLISHED in run.succeeds().output
+
+        (tmp_path / "token").write_text(kafka.token())
+        text = example("docs/security.md:python:0").text.replace("/run/secrets", str(tmp_path))
+        evaluate(text, names := {})
+        status = await catch_up(source, sqlite_store, tls_ca=certificates.ca, token_callback=names["token"])
+        assert status.rows == EVERY
