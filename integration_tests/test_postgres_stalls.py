@@ -69,6 +69,18 @@ def test_a_server_that_answers_nobody_is_an_outage(link):
         insert(database)
 
 
+def test_a_role_that_may_end_no_session_still_reconnects(store, postgres):
+    role = f"role_{store.url.rpartition('_')[2]}"
+    store.execute(f"CREATE ROLE {role} LOGIN PASSWORD '{postgres.password}'")
+    store.execute("REVOKE EXECUTE ON FUNCTION pg_terminate_backend FROM PUBLIC")
+    with connect(store.url.replace(f"//{postgres.user}:", f"//{role}:")) as database:
+        with pytest.raises(Unavailable), database.transaction():
+            database.interrupt()
+            database.rows("SELECT 1")
+        with database.transaction():
+            assert database.rows("SELECT 1") == [(1,)]
+
+
 @pytest.mark.parametrize("pooled", [False, True], ids=["direct", "through a pooler"])
 def test_a_slow_statement_is_left_alone(store, postgres, pooled):
     with PgBouncer(postgres, {}) if pooled else contextlib.nullcontext(postgres) as server:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import zip_longest
 from typing import Any, ClassVar
 from urllib.parse import unquote
@@ -39,8 +39,7 @@ _BEGIN_WRITING = f"""
 _END_ABANDONED = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE datname = current_database() AND usename = current_user AND pid <> pg_backend_pid()
-        AND application_name = current_setting('application_name')
-        AND xact_start IS NOT NULL AND wait_event IS DISTINCT FROM 'SyncRep'"""
+        AND application_name = %s AND xact_start IS NOT NULL AND wait_event IS DISTINCT FROM 'SyncRep'"""
 # A held cursor is run at COMMIT, and this one fails, so nobody can commit until it is closed.
 _GUARD_SETTING = "headrace.a_handler_must_not_commit"
 _OPEN_GUARD = f"DECLARE headrace_guard CURSOR WITH HOLD FOR SELECT current_setting('{_GUARD_SETTING}')"
@@ -94,8 +93,8 @@ class Postgres(Database):
             self._abandon_connection()
         connection = self.connection
         if self._may_have_left_locks:
-            with connection.transaction():
-                connection.execute(_END_ABANDONED)
+            with suppress(psycopg.errors.InsufficientPrivilege), connection.transaction():
+                connection.execute(_END_ABANDONED, (self._parameters["application_name"],))
             self._may_have_left_locks = False
         levels = psycopg.IsolationLevel
         connection.isolation_level = levels.REPEATABLE_READ if read_only else levels.READ_COMMITTED

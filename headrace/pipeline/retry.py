@@ -3,7 +3,7 @@
 import logging
 import random
 
-from headrace_checkpoint import Unavailable
+from headrace_checkpoint import ThirdPartyUnavailable, Unavailable
 
 log = logging.getLogger("headrace")
 
@@ -31,13 +31,16 @@ class Outage:
 
     def begin(self, error: Unavailable) -> float:
         """Note a failure, and return how long to wait before the next try."""
-        if self.cause is None:
-            log.warning("%s: retrying until %s is back: %s", self._who, self._what, error)
+        if self.cause is None or self._party(self.cause) != self._party(error):
+            log.warning("%s: retrying until %s is back: %s", self._who, self._party(error), error)
         self.cause = error
         return self._backoff.next_s()
 
     def end(self) -> None:
         if self.cause is not None:
-            log.info("%s: %s is back", self._who, self._what)
+            log.info("%s: %s is back", self._who, self._party(self.cause))
             self.cause = None
             self._backoff.reset()
+
+    def _party(self, error: Unavailable) -> str:
+        return error.party if isinstance(error, ThirdPartyUnavailable) else self._what

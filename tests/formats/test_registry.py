@@ -117,8 +117,9 @@ def test_an_unknown_id_is_remembered_only_for_a_moment(registry, monkeypatch):
 def test_an_outage_is_unavailable_and_leaves_no_trace(registry, fault):
     avro, payload = reader(registry.url), registry.add(SCHEMA) + b"\2"
     registry.fault = fault
-    with pytest.raises(Unavailable, match="schema registry"):
+    with pytest.raises(Unavailable, match="schema registry") as raised:
         decode(avro, payload)
+    assert raised.value.party == "the schema registry"
     registry.fault = None
     assert decode(avro, payload) == {"n": 1}
 
