@@ -37,6 +37,7 @@ test-containers: servers
 
 ## A two-node Ray cluster, in a network namespace that has only loopback
 test-ray: servers
+	@scripts/system-packages ray
 	scripts/isolated $(BIN)/pytest -m ray
 
 ## A thousand faults on real brokers and databases

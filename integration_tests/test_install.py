@@ -9,6 +9,7 @@ import tomllib
 import pytest
 
 from integration_tests.harness import ROOT, Feed, create_table
+from tests.manual import example
 
 pytestmark = pytest.mark.timeout(900)
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -133,3 +134,13 @@ class TestEachExtraAlone:
         (tmp_path / "trace.csv").write_text("seconds,records_per_s\n0,100\n60,500\n")
         with_extra("plot").run("headrace", "simulate", "trace.csv", "--plot=load.png")
         assert (tmp_path / "load.png").read_bytes().startswith(b"\x89PNG")
+
+    def test_testing(self, with_extra, tmp_path):
+        (tmp_path / "test_mine.py").write_text(example("docs/testing.md:python:0").text)
+        assert " passed" in with_extra("testing").run("pytest", "test_mine.py")
+
+    def test_ray(self, with_extra):
+        """An ingest on Ray needs a database's extra too, so this stops at loading the executor."""
+        fresh = with_extra("ray")
+        load = "import headrace, headrace.control.actors.actor; headrace.Service(executor='ray')"
+        fresh.run(ROOT / "scripts/isolated", fresh.folder / "venv/bin/python", "-c", load)
