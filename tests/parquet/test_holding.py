@@ -106,7 +106,7 @@ async def test_the_scaler_takes_held_records_for_work_done_and_not_for_lag(topic
     monkeypatch.setattr(Controller, "decide", lambda self, sight: seen.append(sight) or decide(self, sight))
     topic.send(100)
     async with Service([topic.ingest()]) as service:
-        await soon(lambda: seen and [view.totals.records for view in seen[-1].pipelines] == [100])
+        await soon(lambda: seen and [view.work.records for view in seen[-1].pipelines] == [100])
         await soon(lambda: seen[-1].lag == 0)
         assert [(status.records, status.lag) for status in service.status().values()] == [(0, 100)]
 
