@@ -103,7 +103,8 @@ class _Unruly:
             if fails:
                 raise Unavailable("the ack timed out")
         world.note("ack", checkpoint.positions)
-        self.acknowledged = checkpoint
+        if checkpoint.continues(self.acknowledged):  # One made on assignment can be overtaken by a later one.
+            self.acknowledged = checkpoint
 
     def _deliver(self, chunk):
         random = self._world.random
