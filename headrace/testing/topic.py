@@ -61,8 +61,10 @@ class Topic:
         were stored, and their order within each partition is checked too.
         """
         __tracebackhide__ = True
-        if not self._sent:
-            raise ValueError("nothing was sent through this Topic, so the audit could not fail. Call send().")
+        if len(self._sent) <= len(self._unconfirmed):
+            raise ValueError(
+                "the broker has confirmed no record of this Topic, so none could be missed. Call send()."
+            )
         deadline = time.monotonic() + timeout_s
         while True:
             found = self._audit(read, ordered)
@@ -78,18 +80,18 @@ class Topic:
         return found
 
     def _audit(self, read: Callable[[], Iterable[Row]], ordered: bool) -> Audit:
-        # Before the read, and the records after it: another thread may be sending meanwhile.
+        # Another thread may be sending: only what was confirmed before the read is due.
         due = self._sent.copy().keys() - self._unconfirmed.copy()
         stored = list(read())
         if stored and not hasattr(stored[0], "get"):
             raise TypeError(f"read() must return dicts, and it returned a {type(stored[0]).__name__}")
         sent = self._sent.copy()
-        due |= {row.get(self._id) for row in stored}
         return audit(
             (record for key, (_, record) in sent.items() if key in due),
             stored,
             id=self._id,
             partition=(lambda record: sent[record[self._id]][0]) if ordered else None,
+            unknown=(record for key, (_, record) in sent.items() if key not in due),
         )
 
 

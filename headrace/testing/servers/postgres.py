@@ -55,7 +55,7 @@ class Postgres(Server):
 
     def _launch(self) -> Launch:
         # The image has them on its PATH.
-        programs = _programs() if self.backend == "process" else Path()
+        programs = installed_programs() if self.backend == "process" else Path()
         settings = {
             "listen_addresses": self._listen_host,
             "port": self.port,
@@ -83,7 +83,7 @@ class Postgres(Server):
         self._execute("SELECT 1")
 
 
-def _programs() -> Path:
+def installed_programs() -> Path:
     if initdb := shutil.which("initdb"):
         return Path(initdb).resolve().parent
     # Debian keeps the server's programs off the PATH.
