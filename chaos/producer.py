@@ -14,7 +14,7 @@ from chaos.waiting import Failed, until
 _TICK_S = 0.2
 # After an outage it makes up for this much of the time, in sends of a second's worth.
 _MOST_OWED_S = 10.0
-_TRANSACTION_SHARE = 0.05
+_TRANSACTION_SHARE = 0.025
 _SETTLE_TIMEOUT_S = 120.0
 
 

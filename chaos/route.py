@@ -58,6 +58,7 @@ class Route:
             "pipeline_capacity": str(round(per_s * _CAPACITY * _RECORD_BYTES)),
             "scale_window": "4s",
             "scale_down_delay": "8s",
+            **self.topic.settings,
         }
         self.runners = Runners(stack, folder, settings)
         self.log = self.runners.log

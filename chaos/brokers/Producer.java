@@ -46,7 +46,8 @@ public class Producer {
             for (var message : messages) {
                 if (!producers.containsKey(message[0])) {
                     var builder = client.newProducer().topic(topic + "-partition-" + message[0])
-                        .sendTimeout(0, TimeUnit.SECONDS).batchingMaxPublishDelay(1, TimeUnit.SECONDS);
+                        .sendTimeout(0, TimeUnit.SECONDS)
+                        .batchingMaxPublishDelay(1, TimeUnit.SECONDS).batchingMaxMessages(100);
                     producers.put(message[0], await(builder.createAsync()));
                 }
             }

@@ -1,7 +1,7 @@
 """What a run asks of a topic."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import ClassVar
@@ -24,6 +24,7 @@ class Topic(ABC):
 
     is_ordered: ClassVar[bool] = True
     has_transactions: ClassVar[bool] = True
+    settings: ClassVar[Mapping[str, str]] = {}
     partitions = PARTITIONS
     nodes: Sequence[Broker]
     proxies: Sequence[Proxy]

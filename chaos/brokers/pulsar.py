@@ -2,9 +2,10 @@
 
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import ClassVar
 
 import msgspec
 import pulsar
@@ -24,6 +25,10 @@ _OUTCOMES: dict[bytes, Outcome] = {
 
 
 class PulsarTopic(Topic):
+    # Prefetch follows the batch size. A small one costs a round trip for each entry, and a broker that is
+    # short of processor time then cannot deliver as fast as it is fed.
+    settings: ClassVar[Mapping[str, str]] = {"batch_size": "4MiB"}
+
     def __init__(self, stack: ExitStack) -> None:
         behind = f"{HOST}:{free_port()}"
         proxy = stack.enter_context(Proxy(behind))
@@ -48,9 +53,6 @@ class PulsarTopic(Topic):
         )
         stack.enter_context(self._producer)
         stack.callback(self._producer.kill)
-
-    def url(self) -> str:
-        return f"{super().url()}?admin_url={self._broker.admin_url}"
 
     def send(self, messages: Messages, manner: Manner) -> Outcome:
         requests, answers = self._producer.stdin, self._producer.stdout
