@@ -23,9 +23,10 @@ def _parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--routes", nargs="*", choices=ROUTES, default=ROUTES, metavar="ROUTE", help="none only prints")
     add("--seed", type=int, default=1)
-    add("--faults", type=int, default=92, help="the least for each route")
-    add("--records", type=int, default=920_000, help="the least for each route")
-    add("--rate", type=int, default=800, help="about how many records a second each route gets")
+    add("--faults", type=int, default=100, help="the least for each route")
+    add("--records", type=int, default=1_000_000, help="the least for each route")
+    add("--minutes", type=float, default=40, help="after which a route stops short of those two")
+    add("--rate", type=int, default=600, help="about how many records a second each route gets")
     add("--only", nargs="+", choices=[fault.name for fault in FAULTS], default=[], metavar="FAULT")
     add("--jobs", type=int, default=len(ROUTES), help="how many routes run at once, in up to 2 GB each")
     add("--folder", type=Path, default=Path("build/chaos"), help="for each route's log and result")
@@ -43,6 +44,7 @@ def main() -> int:
             seed=given.seed,
             faults=given.faults,
             records=given.records,
+            minutes=given.minutes,
             per_s=given.rate,
             only=given.only,
             can_fill=bool(prefix),

@@ -42,13 +42,14 @@ def _await_log(route: Route, pattern: str, mark: int) -> None:
 
 @contextmanager
 def _resize(route: Route) -> Iterator[None]:
+    """The load falls until the scaler acts on it, and then comes back."""
     mark = route.log.mark()
-    counts = route.log.find(r"(?:holding at|ing from \d+ to) (\d+)")
-    grow = counts[-1:] != ["3"]
-    route.set_load(high=grow)
-    _await_log(route, "growing from|shrinking from", mark)
-    yield
-    route.set_load(high=True)
+    route.set_load(high=False)
+    try:
+        _await_log(route, "growing from|shrinking from", mark)
+        yield
+    finally:
+        route.set_load(high=True)
 
 
 @contextmanager

@@ -10,12 +10,13 @@ from chaos.verdict import FINDINGS, Verdict
 
 
 class Trial(msgspec.Struct, frozen=True, kw_only=True):
-    """It goes on until it has had both `faults` and `records`."""
+    """It goes on until it has had both `faults` and `records`, or has run for `minutes`."""
 
     route: str
     seed: int
     faults: int
     records: int
+    minutes: float
     per_s: int
     only: list[str]
     can_fill: bool

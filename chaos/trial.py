@@ -23,7 +23,7 @@ def run(trial: Trial, folder: Path) -> Result:
     with ExitStack() as stack:
         route = Route(stack, trial.route, folder, seed=trial.seed, per_s=trial.per_s, can_fill=trial.can_fill)
         try:
-            _strike_all(route, trial, history)
+            _strike_all(route, trial, history, end_at=started + trial.minutes * 60)
             route.finish()
         except Exception as error:
             traceback.print_exc()
@@ -37,16 +37,15 @@ def run(trial: Trial, folder: Path) -> Result:
     return Result(trial, history, verdict, failure, elapsed_s=time.monotonic() - started)
 
 
-def _strike_all(route: Route, trial: Trial, history: list[Struck]) -> None:
+def _strike_all(route: Route, trial: Trial, history: list[Struck], *, end_at: float) -> None:
     faults = [
         fault for fault in FAULTS if fault.applies(route) and fault.name in (trial.only or [fault.name])
     ]
     # Each round begins just after a new record has arrived, so its faults strike while records flow.
     route.recover()
     for round in rounds(faults, random.Random(f"{trial.seed} {trial.route}")):
-        if sum(len(struck.faults) for struck in history) >= trial.faults and (
-            route.producer.succeeded >= trial.records
-        ):
+        count = sum(len(struck.faults) for struck in history)
+        if (count >= trial.faults and route.producer.succeeded >= trial.records) or time.monotonic() > end_at:
             return
         history.append(_play(route, round))
         if [struck.faults for struck in history[-_MOST_MISSES_IN_A_ROW:]] == [[]] * _MOST_MISSES_IN_A_ROW:
