@@ -67,7 +67,7 @@ services:
       org.apache.pulsar.PulsarStandaloneStarter --config /etc/pulsar.conf --no-functions-worker --no-stream-storage
     configs: [{ source: pulsar, target: /etc/pulsar.conf }]
     volumes: ["pulsar:/pulsar/data"]
-    ports: ["127.0.0.1:6650:6650", "127.0.0.1:8080:8080"]
+    ports: ["127.0.0.1:6650:16650", "127.0.0.1:8080:8080"]
 
   nats:
     image: ${HEADRACE_TEST_NATS_IMAGE:-nats:2.15.3-alpine}
@@ -143,6 +143,10 @@ configs:
       clusterName=standalone
       advertisedAddress=pulsar
       brokerServicePort=6650
+      # Two listeners, as for Kafka.
+      advertisedListeners=inside:pulsar://pulsar:6650,outside:pulsar://127.0.0.1:6650
+      internalListenerName=inside
+      bindAddresses=outside:pulsar://0.0.0.0:16650
       webServicePort=8080
       managedLedgerDefaultEnsembleSize=1
       managedLedgerDefaultWriteQuorum=1

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
+import tomllib
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -26,8 +27,10 @@ from headrace.testing.servers.cache import cache_dir, cached, require, run_fetch
 ROOT = Path(__file__).resolve().parent.parent
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 # Native code in jars and wheels expects these, and `ldd` cannot look inside them.
-_LIBRARIES = ("libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libutil.so.1")
-_MORE_LIBRARIES = ("libgcc_s.so.1", "libstdc++.so.6", "libz.so.1")
+_LIBRARIES = (
+    *("libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libutil.so.1"),
+    *("libgcc_s.so.1", "libstdc++.so.6", "libz.so.1"),
+)
 
 
 class Files:
@@ -107,7 +110,7 @@ def image(name: str, *settings: str, user: str = "") -> Iterator[Files]:
         for tool in ("sh", "install", "mkdir", "rm"):
             files.copy(_which(tool), f"/bin/{tool}")
         (libc,) = (path for path in _libraries_of(_which("sh")) if path.name.startswith("libc."))
-        for library in (*_LIBRARIES, *_MORE_LIBRARIES):
+        for library in _LIBRARIES:
             files.copy(libc.with_name(library))
         yield files
     if importer.returncode:
@@ -167,11 +170,9 @@ def build_python() -> None:
 
 def _wheels() -> Path:
     extras = re.findall(r"ARG EXTRAS=(.*)", (ROOT / "docker/Dockerfile").read_text())[0]
-    inputs = [
-        sys.version,
-        extras,
-        *((ROOT / name).read_text() for name in ("constraints.txt", "pyproject.toml")),
-    ]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    needs = [project["dependencies"], *(project["optional-dependencies"][each] for each in extras.split(","))]
+    inputs = [sys.version, needs, (ROOT / "constraints.txt").read_text()]
 
     def fetch(directory: Path) -> None:
         wanted = ["--constraint", "constraints.txt", f".[{extras}]", "hatchling"]
