@@ -4,19 +4,20 @@ python -m benchmarks.bad_records
 """
 
 import argparse
+import math
 import statistics
 import sys
 from collections.abc import Callable
 
 import msgspec
-import psycopg
 
-from benchmarks import contenders, flights
-from benchmarks.contenders import Job, Usage
+from benchmarks import flights
+from benchmarks.contenders import HEADRACE
 from benchmarks.flights import Flight
-from benchmarks.throughput import PARTITIONS, positive
+from benchmarks.running import Usage
+from benchmarks.stage import PARTITIONS, Stage
+from benchmarks.throughput import positive, watch
 from benchmarks.workload import Workload
-from headrace.testing.servers import Kafka, Postgres
 
 EVERY = 100
 encode = msgspec.json.encode
@@ -31,23 +32,21 @@ SPOILERS: dict[str, Callable[[Flight], bytes]] = {
 
 def measure(workload: Workload, runs: int) -> dict[str, list[Usage]]:
     usages: dict[str, list[Usage]] = {kind: [] for kind in SPOILERS}
-    with Kafka() as kafka, Postgres() as postgres:
+    with Stage() as stage:
+        kafka = stage.broker("kafka")
         topics = {kind: kafka.create_topic(partitions=PARTITIONS) for kind in SPOILERS}
         for kind, spoil in SPOILERS.items():
             payloads = ((encode if n % EVERY else spoil)(f) for n, f in enumerate(workload.records()))
             kafka.produce(topics[kind], payloads)
         for _ in range(runs):
             for kind, topic in topics.items():
-                with psycopg.connect(url := postgres.create_database(), autocommit=True) as connection:
-                    workload.create_table(connection, "flights")
-                    connection.execute("ALTER TABLE flights ADD CHECK (distance > 0); CHECKPOINT")
-                    usages[kind].append(
-                        contenders.headrace().run(Job(kafka, topic, workload.count, url, "flights"))
-                    )
-                    counts = (
-                        "SELECT count(*), count(DISTINCT id), (SELECT count(*) FROM headrace_dead_letters)"
-                    )
-                    found = connection.execute(f"{counts} FROM flights".encode()).fetchone()
+                with stage.job(HEADRACE, "kafka", topic, workload, "postgres") as job:
+                    job.target.query(f"ALTER TABLE {job.name} ADD CHECK (distance > 0)")
+                    with HEADRACE.start(job) as running:
+                        usages[kind].append(watch(running, job, ends=True, cut_off_s=math.inf)[0])
+                    letters = f"SELECT count(*) FROM headrace_dead_letters WHERE ingest = '{job.name}'"
+                    counts = f"SELECT count(*), count(DISTINCT seq), ({letters}) FROM {job.name}"
+                    [found] = job.target.query(counts)
                 bad = 0 if kind == "clean" else len(range(0, workload.count, EVERY))
                 if found != (workload.count - bad, workload.count - bad, bad):
                     sys.exit(f"{kind}: rows, ids and dead letters are {found}, with {bad:,} bad records sent")

@@ -1,89 +1,139 @@
-"""The programs that a benchmark compares, and what one run of a program costs."""
+"""The programs that the benchmark compares, and how each is started."""
 
+import compileall
+import functools
 import hashlib
 import json
-import subprocess
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from headrace.testing.servers import Broker, Pulsar
-from headrace.testing.servers.cache import cached, run_fetcher, tail
-from headrace.testing.servers.keeper import kill_tree
-
-_HERE = Path(__file__).resolve().parent
-_REQUIREMENTS = _HERE / "rivals" / "requirements.txt"
-_RIVALS = {
-    "kafka": ("hand-written loop", "kafka_loop"),
-    "pulsar": ("hand-written loop", "pulsar_loop"),
-    "nats": ("FastStream", "nats_faststream"),
-}
-_RUN_TIMEOUT_S = 1800
+from benchmarks.rivals.task import Task
+from benchmarks.running import ROOT, Running
+from benchmarks.sinks import Target
+from benchmarks.workload import Workload
+from headrace.testing.servers import Broker, Nats, Pulsar
+from headrace.testing.servers.cache import cached, run_fetcher
 
 
 @dataclass(frozen=True)
 class Job:
-    """Move the `count` records of `topic` into the empty table or folder `name` of `place`."""
+    """Move the records of `topic` into the output `name` of `target`."""
 
     broker: Broker
     topic: str
-    count: int
-    place: str
+    workload: Workload
+    target: Target
     name: str
+    # The contender's working directory.
+    folder: Path
 
 
 @dataclass(frozen=True)
-class Usage:
-    cpu_s: float
-    wall_s: float
-    peak_bytes: int
+class Headrace:
+    name: str = "Headrace"
+    flags: Sequence[str] = ()
+    ends = True
+    extra_columns = None
 
+    def python(self) -> Path:
+        # Not the development environment, whose many packages slow a start as no user's would.
+        pins, project = ROOT / "constraints.txt", ROOT / "pyproject.toml"
+        extras = f"{ROOT}[kafka,pulsar,nats,postgres,parquet]"
+        identity = pins.read_bytes() + project.read_bytes() + extras.encode()
+        return _environment("bench-headrace", identity, "--constraint", pins, "--editable", extras)
 
-@dataclass(frozen=True)
-class Contender:
-    name: str
-    command: Callable[[Job], list[str]]
+    def prepare(self, job: Job) -> None:
+        _compile()
 
-    def run(self, job: Job) -> Usage:
-        command = [sys.executable, "-I", "-S", str(_HERE / "meter.py"), *self.command(job)]
-        with subprocess.Popen(
-            command, cwd=_HERE.parent, stdout=subprocess.PIPE, stderr=subprocess.PIPE
-        ) as meter:
-            try:
-                report, log = meter.communicate(timeout=_RUN_TIMEOUT_S)
-            finally:
-                if meter.poll() is None:
-                    kill_tree(meter.pid)
-        if meter.returncode:
-            raise SystemExit(f"{self.name} failed:\n{tail(log)}")
-        return Usage(**json.loads(report))
-
-
-def headrace() -> Contender:
-    def command(job: Job) -> list[str]:
+    def start(self, job: Job, *, for_ever: bool = False) -> Running:
         options = {"admin_url": job.broker.admin_url} if isinstance(job.broker, Pulsar) else {}
         source = job.broker.url(job.topic, **options)
-        sink = f"{job.place}?table={job.name}" if "://" in job.place else f"parquet:///{job.place}/{job.name}"
-        return [str(Path(sys.executable).with_name("headrace")), "run", source, sink, "--until-caught-up"]
-
-    return Contender("Headrace", command)
+        command = [str(self.python()), "-m", "headrace", "run", source, job.target.url(job.name), *self.flags]
+        return Running(self.name, command if for_ever else [*command, "--until-caught-up"], job.folder)
 
 
-def rival(scheme: str) -> Contender:
-    """Return what a user of this broker would pick instead, installing it first if need be."""
-    name, module = _RIVALS[scheme]
-    # A virtual environment is tied to its pins and to the interpreter that made it.
-    pins = hashlib.sha256(_REQUIREMENTS.read_bytes() + f"{sys.base_prefix} {sys.version}".encode())
-    python = cached(f"rivals-{pins.hexdigest()[:12]}", _install) / "bin" / "python"
+@dataclass(frozen=True)
+class Rival:
+    name: str
+    # A file in rivals/requirements.
+    environment: str
+    # In rivals. `{broker}` is the broker's scheme.
+    module: str
+    # Whether it exits once it has stored the backlog.
+    ends: bool
+    extra_columns: Mapping[str, str] = field(default_factory=dict)
+    # Whether it is to be given a NATS durable, since it cannot set the limits of its own.
+    needs_durable: bool = False
 
-    def command(job: Job) -> list[str]:
-        arguments = [job.broker.address, job.topic, job.place, job.name, str(job.count)]
-        return [str(python), "-m", f"benchmarks.rivals.{module}", *arguments]
+    def python(self) -> Path:
+        pins = ROOT / "benchmarks" / "rivals" / "requirements" / f"{self.environment}.txt"
+        return _environment(f"rival-{self.environment}", pins.read_bytes(), "--no-deps", "-r", pins)
 
-    return Contender(name, command)
+    def prepare(self, job: Job) -> None:
+        _compile()
+        if self.needs_durable and isinstance(job.broker, Nats):
+            config = {"durable_name": job.name, "ack_policy": "explicit", "max_ack_pending": 200_000}
+            job.broker.api(f"CONSUMER.CREATE.{job.topic}.{job.name}", stream_name=job.topic, config=config)
+
+    def start(self, job: Job, *, for_ever: bool = False) -> Running:
+        task = Task(
+            broker=job.broker.scheme,
+            address=job.broker.address,
+            topic=job.topic,
+            place=job.target.place,
+            name=job.name,
+            columns=job.workload.columns,
+            records=0 if for_ever else job.workload.count,
+            batch=job.workload.batch,
+        )
+        module = f"benchmarks.rivals.{self.module.format(broker=task.broker)}"
+        return Running(self.name, [str(self.python()), "-m", module, json.dumps(task._asdict())], job.folder)
 
 
-def _install(directory: Path) -> None:
-    run_fetcher([sys.executable, "-m", "venv", directory], cwd=directory)
-    run_fetcher([directory / "bin" / "python", "-m", "pip", "install", "-r", _REQUIREMENTS], cwd=directory)
+def _environment(name: str, identity: bytes, *wanted: str | Path) -> Path:
+    """Return the interpreter of a virtual environment in the cache, giving pip `wanted` if it is new."""
+
+    def install(folder: Path) -> None:
+        run_fetcher([sys.executable, "-m", "venv", "--without-pip", folder], cwd=folder)
+        python = folder / "bin" / "python"
+        run_fetcher([sys.executable, "-m", "pip", "--python", python, "install", *wanted], cwd=folder)
+
+    # It is tied to its pins and to the interpreter that made it.
+    digest = hashlib.sha256(identity + f"{sys.base_prefix} {sys.version}".encode()).hexdigest()
+    return cached(f"{name}-{digest[:12]}", install) / "bin" / "python"
+
+
+@functools.cache
+def _compile() -> None:
+    """As an installed wheel is, even where Python is told to write no bytecode."""
+    for package in ("headrace", "checkpoint", "connectors", "benchmarks"):
+        compileall.compile_dir(ROOT / package, quiet=1)
+
+
+Contender = Headrace | Rival
+
+HEADRACE = Headrace()
+LOOP = Rival("hand-written loop", "loop", "{broker}_loop", ends=True)
+MQ_BRIDGE = Rival("mq-bridge", "mq_bridge", "on_mq_bridge", ends=False)
+BYTEWAX = Rival("Bytewax", "bytewax", "on_bytewax", ends=True)
+FASTSTREAM = Rival("FastStream", "faststream", "on_faststream", ends=True)
+QUIX = Rival("Quix Streams", "quix", "on_quix", ends=False)
+PATHWAY = Rival(
+    "Pathway",
+    "pathway",
+    "on_pathway",
+    ends=False,
+    extra_columns={"time": "bigint", "diff": "smallint"},
+    needs_durable=True,
+)
+
+RIVALS = (MQ_BRIDGE, LOOP, BYTEWAX, PATHWAY, FASTSTREAM, QUIX)
+# For each broker and sink: the rivals that come near Headrace or that a target names, then the others.
+ROUTES: dict[tuple[str, str], tuple[list[Rival], list[Rival]]] = {
+    ("kafka", "postgres"): ([MQ_BRIDGE, LOOP], [BYTEWAX, FASTSTREAM, PATHWAY, QUIX]),
+    ("kafka", "parquet"): ([LOOP, MQ_BRIDGE], [QUIX]),
+    ("pulsar", "postgres"): ([LOOP], []),
+    ("nats", "postgres"): ([PATHWAY, MQ_BRIDGE], [FASTSTREAM]),
+}

@@ -1,68 +1,110 @@
-"""Compare Headrace with a rival on moving a backlog from a broker into PostgreSQL or Parquet.
+"""Time contenders in turns on one backlog. This is for tuning; `python -m benchmarks` runs everything.
 
-    python -m benchmarks.throughput --broker kafka [--sink parquet]
-
-CPU time is that of the contender's whole process tree, start-up included, and not the servers'.
+python -m benchmarks.throughput --broker kafka [--sink parquet] [--only headrace loop]
 """
 
 import argparse
-import statistics
+import math
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from benchmarks import contenders, flights
-from benchmarks.contenders import Contender, Job, Usage
-from benchmarks.sinks import Target, open_target
-from benchmarks.workload import Workload
-from headrace.testing.servers import Broker, Kafka, Nats, Pulsar, ServerUnavailable
+from benchmarks import flights
+from benchmarks.contenders import HEADRACE, RIVALS, ROUTES, Contender, Job, Rival
+from benchmarks.markdown import rates_table
+from benchmarks.results import Run
+from benchmarks.running import Failed, Running, Usage
+from benchmarks.stage import BROKERS, PARTITIONS, Stage, say
+from benchmarks.workload import FLIGHTS, LARGE, NESTED, SMALL, Workload, padded
+from headrace.testing.servers import ServerUnavailable
 
-BROKERS: dict[str, Callable[[], Broker]] = {"kafka": Kafka, "pulsar": Pulsar, "nats": Nats}
-PARTITIONS = 4
-
-
-def measure(
-    broker: Broker, target: Target, workload: Workload, field: list[Contender], runs: int
-) -> dict[str, list[Usage]]:
-    """Run each contender `runs` times. An output that fails its audit ends the benchmark."""
-    print(f"Loading {workload.count:,} records", file=sys.stderr)
-    topic = broker.create_topic(partitions=PARTITIONS)
-    broker.produce(topic, workload.payloads())
-    usages: dict[str, list[Usage]] = {contender.name: [] for contender in field}
-    for run in range(runs):
-        # They take turns to go first, when the broker is coldest.
-        for turn, contender in enumerate(field[::-1] if run % 2 else field):
-            target.prepare(name := f"flights_{run}_{turn}")
-            usage = contender.run(Job(broker, topic, workload.count, target.place, name))
-            if (stored := target.fingerprint_and_drop(name)) != target.expected:
-                raise SystemExit(f"{contender.name} stored {stored}, not {target.expected}")
-            usages[contender.name].append(usage)
-            cost = f"{usage.cpu_s:.2f} CPU s, {usage.wall_s:.2f} wall s"
-            print(f"Run {run + 1}, {contender.name}: {cost}, audit passed", file=sys.stderr)
-    return usages
+RECORDS = 3 * flights.COUNT
+_SAMPLE_S = 0.05
+# Counting rows loads the database, so it waits until nothing has been written for this long.
+_QUIET_S = 2.0
+_TIMEOUT_S = 900
 
 
-def report(usages: dict[str, list[Usage]], count: int, rival: str | None) -> str:
-    """Return a Markdown table of medians, each with the lowest and highest run."""
-    per_cpu_s = {name: [count / usage.cpu_s for usage in runs] for name, runs in usages.items()}
-    per_wall_s = {name: [count / usage.wall_s for usage in runs] for name, runs in usages.items()}
+@dataclass(frozen=True)
+class Entry:
+    """A contender, and what it is to do."""
 
-    def spread(values: list[float]) -> str:
-        return f"{statistics.median(values):,.0f} ({min(values):,.0f} to {max(values):,.0f})"
+    contender: Contender
+    broker: str
+    sink: str
+    workload: Workload
+    partitions: int = PARTITIONS
 
-    def ratio(rates: dict[str, list[float]], name: str) -> str:
-        if rival is None:
-            return "-"
-        return f"{statistics.median(rates[name]) / statistics.median(rates[rival]):.2f}"
 
-    rows = [["contender", "records a CPU second", "ratio", "records a wall second", "ratio", "peak RSS, MB"]]
-    for name, runs in usages.items():
-        rates = [
-            cell for per_s in (per_cpu_s, per_wall_s) for cell in (spread(per_s[name]), ratio(per_s, name))
-        ]
-        rows.append([name, *rates, spread([usage.peak_bytes / 1e6 for usage in runs])])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+def in_turns(stage: Stage, entries: Sequence[Entry], runs: int, cut_off_s: float) -> Iterator[Run | Failed]:
+    """Run each entry `runs` times. One that fails drops out, and the others go on."""
+    left = list(entries)
+    for _ in range(runs):
+        for entry in tuple(left):
+            try:
+                yield timed(stage, entry, cut_off_s)
+            except Failed as failure:
+                left.remove(entry)
+                yield failure
+        # They take turns to go first.
+        left = left[1:] + left[:1]
+
+
+def timed(stage: Stage, entry: Entry, cut_off_s: float) -> Run:
+    """Run an entry once and audit its output. A rival is cut off after `cut_off_s`; Headrace never is."""
+    contender, workload = entry.contender, entry.workload
+    topic = stage.backlog(entry.broker, workload, entry.partitions)
+    with stage.job(contender, entry.broker, topic, workload, entry.sink) as job:
+        with contender.start(job) as running:
+            limit_s = cut_off_s if isinstance(contender, Rival) else math.inf
+            usage, finished = watch(running, job, ends=contender.ends, cut_off_s=limit_s)
+        audit = job.target.audit(job.name, workload)
+        if not audit.rows or not (audit if finished else audit._replace(lost=0)).passed:
+            raise running.failure(f"failed the audit, from {entry.broker} to {entry.sink}: {audit}")
+    say(
+        f"{contender.name}, {entry.broker} to {entry.sink}, {audit.rows:,} records"
+        f"{'' if finished else ' (cut off)'}: {usage.cpu_s:.2f} CPU s, {usage.wall_s:.2f} wall s, "
+        f"{usage.tree_bytes / 1e6:.0f} MB, audit passed"
+    )
+    return Run(
+        broker=entry.broker,
+        sink=entry.sink,
+        contender=contender.name,
+        shape=workload.shape.name,
+        partitions=entry.partitions,
+        backlog=workload.count,
+        stored=audit.rows,
+        **usage._asdict(),
+    )
+
+
+def watch(running: Running, job: Job, *, ends: bool, cut_off_s: float) -> tuple[Usage, bool]:
+    """Wait until the backlog is stored or the time is up. Return the cost, and whether it finished.
+
+    One that exits pays for all of its life. Any other pays only until its output last grew, and so neither
+    for the wait to be sure of that nor for shutting down.
+    """
+    size, at_last_write = job.target.size(job.name), None
+    counted_s = 0.0
+    while not running.ended():
+        time.sleep(_SAMPLE_S)
+        before, size = size, job.target.size(job.name)
+        now = running.sample()
+        if now.wall_s > _TIMEOUT_S:
+            raise running.failure(f"did not finish in {_TIMEOUT_S} s")
+        if size != before:
+            at_last_write = now
+        if at_last_write is None:
+            if now.wall_s > 2 * cut_off_s:
+                raise running.failure(f"wrote nothing in {now.wall_s:.0f} s")
+        elif now.wall_s > cut_off_s:
+            return at_last_write, False
+        elif not ends and now.wall_s > max(at_last_write.wall_s, counted_s) + _QUIET_S:
+            if job.target.rows(job.name) >= job.workload.count:
+                return at_last_write, True
+            counted_s = now.wall_s
+    return running.total(), True
 
 
 def positive(text: str) -> int:
@@ -72,26 +114,34 @@ def positive(text: str) -> int:
 
 
 def main() -> None:
+    shapes = {"flights": FLIGHTS, "small": SMALL, "large": LARGE, "nested": NESTED}
+    known: dict[str, Contender] = {"headrace": HEADRACE, **{rival.environment: rival for rival in RIVALS}}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--broker", choices=BROKERS, default="kafka")
     parser.add_argument("--sink", choices=["postgres", "parquet"], default="postgres")
-    parser.add_argument("--records", type=positive, default=3 * flights.COUNT, help="default: %(default)s")
-    parser.add_argument("--record-bytes", type=positive, help="pad each record's JSON to this size")
+    parser.add_argument("--records", type=positive, default=RECORDS, help="default: %(default)s")
+    parser.add_argument("--partitions", type=positive, default=PARTITIONS, help="default: %(default)s")
+    shape = parser.add_mutually_exclusive_group()
+    shape.add_argument("--shape", choices=shapes, default="flights")
+    shape.add_argument("--record-bytes", type=positive, help="pad each flight's JSON to this size")
     parser.add_argument("--runs", type=positive, default=3, help="default: %(default)s")
-    parser.add_argument("--only", choices=["headrace", "rival"], help="run one contender alone")
+    parser.add_argument("--only", nargs="+", choices=known, help="default: Headrace and its nearest rivals")
     options = parser.parse_args()
 
-    workload = Workload(options.records, options.record_bytes)
-    field = [] if options.only == "rival" else [contenders.headrace()]
-    rival = None if options.only == "headrace" else contenders.rival(options.broker)
-    if rival:
-        field.append(rival)
-    with BROKERS[options.broker]() as broker, open_target(options.sink, workload) as target:
-        usages = measure(broker, target, workload, field, options.runs)
-    size = f" padded to {workload.record_bytes:,} bytes" if workload.record_bytes else ""
-    print(f"{options.broker} to {target.title}, {workload.count:,} records{size} in {PARTITIONS} partitions")
-    print(f"Median (lowest to highest) of {options.runs}; ratios are to the rival's median.\n")
-    print(report(usages, workload.count, rival.name if rival else None))
+    near, others = ROUTES.get((options.broker, options.sink), ([], []))
+    field: list[Contender] = [known[name] for name in options.only or ()] or [HEADRACE, *near]
+    if unfit := [contender.name for contender in field if contender not in (HEADRACE, *near, *others)]:
+        parser.error(f"{unfit[0]} is not set up for {options.broker} to {options.sink}")
+    size = options.record_bytes
+    workload = Workload(options.records, padded(size) if size else shapes[options.shape])
+    entries = [Entry(one, options.broker, options.sink, workload, options.partitions) for one in field]
+    runs = []
+    with Stage() as stage:
+        for run in in_turns(stage, entries, options.runs, math.inf):
+            if isinstance(run, Failed):
+                sys.exit(str(run))
+            runs.append(run)
+    print(rates_table(runs))
 
 
 if __name__ == "__main__":

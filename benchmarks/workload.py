@@ -1,62 +1,106 @@
-"""The records of a benchmark, the tables that receive them, and the audit of those tables."""
+"""The records of a benchmark: real flights in several shapes, repeated as needed with new numbers."""
 
+import functools
 import itertools
 import random
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
-import psycopg
 
-from benchmarks.flights import TEXT_FIELDS, Flight, flights
+from benchmarks.flights import COUNT, TEXT_FIELDS, Flight, flights
+
+_MOST_DISTINCT_BYTES = 256 << 20
 
 
-class Fingerprint(NamedTuple):
-    rows: int
-    distinct_ids: int
-    checksum: int
+@dataclass(frozen=True)
+class Shape:
+    name: str
+    # Gives a record's fields, less its number.
+    of: Callable[[Flight], Mapping[str, Any]]
+    # DuckDB's type for each field that holds objects or arrays.
+    nested: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+
+def _pick(flight: Flight, *names: str) -> Flight:
+    return {name: flight[name] for name in names}
+
+
+def _nest(flight: Flight) -> dict[str, Any]:
+    def stop(airport: str, end: str) -> dict[str, Any]:
+        times = {"planned": flight[f"sched_{end}_time"], "actual": flight[f"{end}_time"]}
+        return {"airport": flight[airport], "time": times, "delay": flight[f"{end}_delay"]}
+
+    return {
+        **_pick(flight, "time_hour", "distance", "air_time"),
+        "plane": _pick(flight, "carrier", "flight", "tailnum"),
+        "day": [flight["year"], flight["month"], flight["day"]],
+        "stops": [stop("origin", "dep"), stop("dest", "arr")],
+    }
+
+
+def padded(size: int) -> Shape:
+    def pad(flight: Flight) -> Flight:
+        missing = max(size - len(msgspec.json.encode(flight | {"padding": ""})), 0)
+        # Random, or PostgreSQL would compress it to nothing; seeded, so that every run agrees.
+        return flight | {"padding": random.Random(flight["id"]).randbytes(missing // 2 + 1).hex()[:missing]}
+
+    return Shape(f"{size // 1000} KB" if size % 1000 == 0 else f"{size} bytes", pad)
+
+
+FLIGHTS = Shape("flights", lambda flight: flight)
+SMALL = Shape("100 bytes", lambda f: _pick(f, "carrier", "flight", "origin", "dest", "dep_delay", "distance"))
+LARGE = padded(10_000)
+NESTED = Shape(
+    "nested",
+    _nest,
+    {
+        "plane": "STRUCT(carrier VARCHAR, flight BIGINT, tailnum VARCHAR)",
+        "day": "BIGINT[]",
+        "stops": "STRUCT(airport VARCHAR, time STRUCT(planned BIGINT, actual BIGINT), delay BIGINT)[]",
+    },
+)
+
+
+@functools.lru_cache(maxsize=4)
+def _bodies(shape: Shape, most: int) -> list[bytes]:
+    """The JSON of distinct records, each from just after its number."""
+    bodies, size = [], 0
+    for flight in itertools.islice(flights(), most):
+        fields = dict(shape.of(flight))
+        fields.pop("id", None)
+        bodies.append(msgspec.json.encode(fields)[1:])
+        if (size := size + len(bodies[-1])) > _MOST_DISTINCT_BYTES:
+            break
+    return bodies
 
 
 @dataclass(frozen=True)
 class Workload:
-    count: int
-    record_bytes: int | None = None
+    """Records are numbered from 0 in `seq` (Pathway reserves `id`). Their values repeat with `period`."""
 
-    def records(self) -> Iterator[Flight]:
-        """Yield the flights, over again as often as needed, with unique ids."""
-        repeated = itertools.chain.from_iterable(flights() for _ in range(self.count))
-        for id, flight in enumerate(itertools.islice(repeated, self.count)):
-            flight["id"] = id
-            if self.record_bytes is not None:
-                flight["padding"] = ""
-                missing = max(self.record_bytes - len(msgspec.json.encode(flight)), 0)
-                # Random, or PostgreSQL would compress it to nothing; seeded, so that every pass agrees.
-                flight["padding"] = random.Random(id).randbytes(missing // 2 + 1).hex()[:missing]
-            yield flight
+    count: int
+    shape: Shape = FLIGHTS
+
+    @property
+    def period(self) -> int:
+        return len(_bodies(self.shape, min(self.count, COUNT)))
 
     def payloads(self) -> Iterator[bytes]:
-        return map(msgspec.json.encode, self.records())
+        bodies = itertools.cycle(_bodies(self.shape, min(self.count, COUNT)))
+        return map(b'{"seq":%d,%b'.__mod__, zip(range(self.count), bodies, strict=False))
 
-    def create_table(self, connection: psycopg.Connection[Any], table: str) -> None:
-        columns = ", ".join(
-            f'"{name}" {"text" if name in TEXT_FIELDS | {"padding"} else "bigint"}'
-            for name in next(self.records())
-        )
-        connection.execute(f"CREATE TABLE {table} ({columns})".encode())
+    def records(self) -> Iterator[dict[str, Any]]:
+        return map(msgspec.json.decode, self.payloads())
 
-    def expected(self, connection: psycopg.Connection[Any]) -> Fingerprint:
-        """Return the fingerprint of the records, stored without a broker or JSON on the way."""
-        self.create_table(connection, "expected")
-        with connection.cursor().copy("COPY expected FROM STDIN") as copy:
-            for record in self.records():
-                copy.write_row(tuple(record.values()))
-        return fingerprint_and_drop(connection, "expected")
+    @property
+    def columns(self) -> dict[str, str]:
+        """PostgreSQL's type for each field."""
+        types = dict.fromkeys(TEXT_FIELDS | {"padding"}, "text") | dict.fromkeys(self.shape.nested, "jsonb")
+        return {name: types.get(name, "bigint") for name in next(self.records())}
 
-
-def fingerprint_and_drop(connection: psycopg.Connection[Any], table: str) -> Fingerprint:
-    # A row's text holds every value and tells NULL from empty text. A sum ignores the rows' order.
-    query = f"SELECT count(*), count(DISTINCT id), sum(hashtextextended(t::text, 0)) FROM {table} t"
-    ((rows, distinct_ids, checksum),) = connection.execute(query.encode())
-    connection.execute(f"DROP TABLE {table}".encode())
-    return Fingerprint(rows, distinct_ids, int(checksum or 0))
+    @property
+    def batch(self) -> int:
+        """How many records a rival takes at a time: 10,000, or 10 MB of them."""
+        return max(min(10_000, 10_000_000 // len(next(self.payloads()))), 4)

@@ -1,5 +1,5 @@
-"""What users would pick instead of Headrace, each set up for throughput. All are at least once.
+"""What users would pick instead of Headrace, each set up for throughput. None promises exactly once.
 
-They run in an environment of their own, and take the arguments ADDRESS TOPIC DATABASE TABLE COUNT.
-Being told the count spares them from finding the topic's end. The benchmark bounds their run.
+Each runs in an environment of its own, pinned in `requirements/`, and is given a `Task`. Its working
+directory is its own, and lasts through kills.
 """

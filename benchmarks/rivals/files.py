@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 class Files:
     def __init__(self, folder: str, name: str) -> None:
         self._path = Path(folder, name, "all.parquet")
-        self._path.parent.mkdir()
         self._writer: pq.ParquetWriter | None = None
 
     def store(self, payloads: Iterable[bytes]) -> None:

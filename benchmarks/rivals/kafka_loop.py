@@ -4,40 +4,35 @@ import sys
 
 from confluent_kafka import Consumer, KafkaException
 
-from benchmarks.rivals.sinks import BATCH, open_sink
+from benchmarks.rivals.sinks import open_sink
+from benchmarks.rivals.task import Task
 
 
-def main(address: str, topic: str, place: str, name: str, count: str) -> None:
-    sink = open_sink(place, name)
+def main(task: Task) -> None:
+    sink = open_sink(task)
     consumer = Consumer(
         {
-            "bootstrap.servers": address,
-            "group.id": name,
+            "bootstrap.servers": task.address,
+            "group.id": task.name,
             "auto.offset.reset": "earliest",
-            # The background commit then covers only what is in the sink.
-            "enable.auto.offset.store": False,
-            # By default, fetching pauses for a whole second whenever the local queue is full.
-            "fetch.queue.backoff.ms": 10,
-            # Closing waits for the fetch in flight.
-            "fetch.wait.max.ms": 100,
+            "enable.auto.commit": False,
+            **task.librdkafka(),
         }
     )
-    consumer.subscribe([topic])
-    left = int(count)
+    consumer.subscribe([task.topic])
+    left = task.records or sys.maxsize
     while left > 0:
-        if not (messages := consumer.consume(min(BATCH, left), timeout=1)):
+        if not (messages := consumer.consume(min(task.batch, left), timeout=1)):
             continue
         for message in messages:
             if message.error():
                 raise KafkaException(message.error())
         sink.store([message.value() for message in messages])
         left -= len(messages)
-        consumer.store_offsets(
-            offsets=[at for at in consumer.position(consumer.assignment()) if at.offset >= 0]
-        )
+        consumer.commit(asynchronous=True)
     sink.close()
     consumer.close()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(Task.given())

@@ -4,23 +4,24 @@ import sys
 
 import pulsar
 
-from benchmarks.rivals.sinks import BATCH, open_sink
+from benchmarks.rivals.sinks import open_sink
+from benchmarks.rivals.task import Task
 
 
-def main(address: str, topic: str, place: str, name: str, count: str) -> None:
-    sink = open_sink(place, name)
-    client = pulsar.Client(f"pulsar://{address}", logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error))
+def main(task: Task) -> None:
+    sink = open_sink(task)
+    client = pulsar.Client(f"pulsar://{task.address}", logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error))
     consumer = client.subscribe(
-        topic,
-        name,
+        task.topic,
+        task.name,
         consumer_type=pulsar.ConsumerType.Failover,
         initial_position=pulsar.InitialPosition.Earliest,
         # A batch can be no larger than the queue.
-        receiver_queue_size=2 * BATCH,
-        max_total_receiver_queue_size_across_partitions=8 * BATCH,
-        batch_receive_policy=pulsar.ConsumerBatchReceivePolicy(BATCH, 64 << 20, 100),
+        receiver_queue_size=2 * task.batch,
+        max_total_receiver_queue_size_across_partitions=8 * task.batch,
+        batch_receive_policy=pulsar.ConsumerBatchReceivePolicy(task.batch, 64 << 20, 100),
     )
-    left = int(count)
+    left = task.records or sys.maxsize
     while left > 0:
         if not (messages := consumer.batch_receive()):
             continue
@@ -34,4 +35,4 @@ def main(address: str, topic: str, place: str, name: str, count: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(Task.given())

@@ -1,9 +1,9 @@
-"""Where a rival writes. It loads only the libraries of that sink."""
+"""Where a rival with no sink of its own writes. It loads only the libraries of that sink."""
 
 from collections.abc import Iterable
 from typing import Protocol
 
-BATCH = 10_000
+from benchmarks.rivals.task import Task
 
 
 class Sink(Protocol):
@@ -12,12 +12,11 @@ class Sink(Protocol):
     def close(self) -> None: ...
 
 
-def open_sink(place: str, name: str) -> Sink:
-    """`place` is a database's URL, or a folder for Parquet."""
-    if "://" in place:
+def open_sink(task: Task) -> Sink:
+    if task.to_table:
         from benchmarks.rivals.table import Table
 
-        return Table(place, name)
+        return Table(task.place, task.name)
     from benchmarks.rivals.files import Files
 
-    return Files(place, name)
+    return Files(task.place, task.name)

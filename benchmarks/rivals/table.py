@@ -1,14 +1,16 @@
-"""The table sink that all rivals share: orjson and binary COPY, one transaction a batch."""
+"""The table sink of the rivals that have none: orjson and binary COPY, one transaction a batch."""
 
 from collections.abc import Iterable
 from operator import itemgetter
 
 import orjson  # type: ignore[import-not-found]
 import psycopg
+from psycopg.types.json import set_json_dumps
 
 
 class Table:
     def __init__(self, database: str, name: str) -> None:
+        set_json_dumps(orjson.dumps)
         self._cursor = psycopg.connect(database, autocommit=True).cursor()
         columns = self._cursor.execute(f"SELECT * FROM {name} LIMIT 0".encode()).description or []
         self._types = [column.type_code for column in columns]
