@@ -17,7 +17,7 @@ from benchmarks.sinks import Folders, Tables, Target
 from benchmarks.workload import Workload
 from headrace.testing.servers import Broker, Kafka, Nats, Postgres, Pulsar
 
-BROKERS: dict[str, Callable[[], Broker]] = {"kafka": Kafka, "pulsar": Pulsar, "nats": Nats}
+BROKERS: dict[str, Callable[..., Broker]] = {"kafka": Kafka, "pulsar": Pulsar, "nats": Nats}
 PARTITIONS = 4
 
 
@@ -33,12 +33,12 @@ class Stage(ExitStack):
 
     def broker(self, scheme: str) -> Broker:
         if scheme not in self._brokers:
-            self._brokers[scheme] = self.enter_context(BROKERS[scheme]())
+            self._brokers[scheme] = self.enter_context(BROKERS[scheme](backend="process"))
         return self._brokers[scheme]
 
     @cached_property
     def tables(self) -> Tables:
-        url = self.enter_context(Postgres()).create_database()
+        url = self.enter_context(Postgres(backend="process")).create_database()
         return Tables(url, self.enter_context(psycopg.connect(url, autocommit=True)))
 
     @cached_property
