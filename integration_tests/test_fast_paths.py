@@ -9,7 +9,7 @@ from aiokafka.structs import ConsumerRecord
 
 from headrace.sinks.tables import postgres_copy
 from headrace.testing.rig import Rig
-from headrace_kafka import unpacking
+from headrace_kafka import dialer, unpacking
 
 
 async def test_kafkas_bare_records_equal_its_consumer_records(kafka, monkeypatch):
@@ -40,6 +40,7 @@ async def test_kafkas_bare_records_equal_its_consumer_records(kafka, monkeypatch
 
     fast_kinds, fast = await read()
     monkeypatch.setattr(unpacking, "PartitionRecords", type("OfAnotherVersion", (), {}))
+    monkeypatch.setattr(dialer, "receive_in_place", lambda connection: None)
     public_kinds, public = await read()
     assert ConsumerRecord not in fast_kinds
     assert public_kinds == {ConsumerRecord}
@@ -57,6 +58,6 @@ def test_binary_copy_stores_the_same_rows_either_way(postgres_store, monkeypatch
             connection.execute(f"CREATE TABLE {table} (n BIGINT, t TEXT)")
             with connection.cursor().copy(f"COPY {table} FROM STDIN (FORMAT binary)") as copy:
                 copy.set_types(["int8", "text"])
-                postgres_copy.write_binary(copy, rows)
+                postgres_copy.write_binary(copy, [rows[:300], [], rows[300:301], rows[301:]])
             assert connection.execute(f"SELECT * FROM {table} ORDER BY n").fetchall() == rows
             monkeypatch.setattr(postgres_copy, "format_row_binary", None)

@@ -8,11 +8,12 @@ from uuid import UUID
 import psycopg
 import pytest
 
+from headrace.sinks.base import Surprised
 from headrace_checkpoint import ConfigError, DatabaseError, Unavailable
 from tests.tables.any_json import *  # noqa: F403
 from tests.tables.keys import *  # noqa: F403
 from tests.tables.refusals import *  # noqa: F403
-from tests.tables.rig import Rig
+from tests.tables.rig import Rig, chunk
 from tests.tables.schemas import *  # noqa: F403
 from tests.tables.values import *  # noqa: F403
 from tests.tables.values import check_refused, check_stored
@@ -214,3 +215,40 @@ def test_a_table_in_another_schema(rig):
 def test_a_table_name_that_would_be_cut_short(rig):
     with pytest.raises(ConfigError, match="63 bytes"):
         rig.sink("x" * 64).sink.check()
+
+
+SURPRISES = {
+    "none": [],
+    "a bad record": ["{"],
+    "a refused row": [{"n": -1, "t": "x"}],
+    "a new field": [{"n": 1, "new": 1}],
+    "defaults by turns": [{"n": 1}, {"n": 2, "t": "x"}] * 600,
+    "a long run of defaults": [{"n": 1}] * 1500,
+}
+
+
+@pytest.mark.parametrize("late", SURPRISES.values(), ids=list(SURPRISES))
+def test_a_stream_stores_what_a_prepared_write_does(rig, late):
+    usual = [{"n": n, "t": "x"} for n in range(2500)]
+    batch = [chunk(usual), chunk([*late, None, *usual], at=2500)]
+    outcomes = []
+    for table in ("streamed", "prepared"):
+        rig.sql(f"CREATE TABLE {table} (n bigint CONSTRAINT plus CHECK (n >= 0), t text DEFAULT 'none')")
+        feed = rig.sink(table, new_fields="add")
+        assert feed.sink.stream(batch) is not None
+        causes = feed.publish(*batch) if table == "streamed" else feed.commit(feed.prepare(*batch))
+        causes = [cause.replace(table, "") for cause in causes]
+        outcomes.append((rig.rows(table), causes, feed.written.rows, feed.written.skipped))
+    assert outcomes[0] == outcomes[1]
+    assert len(rig.rows("streamed")) == 5000 + len(late) - len(causes)
+
+
+def test_a_table_that_refuses_rows_of_every_batch_is_seldom_streamed_to(rig):
+    rig.sql("CREATE TABLE t (n bigint CHECK (n > 0))")
+    feed, tries = rig.sink(), []
+    for number in range(16):
+        if write := feed.sink.stream([chunk([{"n": 0}])]):
+            tries.append(number)
+            with pytest.raises(Surprised):
+                feed.commit(write)
+    assert tries == [0, 1, 3, 7, 15]

@@ -1,12 +1,14 @@
 """Records as a connector hands them over, a column at a time, and as a handler gets them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from headrace_checkpoint import DeadLetter, Position
 from headrace_checkpoint.dead_letters import WriterSchema
+
+T = TypeVar("T")
 
 # Roughly what Python keeps beside each payload. Counting it bounds a batch of tiny records too.
 RECORD_OVERHEAD_BYTES = 256
@@ -28,6 +30,34 @@ def _is_envelope(message: Envelope) -> Envelope:
     return message
 
 
+class Consecutive(Sequence[Position]):
+    """Positions of one number each, every one the next. It keeps no object for any of them."""
+
+    def __init__(self, numbers: range) -> None:
+        self.numbers = numbers
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __iter__(self) -> Iterator[Position]:
+        return zip(self.numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(zip(self.numbers[index])) if isinstance(index, slice) else (self.numbers[index],)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Consecutive | list) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"Consecutive({self.numbers})"
+
+
+def _pick(items: Sequence[T], indexes: Sequence[int]) -> Sequence[T]:
+    if isinstance(indexes, range) and indexes.step == 1:
+        return list(items[indexes.start : indexes.stop])
+    return [items[index] for index in indexes]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Chunk:
     """Records of one partition in the order that they were read, as lists of equal length.
@@ -47,6 +77,7 @@ class Chunk:
     messages: Sequence[Any] = ()
     open_envelope: Callable[[Any], Envelope] = _is_envelope
     through: Position = ()
+    _payload_bytes: int | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if len(self.payloads) != len(self.positions) or len(self.messages) not in (0, len(self.positions)):
@@ -55,8 +86,16 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.positions)
 
+    @staticmethod
+    def consecutive(first: int, count: int) -> Sequence[Position]:
+        """The positions `(first,)`, `(first + 1,)` and so on, in a form that is cheaper than their list."""
+        return Consecutive(range(first, first + count))
+
     def payload_bytes(self) -> int:
-        return sum(map(len, filter(None, self.payloads)))
+        if (size := self._payload_bytes) is None:
+            size = sum(map(len, filter(None, self.payloads)))
+            object.__setattr__(self, "_payload_bytes", size)
+        return size
 
     def size_bytes(self) -> int:
         """About what it takes in memory. Envelopes are sampled, since opening each would cost too much."""
@@ -72,9 +111,9 @@ class Chunk:
         """The same chunk with only these records."""
         return replace(
             self,
-            positions=[self.positions[index] for index in indexes],
-            payloads=[self.payloads[index] for index in indexes],
-            messages=[self.messages[index] for index in indexes] if self.messages else (),
+            positions=_pick(self.positions, indexes),
+            payloads=_pick(self.payloads, indexes),
+            messages=_pick(self.messages, indexes) if self.messages else (),
         )
 
     def dead_letter(self, index: int, cause: str) -> DeadLetter:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headrace.contracts import Chunk, Description, RecordsLost, Source, SourceChanged
-from headrace.formats.rows import Records
+from headrace.formats.batch import Records
 from headrace.formats.schema import Type
 from headrace.pipeline import Plan
 from headrace.pipeline.metastore_thread import MetastoreThread
@@ -141,7 +141,7 @@ async def _sample(
 
 def _rehearse(sink: Sink, chunks: Sequence[Chunk], findings: Findings) -> None:
     records = Records(chunks)
-    findings.sampled = len(records.payloads)
+    findings.sampled = len(records)
     before, rows = sink.rehearse(records)
     existing = {column.name for column in before.columns}
     findings.columns = [

@@ -12,6 +12,9 @@ from .schema import Column, Row, Type
 class Shortcut(ABC):
     """Payloads straight to the rows of fixed columns, many at a time. It judges no record."""
 
+    # Whether `rows` may wait for a server.
+    does_io = False
+
     @abstractmethod
     def rows(self, payloads: Sequence[bytes]) -> tuple[list[Row], set[int]]:
         """A row for each payload, and the indexes of those that it cannot vouch for, whose rows are void."""

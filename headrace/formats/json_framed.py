@@ -37,6 +37,8 @@ class _FramedJson(Framed):
 
 
 class _FramedShortcut(Shortcut):
+    does_io = True
+
     def __init__(self, format: _FramedJson, shortcut: Shortcut) -> None:
         self._format = format
         self._shortcut = shortcut

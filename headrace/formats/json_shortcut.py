@@ -29,6 +29,7 @@ _NULL = Raw(b"null")
 _UNNAMEABLE = re.compile(r'["\\\x00-\x1f]')
 # A NUL, and the comma and colon that repeated fields are found by.
 _AWKWARD_ESCAPE = re.compile(rb"\\u00(?:00|2[cC]|3[aA])")
+_SPARSE_BYTES = 32
 # Beyond these bounds an integer would be rounded on its way to a float.
 _SAFE = Meta(gt=-(2**53), lt=2**53)
 _DOUBLE = msgspec.json.Decoder(Annotated[float, _SAFE] | None).decode
@@ -85,8 +86,9 @@ class JsonShortcut(Shortcut):
             doubts.update(compress(count(), map(_AWKWARD_ESCAPE.search, payloads)))
 
         between = len(self._columns) - 1
+        wanted = between * len(payloads)
         # No record has fewer when all are whole and good, so the right total means that none has more.
-        if not doubts and not self._optional and joined.count(b",") == between * len(payloads):
+        if not doubts and not self._optional and _commas(joined, wanted) == wanted:
             commas = [between] * len(payloads)
         else:
             commas = list(map(bytes.count, payloads, repeat(b",")))
@@ -218,6 +220,12 @@ def _documents(max_depth: int, raws: list[Raw], doubts: set[int]) -> list[Any]:
     if max(map(len, compact)) >= 2 * max_depth:
         doubts.update(i for i, text in enumerate(compact) if text.count(b"{") + text.count(b"[") >= max_depth)
     return [None if text == b"null" else text.decode() for text in compact]
+
+
+def _commas(text: bytes, expected: int) -> int:
+    # `count` looks at each byte. `replace` leaps from comma to comma, which wins where they are few.
+    is_sparse = len(text) > _SPARSE_BYTES * expected
+    return len(text) - len(text.replace(b",", b"")) if is_sparse else text.count(b",")
 
 
 def _column(structs: list[Any], name: str) -> list[Any]:

@@ -1,24 +1,23 @@
 """A batch of records to typed rows, growing the destination's schema on the way."""
 
 from abc import ABC, abstractmethod
-from bisect import bisect_right
-from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate, chain, repeat
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from itertools import repeat
 from operator import add, itemgetter
 from typing import Any
 
-from headrace.contracts import Chunk, Reject
-from headrace_checkpoint import Busy, DeadLetter
+from headrace.contracts import Reject
+from headrace_checkpoint import Busy
 
 from .base import Shortcut
+from .batch import Records, Rows
 from .blueprint import Blueprint
 from .decoder import Decoder
 from .layout import Layout, Outgrown
 from .schema import Column, Kind, Row, Schema, Type
 
-# Small enough to stay in the CPU's cache between passes, and for the shortcut to learn early.
-_SLICE_RECORDS = 1024
+# A sample settles most columns, and lets the next round take the shortcut.
+_SAMPLE_WISHES = 512
 # Three rounds settle a schema, unless others keep changing it.
 _MOST_ROUNDS = 8
 _MOST_IGNORED_FIELDS = 256
@@ -48,40 +47,8 @@ class _Imagined(Destination):
         self._schema = change(self._schema)
 
 
-class Records:
-    """The records of several chunks, numbered from 0 in their order."""
-
-    def __init__(self, chunks: Sequence[Chunk]) -> None:
-        self.payloads = list(chain.from_iterable(chunk.payloads for chunk in chunks))
-        self._chunks = chunks
-        self._starts = [0, *accumulate(map(len, chunks))]
-
-    def locate(self, number: int) -> tuple[Chunk, int]:
-        which = bisect_right(self._starts, number) - 1
-        return self._chunks[which], number - self._starts[which]
-
-    def dead_letters(self, causes: Mapping[int, str]) -> list[DeadLetter]:
-        return [Chunk.dead_letter(*self.locate(number), causes[number]) for number in sorted(causes)]
-
-
-@dataclass(slots=True)
-class Rows:
-    """`rows[i]` comes from record `numbers[i]`. Each other record is in `causes` or in `skipped`."""
-
-    layout: Layout
-    rows: list[Row] = field(default_factory=list)
-    numbers: list[int] = field(default_factory=list)
-    causes: dict[int, str] = field(default_factory=dict)
-    skipped: list[int] = field(default_factory=list)
-    tombstones: set[int] = field(default_factory=set)  # Those skipped for having no value, and not dropped.
-
-    def reject(self, causes: Mapping[int, str]) -> None:
-        if causes:
-            kept = [index for index, number in enumerate(self.numbers) if number not in causes]
-            self.rows = [self.rows[index] for index in kept]
-            self.numbers = [self.numbers[index] for index in kept]
-            self.skipped = [number for number in self.skipped if number not in causes]
-            self.causes |= causes
+class Unsettled(Exception):
+    """A record asks for a change of the schema, which only `RowBuilder.build` makes."""
 
 
 class RowBuilder:
@@ -95,22 +62,37 @@ class RowBuilder:
 
     def build(self, records: Records) -> Rows:
         transformed: dict[int, Any] = {}  # So that no transform runs again in a later round.
-        # A sample settles most columns, and lets the next round take the shortcut.
-        enough = _SLICE_RECORDS // 2
+        enough = _SAMPLE_WISHES
         for _ in range(_MOST_ROUNDS):
-            rows = Rows(self._current_layout())
+            layout, parts = self._current_layout(), []
             wishes: list[Mapping[str, Any]] = []
             finished = True
-            for start in range(0, len(records.payloads), _SLICE_RECORDS):
+            for start, payloads in records.slices():
                 if enough and len(wishes) >= enough:
                     finished = False
                     break
-                self._add_slice(rows, wishes, records, start, transformed)
-            if not (wishes and self._grow(rows.layout.schema, wishes, records)) and finished:
-                self._add_metadata(rows, records)
-                return rows
+                parts.append(self._slice(layout, records, start, payloads, wishes, transformed))
+            if not (wishes and self._grow(layout.schema, wishes, records)) and finished:
+                return self._with_metadata(Rows.joined(layout, parts), records)
             enough = 0
         raise Busy("the schema keeps changing while a batch is being prepared for it")
+
+    def direct_layout(self) -> Layout | None:
+        """The current layout, if payloads can go straight into it, with no user's code or I/O on the way."""
+        layout = self._current_layout()
+        return layout if self._shortcut and not self._shortcut.does_io else None
+
+    def stream(self, layout: Layout, records: Records) -> Iterator[Rows]:
+        """What `build` would give for the direct layout, a slice at a time. Raises `Unsettled`.
+
+        Rows that are used and dropped while still in the CPU's cache cost about half as much.
+        """
+        wishes: list[Mapping[str, Any]] = []
+        for start, payloads in records.slices():
+            rows = self._slice(layout, records, start, payloads, wishes, {})
+            if wishes:
+                raise Unsettled
+            yield self._with_metadata(rows, records)
 
     def rehearse(self, records: Records) -> tuple[Schema, Rows]:
         """The schema as it is, and the rows that `build` would give. The destination stays unchanged."""
@@ -149,38 +131,42 @@ class RowBuilder:
         direct = layout.is_complete and layout.fields and self._decoder.transform is None
         self._shortcut = self._decoder.format.shortcut(layout.fields + ignored) if direct else None
 
-    def _add_slice(
+    def _slice(
         self,
-        rows: Rows,
-        wishes: list[Mapping[str, Any]],
+        layout: Layout,
         records: Records,
         start: int,
+        payloads: list[bytes | None],
+        wishes: list[Mapping[str, Any]],
         transformed: dict[int, Any],
-    ) -> None:
-        payloads = records.payloads[start : start + _SLICE_RECORDS]
-        quick, doubts = self._take_shortcut(rows.layout, payloads)
-        lessons, done = [], 0
+    ) -> Rows:
+        quick, doubts = self._take_shortcut(layout, payloads)
+        if not doubts:
+            return Rows(layout, quick, range(start, start + len(quick)))
+        numbers: list[int] = []
+        rows, lessons, done = Rows(layout, numbers=numbers), [], 0
         for index in (*doubts, len(payloads)):
             if done < index:
                 rows.rows += quick[done:index]
-                rows.numbers += range(start + done, start + index)
+                numbers += range(start + done, start + index)
             done = index + 1
             if index < len(payloads):
                 try:
                     values = self._fields(records, start + index, transformed)
-                    made = self._take_long_way(rows.layout, values, wishes)
+                    made = self._take_long_way(layout, values, wishes)
                 except Reject as reject:
                     rows.causes[start + index] = str(reject)
                     continue
                 rows.rows += made
-                rows.numbers += [start + index] * len(made)
+                numbers += [start + index] * len(made)
                 if not made:
                     rows.skipped.append(start + index)
                     if self._decoder.is_tombstone(payloads[index]):
                         rows.tombstones.add(start + index)
                 elif self._shortcut and len(made) == 1:
                     lessons.append(values[0])
-        self._teach(rows.layout, lessons)
+        self._teach(layout, lessons)
+        return rows
 
     def _take_shortcut(self, layout: Layout, payloads: list[Any]) -> tuple[list[Row], Sequence[int]]:
         if self._shortcut is None:
@@ -237,9 +223,9 @@ class RowBuilder:
             raise Reject(outcome)
         return outcome
 
-    def _add_metadata(self, rows: Rows, records: Records) -> None:
+    def _with_metadata(self, rows: Rows, records: Records) -> Rows:
         if not self._blueprint.metadata:
-            return
+            return rows
         causes = {}
         for index, number in enumerate(rows.numbers):
             try:
@@ -247,6 +233,7 @@ class RowBuilder:
             except Reject as reject:
                 causes[number] = str(reject)
         rows.reject(causes)
+        return rows
 
 
 def _ignored_kinds(

@@ -11,6 +11,8 @@ from dataclasses import replace
 from headrace.contracts import Chunk
 from headrace_checkpoint import Position
 
+from .intake import index_of_highest
+
 # Of a shared stream's messages, which stay in memory until they are acknowledged.
 MOST_SHARED_BYTES = 64 << 20
 # While catching up, a pipeline that has read nothing for this long has probably had its share.
@@ -67,7 +69,7 @@ def _highest_of(chunks: Sequence[Chunk]) -> list[Chunk]:
     """For each partition, one chunk that stands for them all."""
     best: dict[str, Chunk] = {}
     for chunk in chunks:
-        top = chunk.select([chunk.positions.index(max(chunk.positions))]) if chunk else chunk
+        top = chunk.select([index_of_highest(chunk.positions)]) if chunk else chunk
         other = best.get(chunk.partition, top)
         winner = max(other, top, key=lambda each: tuple(each.positions))
         best[chunk.partition] = replace(winner, through=max(other.through, top.through))

@@ -9,12 +9,17 @@ from itertools import islice
 from operator import itemgetter, lt
 
 from headrace.contracts import Chunk
+from headrace.contracts.records import Consecutive
 from headrace_checkpoint import Checkpoint, Delta, Position, Sequences, Span
 
 
 def admit(received: Sequence[Chunk], checkpoint: Checkpoint, *, ordered: bool) -> tuple[list[Chunk], Delta]:
     """The records that `checkpoint` does not cover, each once, and a delta that it accepts."""
     return _admit_ordered(received, checkpoint) if ordered else _admit_shared(received, checkpoint)
+
+
+def index_of_highest(positions: Sequence[Position]) -> int:
+    return len(positions) - 1 if isinstance(positions, Consecutive) else positions.index(max(positions))
 
 
 def _admit_ordered(received: Sequence[Chunk], checkpoint: Checkpoint) -> tuple[list[Chunk], Delta]:
@@ -34,9 +39,13 @@ def _admit_ordered(received: Sequence[Chunk], checkpoint: Checkpoint) -> tuple[l
     return admitted, Delta(epoch=checkpoint.epoch, spans=spans)
 
 
+def _rises(positions: Sequence[Position]) -> bool:
+    return isinstance(positions, Consecutive) or all(map(lt, positions, islice(positions, 1, None)))
+
+
 def _rising_above(chunk: Chunk, high: Position) -> Chunk:
     positions = chunk.positions
-    if not positions or (positions[0] > high and all(map(lt, positions, islice(positions, 1, None)))):
+    if not positions or (positions[0] > high and _rises(positions)):
         return chunk
     kept = []
     for index, position in enumerate(positions):

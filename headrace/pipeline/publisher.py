@@ -8,12 +8,13 @@ ever turns out not to continue `known`, that argument is void, and everything re
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from headrace.contracts import Chunk
-from headrace.sinks.base import Sink, Written
+from headrace.sinks.base import Sink, Surprised, Write, Written
 from headrace_checkpoint import (
     Busy,
     Checkpoint,
@@ -119,21 +120,26 @@ class Publisher:
         self.sink.interrupt()
 
     def _commit(self, chunks: Sequence[Chunk], delta: Delta) -> Written:
-        metastore = self._metastore
         try:
-            write = self.sink.prepare(chunks, self.known)
-            with metastore.publishing(self._ingest, delta):
-                written = write(partial(metastore.refuse_early, self._ingest, delta))
-                metastore.dead_letters.add(self._ingest, written.dead_letters)
-                if self._abandoned:
-                    raise Unavailable("the pipeline has ended")
+            if streamed := self.sink.stream(chunks):
+                with suppress(Surprised):
+                    return self._transact(streamed, delta)
+            return self._transact(self.sink.prepare(chunks, self.known), delta)
         except (Conflict, Unavailable):
             raise
         except HeadraceError:
             # A unique violation, say, may only mean that another pipeline has published these records.
-            if not (stored := metastore.load(self._ingest)).accepts(delta):
+            if not (stored := self._metastore.load(self._ingest)).accepts(delta):
                 raise Conflict(stored) from None
             raise
+
+    def _transact(self, write: Write, delta: Delta) -> Written:
+        metastore = self._metastore
+        with metastore.publishing(self._ingest, delta):
+            written = write(partial(metastore.refuse_early, self._ingest, delta))
+            metastore.dead_letters.add(self._ingest, written.dead_letters)
+            if self._abandoned:
+                raise Unavailable("the pipeline has ended")
         return written
 
     def _learn(self, stored: Checkpoint) -> None:

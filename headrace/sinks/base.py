@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from headrace.contracts import Chunk
-from headrace.formats.rows import Records, Rows
+from headrace.formats.batch import Records, Rows
 from headrace.formats.schema import Schema
 from headrace_checkpoint import Checkpoint, DeadLetter
 
@@ -33,6 +33,10 @@ class Spoiled(Exception):
     """What the pipeline holds can no longer be published as it is, and must be read again."""
 
 
+class Surprised(Exception):
+    """A streamed write met what only a prepared one can deal with. Roll back, and prepare the batch."""
+
+
 class Sink(ABC):
     # For how long it may hold records, to publish many batches as one. At 0, `hold` is never called.
     hold_s: float = 0
@@ -48,6 +52,10 @@ class Sink(ABC):
         The write is called once at most. After a conflict or an outage, what is left is prepared anew.
         With no chunks, the write is of all that is held and that `checkpoint` does not cover.
         """
+
+    def stream(self, chunks: Sequence[Chunk]) -> Write | None:
+        """A write that decodes as it goes, if the sink expects that to work. It may raise `Surprised`."""
+        return None
 
     def rehearse(self, records: Records) -> tuple[Schema, Rows]:
         """For a sink with columns: its schema, and the rows that these would give. Changes nothing."""

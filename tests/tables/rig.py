@@ -1,12 +1,14 @@
 """A table sink on a real database, published to as the pipeline does."""
 
 import json
+from contextlib import suppress
 from decimal import Decimal
 from itertools import count
 
 from headrace.contracts import Chunk, Envelope
 from headrace.contracts.options import read_options
 from headrace.formats import FORMAT_OPTIONS, Decoder
+from headrace.sinks.base import Surprised
 from headrace.sinks.tables import TABLE_OPTIONS, TableSink
 from headrace.sinks.tables.table import quote
 from headrace_checkpoint import Delta, Metastore
@@ -110,6 +112,9 @@ class Feed:
 
     def publish(self, *chunks):
         """Returns the causes of the dead letters."""
+        if streamed := self.sink.stream(chunks):
+            with suppress(Surprised):
+                return self.commit(streamed)
         return self.commit(self.prepare(*chunks))
 
     def send(self, *payloads, **details):

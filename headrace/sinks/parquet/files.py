@@ -4,6 +4,7 @@ Rows wait in one buffer, and are dealt to their folders when it is full. An open
 megabyte, and small row groups read slowly, so a folder's rows are set aside on disk until there are enough.
 """
 
+from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -16,8 +17,8 @@ from .scratch import Extent, Scratch
 
 _BUFFER_BYTES = 32 << 20
 _SMALLEST_ROW_GROUP_BYTES = 8 << 20
-# Roughly what Arrow keeps beside the values of each column of a table.
-_COLUMN_OVERHEAD_BYTES = 1024
+# Roughly what Arrow keeps beside the values of each array of a table.
+_ARRAY_OVERHEAD_BYTES = 1024
 # A writer keeps a kilobyte or two for each column of each row group, until its footer is written.
 _MOST_COLUMN_CHUNKS = 20_000
 _MOST_WRITERS, _MOST_FILES = 32, 1000
@@ -50,16 +51,18 @@ class Files:
         self._aside: dict[str, list[_Aside]] = {}
         self._aside_bytes: dict[str, int] = {}
 
-    def add(self, table: pa.Table, numbers: Sequence[int], first: int, folders: Sequence[str] | None) -> None:
+    def add(self, table: pa.Table, numbers: "array[int]", first: int, folders: Sequence[str] | None) -> None:
         """Row i comes from record `first + numbers[i]`, and belongs in `folders[i]` or at the top."""
         self._schema = table.schema
         self._tables.append(table)
-        self._numbers.append(pc.add(pa.array(numbers, pa.int32()), pa.scalar(first, pa.int32())))
+        packed = pa.Array.from_buffers(pa.int32(), len(numbers), [None, pa.py_buffer(numbers)])
+        self._numbers.append(pc.add(packed, pa.scalar(first, pa.int32())))
         if folders is not None:
             for folder in set(folders):
                 self._folders.setdefault(folder, len(self._folders))
             self._places.append(pa.array(list(map(self._folders.__getitem__, folders)), pa.int32()))
-        self._buffered_bytes += table.get_total_buffer_size() + table.num_columns * _COLUMN_OVERHEAD_BYTES
+        arrays = table.num_columns * table.column(0).num_chunks
+        self._buffered_bytes += table.get_total_buffer_size() + arrays * _ARRAY_OVERHEAD_BYTES
         if self._buffered_bytes >= min(_BUFFER_BYTES, self._file_size_bytes):
             for folder, rows, their_numbers in self._deal():
                 waiting_bytes = self._aside_bytes.get(folder, 0) + rows.nbytes

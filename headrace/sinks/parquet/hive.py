@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from headrace.contracts import Reject
-from headrace.formats.rows import Rows
+from headrace.formats.batch import Rows
 from headrace.formats.schema import Kind
 from headrace.formats.values import show
 

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from headrace.contracts import Chunk
+from headrace.contracts.records import Consecutive
 from headrace_checkpoint import Checkpoint, Position
 
 from .scratch import Extent, Scratch
 
 _ENCODE = msgspec.msgpack.Encoder().encode
-_DECODE = msgspec.msgpack.Decoder(list[tuple[str, list[Position]]]).decode
+# For each chunk its partition, and its positions or else the range of them.
+_DECODE = msgspec.msgpack.Decoder(list[tuple[str, list[Position], tuple[int, int]]]).decode
 
 
 class Journal:
@@ -23,11 +25,17 @@ class Journal:
         self.records = 0
 
     def add(self, chunks: Sequence[Chunk]) -> None:
-        self._pages.append(self._scratch.append(_ENCODE([(c.partition, c.positions) for c in chunks])))
+        page: list[tuple[str, Sequence[Position], tuple[int, int]]] = []
         for chunk in filter(None, chunks):
-            lowest = min(chunk.positions)
+            if isinstance(positions := chunk.positions, Consecutive):
+                page.append((chunk.partition, (), (positions.numbers.start, positions.numbers.stop)))
+                lowest = positions[0]
+            else:
+                page.append((chunk.partition, positions, (0, 0)))
+                lowest = min(positions)
             self._lowest[chunk.partition] = min(self._lowest.get(chunk.partition, lowest), lowest)
             self.records += len(chunk)
+        self._pages.append(self._scratch.append(_ENCODE(page)))
 
     def may_overlap(self, checkpoint: Checkpoint) -> bool:
         return any(
@@ -42,6 +50,7 @@ class Journal:
             for partition, positions in self._read()
         )
 
-    def _read(self) -> Iterator[tuple[str, list[Position]]]:
+    def _read(self) -> Iterator[tuple[str, Sequence[Position]]]:
         for page in self._pages:
-            yield from _DECODE(self._scratch.read(page))
+            for partition, listed, bounds in _DECODE(self._scratch.read(page)):
+                yield partition, listed or Consecutive(range(*bounds))

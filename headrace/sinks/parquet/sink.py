@@ -1,14 +1,15 @@
 """The Parquet sink: rows go into files that grow on disk, and many batches make one publish."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from headrace.contracts import Chunk
 from headrace.formats import Decoder
+from headrace.formats.batch import Records, Rows
 from headrace.formats.blueprint import Blueprint
-from headrace.formats.rows import Records, RowBuilder, Rows
+from headrace.formats.rows import RowBuilder, Unsettled
 from headrace.formats.schema import Schema
 from headrace.sinks.base import Sink, Spoiled, Write, Written
 from headrace_checkpoint import Busy, Checkpoint, ConfigError, DeadLetter, Metastore, Unavailable
@@ -63,11 +64,7 @@ class ParquetSink(Sink):
         letters = []
         for turn, some in enumerate(_slices(chunks, _MOST_CELLS // width)):
             with self._spoiling(begun=turn > 0):
-                spool, records = self._spool or self._open_spool(), Records(some)
-                # Each further turn has pinned a column, or seen it widened.
-                while (dead := spool.add(some, records, self._builder.build(records))) is None:
-                    pass
-                letters += dead
+                letters += self._add(self._spool or self._open_spool(), some)
         return letters
 
     def is_full(self) -> bool:
@@ -95,6 +92,15 @@ class ParquetSink(Sink):
 
     def tend(self) -> None:
         self._staging.tend()
+
+    def _add(self, spool: "Spool", chunks: Sequence[Chunk]) -> list[DeadLetter]:
+        records, letters = Records(chunks), None
+        if layout := self._builder.direct_layout():
+            with suppress(Unsettled):
+                letters = spool.add(chunks, records, self._builder.stream(layout, records))
+        while letters is None:  # Each further turn has pinned a column, or seen it widened.
+            letters = spool.add(chunks, records, [self._builder.build(records)])
+        return letters
 
     def _write(self, written: Written, refuse_early: Callable[[], None]) -> Written:
         if not self._staging.publish():

@@ -1,10 +1,13 @@
 """All that a Parquet sink holds for its next publish: files, dead letters, and whose they are."""
 
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import pyarrow as pa
+
 from headrace.contracts import RECORD_OVERHEAD_BYTES, Chunk
-from headrace.formats.rows import Records, Rows
+from headrace.formats.batch import Records, Rows
 from headrace.sinks.base import Written
 from headrace_checkpoint import Checkpoint, DeadLetter
 
@@ -40,24 +43,37 @@ class Spool:
         self._skipped = bytearray()  # A byte for each record.
         self._trimmed = 0
 
-    def add(self, chunks: Sequence[Chunk], records: Records, rows: Rows) -> list[DeadLetter] | None:
-        """Returns the dead letters, or None if the rows have to be built again for a newer schema."""
-        by, columns, first = self._partition_by, rows.layout.columns, self._journal.records
-        folders = folders_of(rows, by) if by else None
-        if rows.rows:
-            table = to_table(rows.rows, columns)
+    def add(
+        self, chunks: Sequence[Chunk], records: Records, slices: Iterable[Rows]
+    ) -> list[DeadLetter] | None:
+        """Returns the dead letters, or None if the rows have to be built again for a newer schema.
+
+        The slices have one layout. Nothing is added before the last of them has come.
+        """
+        by, first = self._partition_by, self._journal.records
+        tables, numbers, folders, skipped = [], array("i"), [], []
+        causes: dict[int, str] = {}
+        for rows in slices:
+            folders += folders_of(rows, by) if by else []
+            if rows.rows:
+                tables.append(to_table(rows.rows, columns := rows.layout.columns))
+                numbers.extend(rows.numbers)
+            skipped += rows.skipped
+            causes |= rows.causes
+        if tables:
+            table = pa.concat_tables(tables)
             if fields := beyond_floats(table, columns):
                 self._agreement.pin(fields)
                 return None
             if by and not by.by_date and len(columns) > 1:  # The folder's name holds that value.
                 table = table.select([column.name for column in columns if column.field != by.field])
-            self._files.add(table, rows.numbers, first, folders)
+            self._files.add(table, numbers, first, folders if by else None)
         self._journal.add(chunks)
         self._batches += 1
-        self._skipped += bytes(len(records.payloads))
-        for number in rows.skipped:
+        self._skipped += bytes(len(records))
+        for number in skipped:
             self._skipped[first + number] = 1
-        letters = records.dead_letters(rows.causes)
+        letters = records.dead_letters(causes)
         self._letters += letters
         self._letter_bytes += sum(map(_weight, letters))
         return letters

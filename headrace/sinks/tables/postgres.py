@@ -2,9 +2,10 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count, islice
+from itertools import chain, count, groupby, islice
+from operator import itemgetter
 from typing import Any
 
 import psycopg
@@ -27,6 +28,7 @@ _MOST_PARAMETERS = 30_000
 _SHORTEST_RUN = 50
 _FEWEST_STAGED = 200
 _STAGE = "pg_temp.headrace_upserts"
+_CHECK_DEFERRED = "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED"
 _FIND = """
     SELECT c.oid, nspname, relkind IN ('r', 'p'), row_security_active(c.oid),
         has_database_privilege(current_database(), 'TEMP'), obj_description(c.oid, 'pg_class'),
@@ -75,6 +77,7 @@ class PostgresTable(Table):
         max_name_bytes=63,
         reserved_names=frozenset(("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")),
     )
+    streams = True
 
     def __init__(self, database: Database, name: str) -> None:
         super().__init__(database, name)
@@ -191,7 +194,7 @@ class PostgresTable(Table):
         try:
             yield
             with self._blaming():
-                self._execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED; RELEASE headrace")
+                self._execute(f"{_CHECK_DEFERRED}; RELEASE headrace")
         except Refused:
             self._execute("ROLLBACK TO headrace; RELEASE headrace")
             raise
@@ -205,7 +208,7 @@ class PostgresTable(Table):
             table, names = self.identity(), ", ".join(quote(column.name) for column in given)
             self._execute(f"CREATE TEMP TABLE {_STAGE} AS SELECT {names} FROM {table} WITH NO DATA")
             with self._blaming():
-                self._copy(_STAGE, given, run)
+                self._copy(_STAGE, given, [run])
                 self._execute(f"INSERT INTO {table} ({names}) TABLE {_STAGE} {on_conflict(given, key)}")
             self._execute(f"DROP TABLE {_STAGE}")
 
@@ -214,18 +217,36 @@ class PostgresTable(Table):
             self._execute(f"DELETE FROM {self.identity()} WHERE {quote(key.name)} = ANY($1)", [list(values)])
 
     def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
-        most = len(rows) // _SHORTEST_RUN + 1
-        runs = list(islice(without_defaults(columns, rows), most + 1))
-        if not self._may_copy or len(runs) > most or not all(given for given, _ in runs):
-            self._insert_values(columns, rows)
-            return
         done = 0
-        for given, run in runs:
-            with self._blaming(done):
-                self._copy(self.identity(), given, run)
+        for given, run in self._runs(columns, rows):
+            if given is None:
+                self._insert_values(columns, run)
+            else:
+                with self._blaming(done):
+                    self._copy(self.identity(), given, [run])
             done += len(run)
 
-    def _copy(self, table: str, columns: Sequence[Column], rows: Sequence[Row]) -> None:
+    def stream(self, columns: Sequence[Column], slices: Iterable[Sequence[Row]]) -> None:
+        runs = chain.from_iterable(self._runs(columns, rows) for rows in slices if rows)
+        with self._blaming():
+            for given, alike in groupby(runs, itemgetter(0)):
+                if given is None:
+                    for _, run in alike:
+                        self._insert_values(columns, run)
+                else:
+                    self._copy(self.identity(), given, map(itemgetter(1), alike))
+            self._execute(_CHECK_DEFERRED)
+
+    def _runs(
+        self, columns: Sequence[Column], rows: Sequence[Row]
+    ) -> Sequence[tuple[Sequence[Column] | None, Sequence[Row]]]:
+        """The rows in runs, each with the columns to COPY it into, or with None if it needs INSERT."""
+        most = len(rows) // _SHORTEST_RUN + 1
+        runs = list(islice(without_defaults(columns, rows), most + 1))
+        is_copied = self._may_copy and len(runs) <= most and all(given for given, _ in runs)
+        return runs if is_copied else [(None, rows)]
+
+    def _copy(self, table: str, columns: Sequence[Column], runs: Iterable[Sequence[Row]]) -> None:
         names = ", ".join(quote(column.name) for column in columns)
         binary = not any(column.type.kind in (Kind.ARRAY, Kind.OTHER) for column in columns)
         cursor = psycopg.RawCursor(self.database.connection)
@@ -234,9 +255,9 @@ class PostgresTable(Table):
         with cursor.copy(statement.encode()) as copy:
             if binary:
                 copy.set_types([self._wire_type(column) for column in columns])
-                write_binary(copy, rows)
+                write_binary(copy, runs)
             else:
-                deque(map(copy.write_row, rows), maxlen=0)
+                deque(map(copy.write_row, chain.from_iterable(runs)), maxlen=0)
 
     def _wire_type(self, column: Column) -> str:
         name = base_name(self._sql_types[column.name])

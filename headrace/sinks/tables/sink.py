@@ -1,16 +1,22 @@
-"""The table sink: rows are built outside the publish transaction, and written inside it."""
+"""The table sink: rows are built outside the publish transaction, and written inside it.
 
-from collections.abc import Callable, Mapping, Sequence
+While batches hold no surprise, a table that can take a stream gets each slice as soon as it is decoded.
+The server then works while we do, and no batch of rows is ever in memory.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from headrace.contracts import Chunk, Option
 from headrace.contracts.options import text
 from headrace.formats import Decoder
+from headrace.formats.batch import Records, Rows
 from headrace.formats.blueprint import SCHEMA_OPTIONS, Blueprint
-from headrace.formats.rows import Records, RowBuilder, Rows
-from headrace.formats.schema import Schema
-from headrace.sinks.base import Sink, Write, Written
+from headrace.formats.layout import Layout
+from headrace.formats.rows import RowBuilder, Unsettled
+from headrace.formats.schema import Row, Schema
+from headrace.sinks.base import Sink, Surprised, Write, Written
 from headrace_checkpoint import Busy, Checkpoint, Database, Metastore, Position
 
 from .agreement import Agreement
@@ -26,6 +32,7 @@ TABLE_OPTIONS: Sequence[Option] = (
     ),
     *SCHEMA_OPTIONS,
 )
+_LONGEST_REST_BATCHES = 64
 
 
 def _open_table(database: Database, name: str) -> Table:
@@ -49,6 +56,8 @@ class TableSink(Sink):
         self._builder = RowBuilder(decoder, self._agreement, self._blueprint)
         # The records of the last batch whose refusal took the whole transaction with it.
         self._doomed: dict[tuple[str, Position], str] = {}
+        # A surprise wastes a batch's work, so each in a row stops the streaming for twice as many batches.
+        self._rest_batches = self._batches_to_rest = 0
 
     def check(self) -> None:
         with self._database.transaction(read_only=True):
@@ -60,19 +69,49 @@ class TableSink(Sink):
     def rehearse(self, records: Records) -> tuple[Schema, Rows]:
         return self._builder.rehearse(records)
 
+    def stream(self, chunks: Sequence[Chunk]) -> Write | None:
+        if self._batches_to_rest:
+            self._batches_to_rest -= 1
+        elif self._table.streams and not self._key and any(chunks):
+            layout = self._builder.direct_layout()
+            return partial(self._write_stream, Records(chunks), layout) if layout else None
+        return None
+
     def prepare(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Write:
         records = Records(chunks)
-        if not records.payloads:
+        if not records:
             return lambda refuse_early: Written(rows=0)
         rows = self._builder.build(records)
         if self._doomed:
-            places = {number: _place(records, number) for number in range(len(records.payloads))}
+            places = {number: _place(records, number) for number in range(len(records))}
             rows.reject({number: self._doomed[at] for number, at in places.items() if at in self._doomed})
         writer: Callable[[], Writer] = partial(Appender, self._table, rows)
         if self._key:
             changes = changes_of(rows, records, self._key, self._ingest, checkpoint)
             writer = partial(Upserter, self._table, rows, changes, self._key)
         return partial(self._write, records, rows, writer)
+
+    def _write_stream(self, records: Records, layout: Layout, refuse_early: Callable[[], None]) -> Written:
+        causes: dict[int, str] = {}
+        stored = skipped = 0
+
+        def slices() -> Iterator[Sequence[Row]]:
+            nonlocal stored, skipped
+            for rows in self._builder.stream(layout, records):
+                causes.update(rows.causes)
+                stored, skipped = stored + len(rows.rows), skipped + len(rows.skipped)
+                yield rows.rows
+
+        try:
+            if self._hold_schema() != layout.schema:
+                raise Unsettled
+            self._table.stream(layout.columns, slices())
+        except (Unsettled, Refused):
+            self._rest_batches = min(2 * self._rest_batches or 1, _LONGEST_REST_BATCHES)
+            self._batches_to_rest = self._rest_batches - 1
+            raise Surprised from None
+        self._rest_batches //= 2
+        return Written(rows=stored, skipped=skipped, dead_letters=records.dead_letters(causes))
 
     def _write(
         self,
@@ -103,12 +142,16 @@ class TableSink(Sink):
         causes = rows.causes | {number: _cause(why) for number, why in refused.items()}
         return Written(rows=writer.stored, skipped=writer.skipped, dead_letters=records.dead_letters(causes))
 
-    def _require_unchanged(self, rows: Rows) -> None:
+    def _hold_schema(self, *, exists: bool = True) -> Schema:
+        """The schema as it will be until the transaction ends."""
         self._agreement.forget()
-        judged = rows.layout.schema
-        if judged.columns:
+        if exists:
             self._table.hold()
-        if (schema := self._agreement.refresh()) == judged:
+        return self._agreement.refresh()
+
+    def _require_unchanged(self, rows: Rows) -> None:
+        judged = rows.layout.schema
+        if (schema := self._hold_schema(exists=bool(judged.columns))) == judged:
             return
         # Columns that another pipeline added are no matter, unless a verdict or an upsert would miss them.
         kept, added = schema.columns[: len(judged.columns)], schema.columns[len(judged.columns) :]

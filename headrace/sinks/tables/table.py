@@ -1,11 +1,11 @@
 """What the table sink needs from a database. Every method runs inside the caller's transaction."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from itertools import groupby
-from operator import itemgetter
+from itertools import groupby, repeat
+from operator import is_, itemgetter
 from typing import Any
 
 from headrace.formats.inference import Traits
@@ -50,6 +50,8 @@ class Changed(Busy):
 
 class Table(ABC):
     traits: Traits
+    # Whether `stream` is worth using: not where a write in progress keeps the other pipelines waiting.
+    streams = False
 
     def __init__(self, database: Database, name: str) -> None:
         self.database = database
@@ -89,6 +91,10 @@ class Table(ABC):
     def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
         """Insert in order."""
 
+    def stream(self, columns: Sequence[Column], slices: Iterable[Sequence[Row]]) -> None:
+        """Insert in order, taking each slice only when it is needed. `Refused` voids the transaction."""
+        raise NotImplementedError
+
     @abstractmethod
     def upsert(self, columns: Sequence[Column], rows: Sequence[Row], key: Column) -> None:
         """No two of the rows have the same key. A column that is to take its default keeps its value."""
@@ -111,10 +117,17 @@ def without_defaults(
     columns: Sequence[Column], rows: Sequence[Row]
 ) -> Iterator[tuple[Sequence[Column], Sequence[Row]]]:
     """The rows in order, in runs that each leave out the columns that are to take their default."""
-    if not (optional := [index for index, column in enumerate(columns) if column.has_default]):
+    optional = [index for index, column in enumerate(columns) if column.has_default]
+    absences = {index: sum(map(is_, map(itemgetter(index), rows), repeat(DEFAULT))) for index in optional}
+    runs: Iterable[tuple[list[int], Iterable[Row]]]
+    if not any(absences.values()):
         yield columns, rows
         return
-    for absent, run in groupby(rows, lambda row: [index for index in optional if row[index] is DEFAULT]):
+    if set(absences.values()) <= {0, len(rows)}:  # As with a serial id, or the time of insertion.
+        runs = [([index for index in optional if absences[index]], rows)]
+    else:
+        runs = groupby(rows, lambda row: [index for index in optional if row[index] is DEFAULT])
+    for absent, run in runs:
         kept = [index for index in range(len(columns)) if index not in absent]
         if len(kept) > 1:
             yield [columns[index] for index in kept], list(map(itemgetter(*kept), run))

@@ -14,8 +14,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from headrace.contracts import Chunk, Reject
+from headrace.formats.batch import Records, Rows
 from headrace.formats.fitting import Misfit, fitter
-from headrace.formats.rows import Records, Rows
 from headrace.formats.schema import DEFAULT, Kind, Row, Type
 from headrace.formats.values import show
 from headrace_checkpoint import Checkpoint

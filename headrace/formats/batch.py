@@ -1,0 +1,82 @@
+"""A batch's records, and the rows that come of them."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from headrace.contracts import Chunk
+from headrace_checkpoint import DeadLetter
+
+from .layout import Layout
+from .schema import Row
+
+# A slice and all that is made of it should stay in the CPU's cache between passes.
+_SLICE_RECORDS, _SLICE_BYTES = 1024, 192 << 10
+
+
+class Records:
+    """The records of several chunks, numbered from 0 in their order."""
+
+    def __init__(self, chunks: Sequence[Chunk]) -> None:
+        self._chunks = chunks
+        self._starts = [0, *accumulate(map(len, chunks))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def slices(self) -> Iterator[tuple[int, list[bytes | None]]]:
+        """The payloads, a few at a time, with the number of the first."""
+        size_bytes = sum(chunk.payload_bytes() for chunk in self._chunks)
+        most = min(_SLICE_BYTES * len(self) // max(size_bytes, 1) + 1, _SLICE_RECORDS)
+        first = 0
+        some: list[bytes | None] = []
+        for chunk in self._chunks:
+            done = 0
+            while more := chunk.payloads[done : done + most - len(some)]:
+                some += more
+                done += len(more)
+                if len(some) == most:
+                    yield first, some
+                    first, some = first + most, []
+        if some:
+            yield first, some
+
+    def locate(self, number: int) -> tuple[Chunk, int]:
+        which = bisect_right(self._starts, number) - 1
+        return self._chunks[which], number - self._starts[which]
+
+    def dead_letters(self, causes: Mapping[int, str]) -> list[DeadLetter]:
+        return [Chunk.dead_letter(*self.locate(number), causes[number]) for number in sorted(causes)]
+
+
+@dataclass(slots=True)
+class Rows:
+    """`rows[i]` comes from record `numbers[i]`. Each other record is in `causes` or in `skipped`."""
+
+    layout: Layout
+    rows: list[Row] = field(default_factory=list)
+    numbers: Sequence[int] = ()
+    causes: dict[int, str] = field(default_factory=dict)
+    skipped: list[int] = field(default_factory=list)
+    tombstones: set[int] = field(default_factory=set)  # Those skipped for having no value, and not dropped.
+
+    @classmethod
+    def joined(cls, layout: Layout, parts: Sequence["Rows"]) -> "Rows":
+        numbers: list[int] = []
+        whole = cls(layout, numbers=numbers)
+        for part in parts:
+            whole.rows += part.rows
+            numbers += part.numbers
+            whole.causes |= part.causes
+            whole.skipped += part.skipped
+            whole.tombstones |= part.tombstones
+        return whole
+
+    def reject(self, causes: Mapping[int, str]) -> None:
+        if causes:
+            kept = [index for index, number in enumerate(self.numbers) if number not in causes]
+            self.rows = [self.rows[index] for index in kept]
+            self.numbers = [self.numbers[index] for index in kept]
+            self.skipped = [number for number in self.skipped if number not in causes]
+            self.causes |= causes
