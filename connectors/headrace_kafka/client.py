@@ -51,6 +51,8 @@ async def start_consumer(*, login: Login, **settings: Any) -> AIOKafkaConsumer:
     # fetching until it holds an answer for every partition.
     consumer._fetcher._prefetch_backoff = 86400
     consumer._fetcher._records = Answers()
+    if commit := getattr(consumer._coordinator, "_do_commit_offsets", None):
+        consumer._coordinator._do_commit_offsets = partial(_commit_heard, commit)
     return consumer
 
 
@@ -78,6 +80,13 @@ async def stop_consumer(consumer: AIOKafkaConsumer) -> None:
             task.cancel()
         ending = asyncio.gather(*filter(None, tasks), consumer._client.close(), return_exceptions=True)
         await asyncio.wait([ending], timeout=1)
+
+
+def _commit_heard(commit: Any, *arguments: object) -> asyncio.Future[None]:
+    """aiokafka shields a commit, so one that we stop waiting for would fail as a traceback in the log."""
+    task: asyncio.Future[None] = asyncio.ensure_future(commit(*arguments))
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return task
 
 
 def _never_create_topics(client: AIOKafkaClient) -> None:

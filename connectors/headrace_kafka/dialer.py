@@ -19,6 +19,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from headrace import ConfigError, HeadraceError
 
+from .frames import receive_in_place
 from .login import Login
 
 _FAILURES = (errors.KafkaError, OSError)
@@ -146,6 +147,7 @@ class Dialer:
                 raise refusal from None
             await self._examine(host, port)
             raise errors.KafkaConnectionError from error
+        receive_in_place(connection)
         return connection
 
     def _refusal(self, error: Exception, server: str) -> ConfigError | None:

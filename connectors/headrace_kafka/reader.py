@@ -10,35 +10,30 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from operator import attrgetter
-from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 
 from headrace import (
-    RECORD_OVERHEAD_BYTES,
     Checkpoint,
     Chunk,
     Context,
-    Envelope,
     Reader,
     RecordsLost,
     SourceChanged,
     TopicReplaced,
 )
 
+from .chunks import Taken
 from .client import check_login, has_error_waiting
 from .cluster import END, OLDEST, Cluster, Layout
 from .errors import translated
-from .partitions import name_of, next_offset, position_before
+from .partitions import name_of, next_offset
 
 # Records are decompressed as they are taken, so taking few at a time keeps a read near its bound in bytes.
 _MOST_PER_STEP = 256
 # How stale the topics' ids may be when records are handed over, and when none are.
 _VERIFY_BUSY_S, _VERIFY_IDLE_S = 0.5, 2.0
 _COMMIT_TIMEOUT_S = 2.0
-
-_offset, _value = attrgetter("offset"), attrgetter("value")
 
 
 class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
@@ -120,7 +115,7 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
             reached = await self._consumer.position(partition)
             if reached > self._next[partition]:
                 self._next[partition] = reached
-                chunks.append(chunk_of(partition, taken.get(partition, []), reached))
+                chunks.append(taken.get(partition, Taken()).chunk(partition, reached))
         return chunks
 
     async def _await_assignment(self, timeout_s: float) -> None:
@@ -130,8 +125,8 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
                 await self._consumer.getmany(max_records=1)
                 await self._assigned.wait()
 
-    async def _take(self, max_bytes: int, timeout_s: float) -> dict[TopicPartition, list[Any]]:
-        taken: dict[TopicPartition, list[Any]] = defaultdict(list)
+    async def _take(self, max_bytes: int, timeout_s: float) -> dict[TopicPartition, Taken]:
+        taken: dict[TopicPartition, Taken] = defaultdict(Taken)
         count = size = 0
         # During a rebalance `getmany` ignores its time-out. It takes no record before its last wait.
         with suppress(TimeoutError):
@@ -139,10 +134,8 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
                 found = await self._consumer.getmany(timeout_ms=timeout_s * 1000, max_records=1)
             while found and self._is_sought():
                 for partition, records in found.items():
-                    taken[partition] += records
                     count += len(records)
-                    size += sum(map(len, filter(None, map(_value, records))))
-                    size += len(records) * (RECORD_OVERHEAD_BYTES + _envelope(records[0]).size_bytes())
+                    size += taken[partition].add(records)
                 if size >= max_bytes:
                     break
                 step = min((max_bytes - size) * count // size + 1, _MOST_PER_STEP)
@@ -198,20 +191,3 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
                 partition=name,
                 resume="latest",
             )
-
-
-def chunk_of(partition: TopicPartition, records: list[Any], reached: int) -> Chunk:
-    return Chunk(
-        topic=partition.topic,
-        partition=name_of(partition),
-        positions=list(zip(map(_offset, records))),
-        payloads=list(map(_value, records)),
-        messages=records,
-        open_envelope=_envelope,
-        through=position_before(reached),
-    )
-
-
-def _envelope(record: Any) -> Envelope:
-    timestamp_ms = record.timestamp if record.timestamp is not None and record.timestamp >= 0 else None
-    return Envelope(record.key, timestamp_ms, tuple(record.headers))

@@ -8,8 +8,8 @@ from aiokafka import TopicPartition
 
 from headrace import Chunk
 
+from .chunks import Taken
 from .client import start_consumer, stop_consumer
-from .reader import chunk_of
 
 _TIMEOUT_S = 20.0
 _FETCH_TIMEOUT_MS = 5000
@@ -34,4 +34,7 @@ async def sample(
             found = await consumer.getmany(timeout_ms=_FETCH_TIMEOUT_MS, max_records=most)
         finally:
             await stop_consumer(consumer)
-    return [chunk_of(partition, records, 0) for partition, records in found.items()]
+    taken = {partition: Taken() for partition in found}
+    for partition, records in found.items():
+        taken[partition].add(records)
+    return [each.chunk(partition, 0) for partition, each in taken.items()]

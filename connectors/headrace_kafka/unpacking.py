@@ -8,9 +8,11 @@ use. An answer of any shape but the one we know is left to the public path.
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import chain
+from functools import partial
+from itertools import chain, islice
 from operator import attrgetter, length_hint
 from typing import Any
+from weakref import proxy
 
 from aiokafka.consumer.fetcher import PartitionRecords
 
@@ -24,7 +26,19 @@ class Answers(dict[Any, Any]):
         records = getattr(answer, "_partition_records", None)
         if type(records) is PartitionRecords and hasattr(records, "_consumer_record"):
             answer._partition_records = _Unpacked(records)
+            answer.getall = partial(_take, proxy(answer))
         super().__setitem__(partition, answer)
+
+
+def _take(answer: Any, most: int | None = None) -> list[Any]:
+    """The answer's `getall`, without its loop."""
+    if not answer.check_assignment(answer._topic_partition) or not answer.has_more():
+        return []
+    records = list(islice(answer._partition_records, most))
+    answer._update_position()
+    if len(records) != most:
+        answer._partition_records = None
+    return records
 
 
 class _Unpacked:

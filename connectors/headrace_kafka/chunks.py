@@ -1,0 +1,50 @@
+"""aiokafka's records as chunks."""
+
+from operator import attrgetter
+from typing import Any
+
+from aiokafka import TopicPartition
+
+from headrace import RECORD_OVERHEAD_BYTES, Chunk, Envelope
+
+from .partitions import name_of, position_before
+
+_offset, _value = attrgetter("offset"), attrgetter("value")
+
+
+class Taken:
+    """Records of one partition, in the order of their offsets."""
+
+    def __init__(self) -> None:
+        self._records: list[Any] = []
+        self._payloads: list[bytes | None] = []
+
+    def add(self, records: list[Any]) -> int:
+        """Returns about what they weigh. For records just read, which are still in the CPU's cache."""
+        payloads = list(map(_value, records))
+        self._records += records
+        self._payloads += payloads
+        beside = RECORD_OVERHEAD_BYTES + _envelope(records[0]).size_bytes() if records else 0
+        return sum(map(len, filter(None, payloads))) + len(records) * beside
+
+    def chunk(self, partition: TopicPartition, reached: int) -> Chunk:
+        records = self._records
+        is_dense = bool(records) and records[-1].offset - records[0].offset == len(records) - 1
+        return Chunk(
+            topic=partition.topic,
+            partition=name_of(partition),
+            positions=(
+                Chunk.consecutive(records[0].offset, len(records))
+                if is_dense
+                else list(zip(map(_offset, records)))
+            ),
+            payloads=self._payloads,
+            messages=records,
+            open_envelope=_envelope,
+            through=position_before(reached),
+        )
+
+
+def _envelope(record: Any) -> Envelope:
+    timestamp_ms = record.timestamp if record.timestamp is not None and record.timestamp >= 0 else None
+    return Envelope(record.key, timestamp_ms, tuple(record.headers))
