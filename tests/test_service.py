@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import sqlite3
+import sys
 import threading
 
 import pytest
@@ -216,6 +217,20 @@ def test_run_blocks_and_sends_a_closure_to_its_processes(tmp_path, store, caplog
     assert headrace.run(ingest)["events"].rows == 2
     assert store.execute("SELECT id FROM events") == [(10,), (20,)]
     assert "saw 2" in caplog.text
+
+
+def test_a_process_flushes_a_file_that_the_users_module_left_open(tmp_path, store, monkeypatch):
+    (tmp_path / "events").mkdir()
+    (tmp_path / "events" / "a.ndjson").write_text('{"id": 1}\n')
+    (tmp_path / "noting.py").write_text(
+        f"notes = open({str(tmp_path / 'notes')!r}, 'a')\n"
+        "def note(record):\n    notes.write(str(record['id']))\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    source = f"ndjson:///{tmp_path}/events"
+    headrace.run(Ingest(source, store.url, transform="noting:note", until_caught_up=True))
+    sys.modules.pop("noting").notes.close()
+    assert (tmp_path / "notes").read_text() == "1"
 
 
 @pytest.mark.parametrize("shared", [False, True], ids=["ordered", "shared"])

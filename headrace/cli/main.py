@@ -1,6 +1,7 @@
 """Choosing a command, and turning its errors into one message and an exit status."""
 
 import argparse
+import gc
 import os
 import sys
 import traceback
@@ -48,7 +49,9 @@ def _parser(command: str | None) -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # So the process is ours.
+        arguments = sys.argv[1:]
+        gc.set_threshold(200_000)  # Imports make many objects and no garbage.
     # So that --transform finds a module beside the user. Last, so that it shadows nothing installed.
     sys.path.append(str(Path.cwd()))
     try:

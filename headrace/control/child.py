@@ -33,7 +33,8 @@ async def _run(start: Start, drain: asyncio.Event, channel: Channel) -> None:
     channel.send(await host(start, drain, channel.offer))
 
 
-def main(descriptor: int, supervisor_pid: int) -> None:
+def main() -> None:
+    descriptor, supervisor_pid = map(int, sys.argv[1:])
     # The closed channel tells a running child; only the kernel can end one that is frozen or stuck in C.
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -41,7 +42,3 @@ def main(descriptor: int, supervisor_pid: int) -> None:
         end = socket.socket(fileno=descriptor)
         end.set_inheritable(False)  # Or a process that a handler starts would hide this one's death.
         asyncio.run(_serve(end))
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]))

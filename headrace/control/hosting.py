@@ -24,12 +24,12 @@ async def host(start: Start, drain: asyncio.Event, offer: Callable[[object], Non
     logging.root.addHandler(_Forwarder(offer))
     for name, level in start.log_levels.items():
         logging.getLogger(name).setLevel(level)
+    _tune_memory()  # Before the user's code is loaded: what is frozen is not closed or flushed at exit.
     try:
         try:
             assignment = pickle.loads(start.assignment)
         except ImportError as error:
             raise ConfigError(f"a pipeline cannot import what it needs: {error}. Install it.") from error
-        _tune_memory()
         await run_pipeline(assignment, drain, offer)
         ended = Ended()
     except HeadraceError as error:
@@ -61,6 +61,7 @@ def _tune_memory() -> None:
     # Batches are many short-lived objects without cycles, which the collector would scan for nothing.
     gc.freeze()
     gc.set_threshold(200_000)
+    gc.enable()
     # glibc hands every large buffer back to the kernel, and the next batch then faults it in again.
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)

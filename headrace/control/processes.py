@@ -19,6 +19,9 @@ from headrace.pipeline import Assignment, Report
 from .channel import Channel, Drain, Ended, Start
 from .relay import Crashed, conclude, log_levels, pack, pass_on
 
+# Imports make many objects and no garbage. The pipeline turns the collector on again.
+_MAIN = "import gc; gc.disable(); from headrace.control.child import main; main()"
+
 
 async def run_in_process(
     assignment: Assignment, drain: asyncio.Event, report: Callable[[Report], None]
@@ -29,7 +32,7 @@ async def run_in_process(
     with theirs:
         # In a group of its own, Ctrl-C reaches only the supervisor, which then drains it.
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "headrace.control.child", str(theirs.fileno()), str(os.getpid())],
+            [sys.executable, "-P", "-c", _MAIN, str(theirs.fileno()), str(os.getpid())],
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             process_group=0,
