@@ -21,7 +21,7 @@ SLICES = {
 @pytest.mark.parametrize(("route", "faults"), SLICES.items(), ids=list(SLICES))
 def test_slice(route, faults, tmp_path):
     faults = [fault for fault in ("kill a pipeline", *faults) if fault != "full disk" or namespace()]
-    flags = [f"--routes={route}", f"--faults={len(faults) + 3}", "--records=0", f"--folder={tmp_path}"]
+    flags = [f"--routes={route}", f"--faults={len(faults) + 2}", "--records=0", f"--folder={tmp_path}"]
     with subprocess.Popen([sys.executable, "-m", "chaos", *flags, "--only", *faults], cwd=ROOT) as run:
         try:
             status = run.wait()
