@@ -1,14 +1,11 @@
-"""Compare the scaling policies with KEDA's rule, and time a tick. It takes a few minutes on one core.
+"""Compare the scaling policies with KEDA's rule. It takes a few minutes on one core.
 
 The default policy has one setting for all loads. The others get the best of several for each load.
 """
 
-import asyncio
-import statistics
 from collections import Counter
 from collections.abc import Mapping
 
-from benchmarks.scaling import tick
 from benchmarks.scaling.cases import CASES, HARDER_CASES, by_capacity, by_default, by_keda
 from headrace.scaling.simulator import Outcome
 
@@ -48,12 +45,6 @@ def main() -> None:
             print(row(load if scaler == "default" else "", setting, outcome), flush=True)
             resizes[scaler] += len(outcome.resizes)
     print("\nResizes in all:", ", ".join(f"{scaler} {count}" for scaler, count in resizes.items()))
-
-    took_ms = [1000 * took_s for took_s in asyncio.run(tick.ticks_s())]
-    print(
-        f"\nA tick with {tick.PIPELINES:,} pipelines over {tick.PARTITIONS:,} partitions: "
-        f"{statistics.median(took_ms):.1f} ms, and {max(took_ms):.1f} ms at worst"
-    )
 
 
 if __name__ == "__main__":
