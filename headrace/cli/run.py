@@ -1,6 +1,7 @@
 """`headrace run`."""
 
 import argparse
+import gc
 import logging
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
@@ -115,6 +116,8 @@ def _reload(
 @asynccontextmanager
 async def _connected(site: Site, endpoints: AbstractAsyncContextManager[None]) -> AsyncIterator[None]:
     await site.connect()  # First: with no ingest yet, the endpoints would answer that all is ready.
+    # Or every full collection would walk all that is imported, and stall the supervisors for that long.
+    gc.freeze()
     async with endpoints:
         yield
 

@@ -6,8 +6,6 @@ from .observation import Observation, Phase, PipelineView, Work
 from .peers import PROTOCOL, Peer
 from .rules import Rules
 
-Totals = Work
-
 __all__ = [
     "PROTOCOL",
     "Controller",
@@ -18,7 +16,6 @@ __all__ = [
     "PipelineView",
     "Reason",
     "Rules",
-    "Totals",
     "Work",
     "explain",
 ]

@@ -47,7 +47,7 @@ _BECAUSE: Mapping[str, str] = {
     Reason.STALLED: "publishes are not finishing",
     Reason.AT_MAX: "more are needed, but that is the upper bound",
     Reason.SOURCE_LIMIT: "there is a backlog, but the pipelines are waiting for the broker",
-    Reason.AWAITING_NODE: "the cluster has no free CPU for some of them yet",
+    Reason.AWAITING_NODE: "some of them wait for a node",
     Reason.MIXED_VERSIONS: "another runner speaks a different heartbeat protocol",
     Reason.ROLLOVER: "pipelines that reached pipeline_lifetime are being replaced",
     Reason.AWAITING_ROLLOVER: "fewer would do, from the next rollover on",

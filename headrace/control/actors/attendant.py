@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import pickle
+import time
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache, partial
@@ -130,7 +131,8 @@ def _kill(creating: Future[Any]) -> None:
 
     with suppress(Exception):
         ray.kill(actor := creating.result())
-        while True:  # Until this raises.
+        deadline = time.monotonic() + _EXIT_TIMEOUT_S
+        while time.monotonic() < deadline:  # Or until this raises, as it does for a dead actor.
             ray.get(actor.drain.remote(), timeout=_EXIT_TIMEOUT_S)
 
 

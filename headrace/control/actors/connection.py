@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from headrace_checkpoint import ConfigError, Unavailable
@@ -34,8 +35,6 @@ async def connect(address: str | None) -> None:
 
 def _connect(given: str | None) -> None:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    # Or Ray would take SIGTERM, which is to drain, for a crash. It reads this when it is imported.
-    os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
     import ray
 
     with _connecting:
@@ -46,7 +45,7 @@ def _connect(given: str | None) -> None:
         if address != "auto":
             _dial(address)
         try:
-            with _hiding_the_command_line():
+            with _restrained():
                 ray.init(address=address, logging_level=logging.ERROR)
         except Exception as error:
             if address == "auto" and "any running Ray" in str(error):
@@ -75,13 +74,14 @@ def _dial(address: str) -> None:
 
 
 @contextmanager
-def _hiding_the_command_line() -> Iterator[None]:
-    """Ray stores a job's command line, where URLs have passwords, and has no setting against that."""
-    from ray._private import utils
+def _restrained() -> Iterator[None]:
+    """Keep `ray.init` from two things that it has no argument against."""
+    from ray._private import ray_constants, utils
 
-    original = getattr(utils, "get_entrypoint_name", None)
-    utils.get_entrypoint_name = lambda: "headrace"
-    try:
+    with (
+        # It would store the command line, where URLs have passwords.
+        patch.object(utils, "get_entrypoint_name", lambda: "headrace", create=True),
+        # And it would take SIGTERM, which is to drain, for a crash.
+        patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True, create=True),
+    ):
         yield
-    finally:
-        utils.get_entrypoint_name = original
