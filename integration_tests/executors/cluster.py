@@ -16,8 +16,6 @@ from headrace.testing.servers.server import free_port
 from tests.support import eventually
 
 CPUS_A_NODE = 2
-# Ray's own limits are too short for a loaded machine.
-_PATIENCE = {"RAY_raylet_start_wait_time_s": "120", "RAY_agent_register_timeout_ms": "120000"}
 # A kernel that has their modules puts these in every namespace, down and with no address.
 _IDLE_TUNNELS = {"tunl0", "sit0", "gre0", "gretap0", "erspan0", "ip6tnl0", "ip6gre0", "ip_vti0", "ip6_vti0"}
 
@@ -51,7 +49,7 @@ class Cluster:
         with contextlib.ExitStack() as stack:
             # For the nodes, this process and the commands that it starts.
             login = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
-            stack.enter_context(mock.patch.dict(os.environ, _PATIENCE | login, RAY_TMPDIR=str(self.folder)))
+            stack.enter_context(mock.patch.dict(os.environ, login, RAY_TMPDIR=str(self.folder)))
             import ray
 
             stack.callback(shutil.rmtree, self.folder, ignore_errors=True)
