@@ -13,7 +13,7 @@ from headrace.testing import Kafka, Nats, Postgres, Pulsar, Topic, audit
 from tests.manual import ROOT, examples
 from tests.support import Store, eventually
 
-pytestmark = [pytest.mark.xdist_group("product"), pytest.mark.timeout(900)]
+pytestmark = pytest.mark.xdist_group("product")
 
 BUILD, HELP, UP, STATUS, DOWN = (words for each in examples("docs/deploying.md") for words in each.commands())
 COMPOSE = UP[: UP.index("up")]
