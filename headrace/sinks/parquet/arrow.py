@@ -1,8 +1,13 @@
 """Rows as Arrow columns."""
 
+import struct
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from decimal import Context, Decimal
-from operator import itemgetter
+from functools import reduce
+from itertools import repeat
+from operator import iadd, itemgetter, sub
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,17 +28,39 @@ _TYPES = {
     Kind.JSON: pa.string(),
 }
 _EXACT_IN_A_FLOAT = 2**53
+_EPOCH, _MICROSECONDS = datetime(1970, 1, 1, tzinfo=UTC), pa.duration("us")
 
 
-def to_table(rows: Sequence[Row], columns: Sequence[Column]) -> pa.Table:
-    """The rows have been fitted to the columns, so no value changes here."""
-    row_type = pa.struct([(column.name, _arrow_type(column.type)) for column in columns])
+class Converter:
+    """For rows that have been fitted to the columns, so that no value changes here."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._types = [column.type for column in columns]
+        self._schema = pa.schema([(column.name, _arrow_type(column.type)) for column in columns])
+        self._arrow_types = self._schema.types
+
+    def batch(self, rows: Sequence[Row]) -> pa.RecordBatch:
+        cells: list[Any] = reduce(iadd, rows, [])
+        width = len(self._types)
+        values = (cells[at::width] for at in range(width))
+        arrays = list(map(_array, values, self._types, self._arrow_types))
+        return pa.RecordBatch.from_arrays(arrays, schema=self._schema)
+
+
+def _array(values: list[Any], to: Type, arrow_type: pa.DataType) -> pa.Array:
     try:
-        # As structs, Arrow turns rows into columns without a Python object in between.
-        return pa.Table.from_struct_array(pa.array(rows, row_type))
+        # Arrow's own conversion takes two or three times as long for these. A null leaves it to that.
+        if to.kind is Kind.INTEGER and not to.as_text:
+            packed = pa.py_buffer(struct.pack(f"={len(values)}q", *values))
+            return pa.Array.from_buffers(arrow_type, len(values), [None, packed])
+        if to.kind is Kind.TIMESTAMP and not to.as_text:
+            return pa.array(list(map(sub, values, repeat(_EPOCH))), _MICROSECONDS).view(arrow_type)
+    except (struct.error, TypeError):
+        pass
+    try:
+        return pa.array(values, arrow_type)
     except pa.ArrowInvalid:
-        values = [[_trimmed(row[at], c.type) for row in rows] for at, c in enumerate(columns)]
-        return pa.table(values, schema=pa.schema(row_type))
+        return pa.array([_trimmed(value, to) for value in values], arrow_type)
 
 
 def beyond_floats(table: pa.Table, columns: Sequence[Column]) -> set[str]:

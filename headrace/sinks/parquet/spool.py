@@ -12,7 +12,7 @@ from headrace.sinks.base import Written
 from headrace_checkpoint import Checkpoint, DeadLetter
 
 from .agreement import Agreement
-from .arrow import beyond_floats, to_table
+from .arrow import Converter, beyond_floats
 from .files import Files
 from .hive import folders_of
 from .journal import Journal
@@ -50,18 +50,19 @@ class Spool:
 
         The slices have one layout. Nothing is added before the last of them has come.
         """
-        by, first = self._partition_by, self._journal.records
-        tables, numbers, folders, skipped = [], array("i"), [], []
+        by, first, converter = self._partition_by, self._journal.records, None
+        batches, numbers, folders, skipped = [], array("i"), [], []
         causes: dict[int, str] = {}
         for rows in slices:
             folders += folders_of(rows, by) if by else []
             if rows.rows:
-                tables.append(to_table(rows.rows, columns := rows.layout.columns))
+                converter = converter or Converter(columns := rows.layout.columns)
+                batches.append(converter.batch(rows.rows))
                 numbers.extend(rows.numbers)
             skipped += rows.skipped
             causes |= rows.causes
-        if tables:
-            table = pa.concat_tables(tables)
+        if batches:
+            table = pa.Table.from_batches(batches)
             if fields := beyond_floats(table, columns):
                 self._agreement.pin(fields)
                 return None
