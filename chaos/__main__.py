@@ -1,4 +1,4 @@
-"""Run routes through faults, and print the tables of all the results in the folder."""
+"""Run routes through faults, and print the tables of all the results in the folder or below it."""
 
 import argparse
 import sys
@@ -57,7 +57,7 @@ def main() -> int:
         given.folder,
         given.jobs,
     )
-    paths = sorted(given.folder.glob("*/result.json"))
+    paths = sorted(given.folder.rglob("result.json"))
     results = [msgspec.json.decode(path.read_bytes(), type=Result) for path in paths]
     problems += [f"{result.trial.route}: {problem}" for result in results for problem in result.problems()]
     print(audits(results), recoveries(results), *problems, sep="\n\n")

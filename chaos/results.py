@@ -50,15 +50,12 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def audits(results: Sequence[Result]) -> str:
     heads = ["faults", "succeeded", "unknown", "failed", "stored", *FINDINGS]
-    counts = {
-        result.trial.route: Counter(
-            {"faults": sum(len(struck.faults) for struck in result.rounds), "stored": verdict.stored}
-            | {str(outcome): count for outcome, count in verdict.sent.items()}
-            | verdict.findings
-        )
-        for result in results
-        if (verdict := result.verdict)
-    }
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for result in results:
+        if verdict := result.verdict:
+            row = counts[result.trial.route]
+            row.update(faults=sum(len(struck.faults) for struck in result.rounds), stored=verdict.stored)
+            row.update({str(outcome): count for outcome, count in verdict.sent.items()} | verdict.findings)
     counts["all"] = sum(counts.values(), Counter())
     return table(["route", *heads], ([name, *(row[head] for head in heads)] for name, row in counts.items()))
 

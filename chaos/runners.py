@@ -19,6 +19,7 @@ _START_TIMEOUT_S = 120
 _DRAIN_TIMEOUT_S = 330
 _STARTED = r"events: \w+://\S+ to "
 _GAVE_UP = r"(?m)^headrace: .*(?:cannot reach|does not answer|is locked)"
+_REFUSED = "keeps its old settings"
 _MOST_STARTS = 5
 
 Runner = subprocess.Popen[bytes]
@@ -62,7 +63,7 @@ class Runners:
             with self.log.path.open("ab") as log:
                 self.live.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log))
             try:
-                self._await_starts(1, mark)
+                self._await_log(_STARTED, mark)
                 return
             except Failed:
                 # It is meant to give up on a server that is still slow, and a service manager to try again.
@@ -72,11 +73,10 @@ class Runners:
 
     def reload(self, **changes: str) -> None:
         """Have all go on with their first settings and these changes."""
-        mark = self.log.mark()
         self._write_config(changes)
         for runner in self.live:
-            runner.send_signal(signal.SIGHUP)
-        self._await_starts(len(self.live), mark)
+            if not any(self._takes_reload(runner) for _ in range(_MOST_STARTS)):
+                raise Failed("a runner keeps refusing new settings")
 
     def kill(self, runner: Runner) -> None:
         self.live.remove(runner)
@@ -97,12 +97,18 @@ class Runners:
             if runner.poll() is not None:
                 raise Failed(f"a runner ended by itself, with status {runner.returncode}")
 
-    def _await_starts(self, count: int, mark: int) -> None:
-        def have_started() -> bool:
-            self.check()
-            return len(self.log.find(_STARTED, mark)) >= count
+    def _takes_reload(self, runner: Runner) -> bool:
+        """As at its start, it gives up on a server that is slow."""
+        mark = self.log.mark()
+        runner.send_signal(signal.SIGHUP)
+        return self._await_log(f"{_STARTED}|{_REFUSED}", mark) != _REFUSED
 
-        until(have_started, _START_TIMEOUT_S, Failed("a runner did not start its ingest"))
+    def _await_log(self, pattern: str, mark: int) -> str:
+        def found() -> list[str]:
+            self.check()
+            return self.log.find(pattern, mark)
+
+        return until(found, _START_TIMEOUT_S, Failed("a runner did not start its ingest"))[0]
 
     def _write_config(self, changes: Mapping[str, str]) -> None:
         lines = [f"{key} = {json.dumps(value)}" for key, value in {**self._settings, **changes}.items()]

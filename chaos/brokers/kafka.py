@@ -27,9 +27,9 @@ from headrace.testing.servers import Broker, Kafka, jvm
 from headrace.testing.servers.process import Launch
 from headrace.testing.servers.server import HOST, free_port
 
-# librdkafka would write a line for every connection that a fault refuses.
+# The clients would write a line for every connection that a fault refuses.
 _QUIET = logging.getLogger("chaos.librdkafka")
-_QUIET.disabled = True
+_QUIET.disabled = logging.getLogger("aiokafka").disabled = True
 
 
 class _Node(Kafka):
