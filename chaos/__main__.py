@@ -1,6 +1,7 @@
 """Run routes through faults, and print the tables of all the results in the folder or below it."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -25,10 +26,15 @@ def _parse() -> argparse.Namespace:
     add("--seed", type=int, default=1)
     add("--faults", type=int, default=100, help="the least for each route")
     add("--records", type=int, default=1_000_000, help="the least for each route")
-    add("--minutes", type=float, default=40, help="after which a route stops short of those two")
-    add("--rate", type=int, default=600, help="about how many records a second each route gets")
+    add("--minutes", type=float, default=60, help="after which a route stops short of those two")
+    add("--rate", type=int, default=1200, help="about how many records a second each route gets")
     add("--only", nargs="+", choices=[fault.name for fault in FAULTS], default=[], metavar="FAULT")
-    add("--jobs", type=int, default=len(ROUTES), help="how many routes run at once, in up to 2 GB each")
+    add(
+        "--jobs",
+        type=int,
+        default=2 * (os.cpu_count() or 1),
+        help="how many routes run at once, in up to 2 GB each",
+    )
     add("--folder", type=Path, default=Path("build/chaos"), help="for each route's log and result")
     return parser.parse_args()
 

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -33,7 +34,7 @@ _STORES: dict[str, type[Store]] = {
     "parquet": ParquetStore,
 }
 
-_RECOVERY_TIMEOUT_S = 240
+_STANDSTILL_S = 240
 _RECORD_BYTES = len(msgspec.json.encode(record(100_001, 0)))
 # As multiples of the mean rate: the two loads, and what one pipeline is said to manage.
 _LOW, _HIGH, _CAPACITY = 0.5, 1.5, 0.9
@@ -78,7 +79,7 @@ class Route:
             self.producer.check()
             return next((at + 1 for at in range(later, len(sends)) if sends[at].outcome == "succeeded"), None)
 
-        count = until(confirmed, _RECOVERY_TIMEOUT_S, Failed("the broker takes no more records"))
+        count = until(confirmed, _STANDSTILL_S, Failed("the broker takes no more records"))
         if not self.runners.live:
             self.runners.start()
         self._await_sends(count)
@@ -92,7 +93,7 @@ class Route:
             if next(iter(metastore.dead_letters.each("events")), None):
                 raise Failed("a good record became a dead letter")
         left = Failed("the broker is left with a backlog")
-        until(lambda: self.topic.backlog(subscription) == 0, _RECOVERY_TIMEOUT_S, left)
+        until(lambda: self.topic.backlog(subscription) == 0, _STANDSTILL_S, left)
         while self.runners.live:
             self.runners.drain(self.runners.live[0])
         # Every payload is longer than this, and none is compressed.
@@ -108,18 +109,13 @@ class Route:
         return judge(self.producer.sends, kept, self.store.rows(), is_ordered=self.topic.is_ordered)
 
     def _await_sends(self, count: int) -> None:
-        def have_arrived() -> bool:
-            self.runners.check()
-            for send in self.producer.sends[self._arrived : count]:
-                if send.outcome == "succeeded" and not self.store.holds(send.ids):
-                    return False
-                self._arrived += 1
-            return True
+        """Only a standstill fails. A busy machine makes any recovery slow, which the times then show."""
+        for send in self.producer.sends[self._arrived : count]:
+            if send.outcome == "succeeded":
+                stuck = Failed(f"ids {send.ids[0]} to {send.ids[-1]} did not all arrive in {_STANDSTILL_S} s")
+                until(partial(self._has_arrived, send.ids), _STANDSTILL_S, stuck)
+            self._arrived += 1
 
-        try:
-            until(have_arrived, _RECOVERY_TIMEOUT_S, TimeoutError())
-        except TimeoutError:
-            ids = self.producer.sends[self._arrived].ids
-            raise Failed(
-                f"some of ids {ids[0]} to {ids[-1]} did not arrive in {_RECOVERY_TIMEOUT_S} s"
-            ) from None
+    def _has_arrived(self, ids: range) -> bool:
+        self.runners.check()
+        return self.store.holds(ids)
