@@ -21,7 +21,7 @@ test: servers
 
 ## Only the tests that need no server
 test-unit: $(VENV)/installed
-	$(BIN)/pytest tests examples
+	$(BIN)/pytest tests examples --ignore=examples/fastapi_service
 
 ## The tests that take minutes each
 test-long: servers
