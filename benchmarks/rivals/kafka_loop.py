@@ -29,7 +29,9 @@ def main(task: Task) -> None:
                 raise KafkaException(message.error())
         sink.store([message.value() for message in messages])
         left -= len(messages)
-        consumer.commit(asynchronous=True)
+        # Given no offsets, a background commit may take those of the next batch, which a kill then loses.
+        stored = [at for at in consumer.position(consumer.assignment()) if at.offset >= 0]
+        consumer.commit(offsets=stored, asynchronous=True)
     sink.close()
     consumer.close()
 
