@@ -8,15 +8,25 @@ python -m benchmarks.report --write   # put what is saved into docs/performance.
 import argparse
 import sys
 import time
+import traceback
 from pathlib import Path
 
 from benchmarks import report, results
 from benchmarks.contenders import HEADRACE, RIVALS
-from benchmarks.parts import PARTS, Plan
+from benchmarks.parts import PARTS, Outcomes, Plan
 from benchmarks.running import Failed
 from benchmarks.stage import Stage, say
 from benchmarks.throughput import RECORDS, positive
 from headrace.testing.servers import ServerUnavailable
+
+
+def _outcomes(name: str, plan: Plan) -> Outcomes:
+    try:
+        yield from PARTS[name](plan)
+    except ServerUnavailable:
+        raise
+    except Exception:  # A server's hiccup ends this part, and not those to come.
+        yield Failed(traceback.format_exc())
 
 
 def run_part(name: str, plan: Plan, folder: Path) -> bool:
@@ -25,7 +35,7 @@ def run_part(name: str, plan: Plan, folder: Path) -> bool:
     started = time.monotonic()
     measured: list[results.Result] = []
     failures: list[str] = []
-    for outcome in PARTS[name](plan):
+    for outcome in _outcomes(name, plan):
         if isinstance(outcome, Failed):
             say(f"FAILED: {outcome}")
             failures.append(str(outcome))

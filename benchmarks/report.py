@@ -25,7 +25,7 @@ def text(saved: Mapping[str, Saved], chart: str | None = None) -> str:
     if chart:
         blocks.append(f"![Records a CPU second and a wall second, for each contender on each route]({chart})")
     if failed := [f"`{name}`" for name, part in saved.items() if part.failures]:
-        blocks.append(f"**A contender failed in {', '.join(failed)}, so those figures are incomplete.**")
+        blocks.append(f"**Something failed in {', '.join(failed)}, so those figures are incomplete.**")
     for title, section in {
         "Targets": _targets,
         "Throughput": _throughput,
