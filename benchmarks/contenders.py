@@ -35,6 +35,7 @@ class Headrace:
     name: str = "Headrace"
     flags: Sequence[str] = ()
     ends = True
+    alters = False
     extra_columns = None
 
     def python(self) -> Path:
@@ -66,6 +67,8 @@ class Rival:
     extra_columns: Mapping[str, str] = field(default_factory=dict)
     # Whether it is to be given a NATS durable, since it cannot set the limits of its own.
     needs_durable: bool = False
+    # Whether it is known to alter rows. They are then reported, where another's would void the run.
+    alters: bool = False
 
     def python(self) -> Path:
         pins = ROOT / "benchmarks" / "rivals" / "requirements" / f"{self.environment}.txt"
@@ -119,7 +122,8 @@ LOOP = Rival("hand-written loop", "loop", "{broker}_loop", ends=True)
 MQ_BRIDGE = Rival("mq-bridge", "mq_bridge", "on_mq_bridge", ends=False)
 BYTEWAX = Rival("Bytewax", "bytewax", "on_bytewax", ends=True)
 FASTSTREAM = Rival("FastStream", "faststream", "on_faststream", ends=True)
-QUIX = Rival("Quix Streams", "quix", "on_quix", ends=False)
+# A null in a batch's first record makes its PostgreSQL sink leave that column out of the whole batch.
+QUIX = Rival("Quix Streams", "quix", "on_quix", ends=False, alters=True)
 PATHWAY = Rival(
     "Pathway",
     "pathway",

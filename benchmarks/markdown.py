@@ -43,7 +43,8 @@ def ranked(runs: Iterable[Run]) -> dict[str, list[Run]]:
 
 
 def label(runs: Sequence[Run]) -> str:
-    return runs[0].contender + (" †" if any(run.stored < run.backlog for run in runs) else "")
+    cut_off, altered = any(run.stored < run.backlog for run in runs), any(run.altered for run in runs)
+    return runs[0].contender + " †" * cut_off + " ‡" * altered
 
 
 def thousands(rate: float) -> str:

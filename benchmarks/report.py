@@ -57,7 +57,7 @@ def _throughput(saved: Mapping[str, Saved]) -> Iterator[str]:
     backlogs = " or ".join(f"{count:,}" for count in sorted({run.backlog for run in runs}))
     yield f"{backlogs} flights. {_UNITS}"
     yield table(["route", "contender", *RATES, "runs"], rows, left=2)
-    yield from _cut_off(runs)
+    yield from _footnotes(runs)
 
 
 def _kills(saved: Mapping[str, Saved]) -> Iterator[str]:
@@ -84,7 +84,7 @@ def _shapes(saved: Mapping[str, Saved]) -> Iterator[str]:
         rows += _block([f"{shape}, {backlog:,} of them", NAMES[sink]], lines)
     yield f"From Kafka. {_UNITS}"
     yield table(["records", "into", "contender", *RATES], rows, left=3)
-    yield from _cut_off(runs)
+    yield from _footnotes(runs)
 
 
 def _scale(saved: Mapping[str, Saved]) -> Iterator[str]:
@@ -143,9 +143,11 @@ def _block(heads: list[str], rows: list[list[str]]) -> list[list[str]]:
     return [[*([""] * len(heads) if index else heads), *row] for index, row in enumerate(rows)]
 
 
-def _cut_off(runs: Sequence[Run]) -> Iterator[str]:
+def _footnotes(runs: Sequence[Run]) -> Iterator[str]:
     if cut := [run.wall_s for run in runs if run.stored < run.backlog]:
         yield f"† Cut off after about {max(cut):.0f} s. Its rates are those of what it had stored by then."
+    if altered := max(run.altered for run in runs):
+        yield f"‡ The audit found wrong values in up to {altered:,} of a run's rows."
 
 
 def replaced(page: str, generated: str) -> str:

@@ -12,7 +12,7 @@ import msgspec
 
 
 class Run(msgspec.Struct, tag=True, kw_only=True):
-    """One contender's pass over a backlog, whose output passed the audit."""
+    """One contender's pass over a backlog, with its output audited."""
 
     broker: str
     sink: str
@@ -22,6 +22,7 @@ class Run(msgspec.Struct, tag=True, kw_only=True):
     backlog: int
     # Fewer than the backlog if it was cut off.
     stored: int
+    altered: int = 0
     cpu_s: float
     wall_s: float
     tree_bytes: int

@@ -60,12 +60,13 @@ def timed(stage: Stage, entry: Entry, cut_off_s: float) -> Run:
             limit_s = cut_off_s if isinstance(contender, Rival) else math.inf
             usage, finished = watch(running, job, ends=contender.ends, cut_off_s=limit_s)
         audit = job.target.audit(job.name, workload)
-        if not audit.rows or not (audit if finished else audit._replace(lost=0)).passed:
+        lost, altered = audit.lost if finished else 0, 0 if contender.alters else audit.altered
+        if not audit.rows or lost or altered or audit.duplicated:
             raise running.failure(f"failed the audit, from {entry.broker} to {entry.sink}: {audit}")
     say(
         f"{contender.name}, {entry.broker} to {entry.sink}, {audit.rows:,} records"
         f"{'' if finished else ' (cut off)'}: {usage.cpu_s:.2f} CPU s, {usage.wall_s:.2f} wall s, "
-        f"{usage.tree_bytes / 1e6:.0f} MB, audit passed"
+        f"{usage.tree_bytes / 1e6:.0f} MB, {audit.altered:,} rows altered"
     )
     return Run(
         broker=entry.broker,
@@ -75,6 +76,7 @@ def timed(stage: Stage, entry: Entry, cut_off_s: float) -> Run:
         partitions=entry.partitions,
         backlog=workload.count,
         stored=audit.rows,
+        altered=audit.altered,
         **usage._asdict(),
     )
 

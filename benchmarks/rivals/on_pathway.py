@@ -26,6 +26,8 @@ def read(task: Task) -> Any:
         "bootstrap.servers": task.address,
         "group.id": task.name,
         "auto.offset.reset": "earliest",
+        # Its persistence keeps the offsets. The group's would run ahead of what it has written.
+        "enable.auto.commit": "false",
         **task.librdkafka(),
     }
     return pw.io.kafka.read({key: str(value) for key, value in settings.items()}, task.topic, **options)
