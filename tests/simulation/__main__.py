@@ -1,14 +1,12 @@
-"""python -m tests.simulation [--first SEED] [--seeds COUNT] [--trace]"""
+"""python -m tests.simulation [--first SEED] [--seeds COUNT] [--jobs COUNT] [--trace]"""
 
 import argparse
-import gc
+import os
 import sys
-import time
-from collections import Counter
 
-from .run import simulate
+from headrace.contracts.options import count
 
-_PROGRESS_EVERY = 1000
+from .survey import Survey, survey, surveys
 
 
 def main(arguments=None):
@@ -16,38 +14,25 @@ def main(arguments=None):
         prog="python -m tests.simulation", description="Simulate a range of seeds."
     )
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--seeds", type=int, default=500, help="how many to run")
-    parser.add_argument("--trace", action="store_true", help="print each run's events, and their digest")
+    parser.add_argument("--seeds", type=count, default=500, help="how many to run")
+    parser.add_argument("--jobs", type=count, default=os.cpu_count(), help="processes; by default one a core")
+    parser.add_argument("--trace", action="store_true", help="print each run's events, from one process")
     options = parser.parse_args(arguments)
 
-    tally, done, failures, virtual_s = Counter(), 0, 0, 0.0
-    started_s = time.process_time()
-
-    def progress():
-        cpu_s = time.process_time() - started_s
-        times = f"{virtual_s:,.0f} s simulated in {cpu_s:,.1f} s of CPU"
-        return f"{done:,} seeds from {options.first}: {failures} failed, {times}"
-
+    seeds, total = range(options.first, options.first + options.seeds), Survey()
     try:
-        for seed in range(options.first, options.first + options.seeds):
-            outcome = simulate(seed)
-            tally.update(outcome.tally)
-            done, virtual_s = done + 1, virtual_s + outcome.virtual_s
-            if options.trace:
-                print(*outcome.trace, f"digest of seed {seed}: {outcome.digest()}", sep="\n")
-            if outcome.failure:
-                failures += 1
-                print(outcome.complaint(), flush=True)
-            if done % _PROGRESS_EVERY == 0:
-                print(progress(), file=sys.stderr, flush=True)
+        for part in [survey(seeds, trace=True)] if options.trace else surveys(seeds, jobs=options.jobs):
+            total.add(part)
+            for complaint in part.complaints:
+                print(complaint, flush=True)
+            print(total, file=sys.stderr, flush=True)
     except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-    for kind, count in sorted(tally.items()):
-        print(f"{count:12,}  {kind}")
-    print(progress())
-    return int(failures > 0 or done < options.seeds)
+        print(f"interrupted; go on with --first {options.first + total.seeds}", file=sys.stderr)
+    for kind, times in sorted(total.tally.items()):
+        print(f"{times:12,}  {kind}")
+    print(total)
+    return int(bool(total.complaints) or total.seeds < options.seeds)
 
 
 if __name__ == "__main__":
-    gc.freeze()  # Or each collection would walk all that the imports have made.
     sys.exit(main())

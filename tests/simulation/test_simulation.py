@@ -60,6 +60,7 @@ PATHS = (
 )
 
 
+@pytest.mark.timeout(1200)  # It only computes, so its time grows with the machine's load.
 def test_every_seed_passes_and_together_they_meet_every_fault_and_path():
     tally = Counter()
     for outcome in map(simulate, SEEDS):
@@ -91,9 +92,18 @@ def test_some_seed_fails_without_the_rule(sabotage):
         assert any(re.search(sabotage.symptom, str(simulate(seed).failure)) for seed in SEEDS)
 
 
+def test_worker_processes_add_up_to_the_same_totals(capsys):
+    printed = []
+    for jobs in (1, 2):
+        assert main(["--first=3", "--seeds=7", f"--jobs={jobs}"]) == 0
+        printed.append(capsys.readouterr().out.rpartition(" simulated in ")[0])
+    assert printed[0] == printed[1]
+    assert "7 seeds: 0 failed" in printed[0]
+
+
 def test_a_failure_prints_the_command_that_replays_it(capsys):
     with SABOTAGES["2: every delta applies"].apply():
-        assert main(["--first=5", "--seeds=10"]) == 1
+        assert main(["--first=5", "--seeds=10", "--jobs=1"]) == 1
         complaint, command = re.search(
             r"(?s)(seed \d+ failed.*?)Replay it with: (.*?)\n", capsys.readouterr().out
         ).groups()
