@@ -50,7 +50,8 @@ async def test_closing_hands_over_what_is_there():
 LIMITS = {
     "grows after a quick full batch": (MIB // 2, MIB // 2, 0.01, 4 * MIB),
     "stops at the largest": (4 * MIB, 4 * MIB, 0.01, LARGEST_BATCH_BYTES),
-    "learns nothing from a batch that closed on time": (MIB, 1000, 0.01, MIB),
+    "does not shrink after a batch that closed on time": (MIB, 1000, 0.01, MIB),
+    "grows after a quick one that was half full": (MIB, MIB // 2, 0.01, 4 * MIB),
     "shrinks after a slow one": (4 * MIB, 2 * MIB, 5.0, MIB),
     "stops at the smallest": (MIB, MIB, 1000.0, SMALLEST_BATCH_BYTES),
     "still grows when every publish takes two seconds": (MIB, MIB, 2.0, MIB * 5 // 4),

@@ -24,9 +24,11 @@ class Batch:
 
 def next_limit(limit_bytes: int, size_bytes: int, took_s: float, longest_s: float = LONGEST_PUBLISH_S) -> int:
     """The size for the next batch, after one of `size_bytes` took `took_s` to publish."""
-    if size_bytes < limit_bytes and took_s <= longest_s:
-        return limit_bytes  # It closed on time, so it says nothing of how a full one would fare.
     affordable = size_bytes * min(longest_s / max(took_s, 1e-6), _FASTEST_GROWTH)
+    if size_bytes < limit_bytes and took_s <= longest_s:
+        # It closed on time, which is no reason to shrink. It must still count for growth: a reader that
+        # fetches ahead by the limit may be too slow ever to fill a small one.
+        affordable = max(affordable, limit_bytes)
     return int(min(max(affordable, SMALLEST_BATCH_BYTES), LARGEST_BATCH_BYTES))
 
 
