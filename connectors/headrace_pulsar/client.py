@@ -29,6 +29,7 @@ _TAKE_WAIT_MS = 1
 class Received(NamedTuple):
     messages: list[Any]
     payloads: list[bytes]
+    size_bytes: int  # Of payloads, keys and headers.
 
 
 class Client:
@@ -52,7 +53,8 @@ class Client:
         settings.consumer_type(_pulsar.ConsumerType.Failover)
         settings.consumer_name(name)
         settings.receiver_queue_size(prefetch)
-        settings.batch_receive_policy(_pulsar.BatchReceivePolicy(prefetch, _TAKE_BYTES, _TAKE_WAIT_MS))
+        # No count, which could be `prefetch` at most: an entry alone may hold hundreds of times as many.
+        settings.batch_receive_policy(_pulsar.BatchReceivePolicy(-1, _TAKE_BYTES, _TAKE_WAIT_MS))
         return await self._subscribe(partition, subscription, settings)
 
     async def borrow(self, partition: str, subscription: str) -> "Consumer":
@@ -199,14 +201,18 @@ class Stream(ABC):
         return [self._client.check(self._subject, *awaited.result())] if awaited else []
 
     def _gather(self, more: list[Any]) -> Received:
-        received, size = Received([], []), 0
-        while size < _TAKE_BYTES and (more := more or self._receive_now()):
-            payloads = list(map(_pulsar.Message.data, more))
-            received.messages.extend(more)
-            received.payloads.extend(payloads)
-            size += sum(map(len, payloads)) + len(payloads) * RECORD_OVERHEAD_BYTES
+        messages: list[Any] = []
+        payloads: list[bytes] = []
+        size = 0
+        while size + len(messages) * RECORD_OVERHEAD_BYTES < _TAKE_BYTES and (
+            more := more or self._receive_now()
+        ):
+            theirs = list(map(_pulsar.Message.data, more))
+            messages += more
+            payloads += theirs
+            size += sum(map(len, theirs)) + len(more) * envelope_of(more[-1]).size_bytes()
             more = []
-        return received
+        return Received(messages, payloads, size)
 
 
 class Consumer(Stream):

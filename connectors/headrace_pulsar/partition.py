@@ -116,7 +116,8 @@ class PartitionReader:
         position = position_of(message.message_id())
         # A partition's oldest record follows nothing, and this saves scanning for it again.
         self._reached = self._reached or position[:2]
-        return Shape(record_bytes=message.length(), entry_records=position[3])
+        size_bytes = message.length() + envelope_of(message).size_bytes()
+        return Shape(record_bytes=size_bytes, entry_records=position[3])
 
     async def _join(self) -> Consumer:
         context = self._shared.context
@@ -221,7 +222,7 @@ class PartitionReader:
     def _adapt_prefetch(self, received: Received, runs: list[Run]) -> bool:
         records = len(received.payloads)
         shape = Shape(
-            record_bytes=sum(map(len, received.payloads)) // records,
+            record_bytes=received.size_bytes // records,
             entry_records=max(map(itemgetter(3), runs[-1].positions)),
         )
         return self._prefetch.adapt(shape, records, share_bytes=self._shared.share_bytes)

@@ -7,7 +7,7 @@ count has become badly wrong subscribes again.
 
 from dataclasses import dataclass
 
-# What the client keeps beside each payload.
+# What the client keeps beside each payload, key and headers.
 _MESSAGE_BYTES = 800
 # The broker's dispatcherMaxReadBatchSize and dispatcherMaxReadSizeBytes, by default.
 _READ_ENTRIES, _READ_BYTES = 100, 5 << 20

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate
 
-from headrace import RECORD_OVERHEAD_BYTES, Checkpoint, Chunk, Context, Reader, Unavailable
+from headrace import Checkpoint, Chunk, Context, Reader, Unavailable
 
 from .cluster import Cluster, Layout
 from .partition import PartitionReader, Shared
@@ -115,8 +115,9 @@ class PulsarReader(Reader):
 
 def _split(chunk: Chunk, max_bytes: int) -> tuple[Chunk, Chunk | None]:
     """The records that fill `max_bytes`, at least one, and the rest."""
-    if chunk.payload_bytes() + len(chunk) * RECORD_OVERHEAD_BYTES <= max_bytes:
+    if (size_bytes := chunk.size_bytes()) <= max_bytes:
         return chunk, None
-    sizes = accumulate(len(payload or b"") + RECORD_OVERHEAD_BYTES for payload in chunk.payloads)
-    count = bisect_left(list(sizes), max_bytes) + 1
+    beside = (size_bytes - chunk.payload_bytes()) // len(chunk)
+    sizes = accumulate(len(payload or b"") + beside for payload in chunk.payloads)
+    count = min(bisect_left(list(sizes), max_bytes) + 1, len(chunk))
     return chunk.select(range(count)), chunk.select(range(count, len(chunk))) or None
