@@ -24,12 +24,12 @@ def test_a_selection_is_weighed_anew():
 
 @pytest.mark.parametrize("size_bytes", [1, 1000, 300_000])
 def test_slices_hold_every_record_once_and_little_at_a_time(size_bytes):
-    counts = (3, 0, 2_000_000 // (size_bytes + 800), 1)
+    counts = (3, 0, 6_000_000 // (size_bytes + 800), 1)
     chunks = [chunk([b"%*d" % (size_bytes, n) for n in range(count)]) for count in counts]
     seen = []
     for first, payloads in Records(chunks).slices():
         assert first == len(seen)
-        assert 0 < len(payloads) <= 1024
-        assert len(payloads) * size_bytes < 400_000
+        assert 0 < len(payloads) <= 2048
+        assert len(payloads) * size_bytes < 2_500_000
         seen += payloads
     assert seen == [payload for each in chunks for payload in each.payloads]

@@ -11,8 +11,8 @@ from headrace_checkpoint import DeadLetter
 from .layout import Layout
 from .schema import Row
 
-# A slice and all that is made of it should stay in the CPU's cache between passes.
-_SLICE_RECORDS, _SLICE_BYTES = 1024, 192 << 10
+# Small beside a batch, and large enough that Arrow's cost for each column of a slice does not show.
+_SLICE_RECORDS, _SLICE_BYTES = 2048, 2 << 20
 
 
 class Records:

@@ -83,10 +83,7 @@ class RowBuilder:
         return layout if self._shortcut and not self._shortcut.does_io else None
 
     def stream(self, layout: Layout, records: Records) -> Iterator[Rows]:
-        """What `build` would give for the direct layout, a slice at a time. Raises `Unsettled`.
-
-        Rows that are used and dropped while still in the CPU's cache cost about half as much.
-        """
+        """What `build` would give for the direct layout, a slice at a time. Raises `Unsettled`."""
         wishes: list[Mapping[str, Any]] = []
         for start, payloads in records.slices():
             rows = self._slice(layout, records, start, payloads, wishes, {})
