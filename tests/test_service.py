@@ -166,8 +166,8 @@ async def test_a_commit_lost_before_the_supervisor_saw_it_is_made_again(memory, 
     monkeypatch.setattr(pipeline, "_RELOAD_INTERVAL_S", 0.1)
     backup = sqlite3.connect(":memory:")
     sent = send(memory, "events", range(10))
-    await catch_up(source, store.url)
-    async with Service([Ingest(source, store.url)]) as service:
+    await catch_up(source, store.url, silence_timeout="1h")
+    async with Service([Ingest(source, store.url, silence_timeout="1h")]) as service:
         await soon(lambda: service.status()["events"].state == "running")
         live = store.connect()
         live.backup(backup)
