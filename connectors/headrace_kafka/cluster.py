@@ -28,7 +28,7 @@ _HAS_MEMBERS = (errors.UnknownMemberIdError, errors.RebalanceInProgressError, er
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class Topology:
     """`topic_ids` lacks the topics that do not exist, and holds "" where the broker gives no id."""
 
     cluster_id: str
@@ -44,7 +44,7 @@ class Cluster:
         self._client: Any = None
         self._lock = asyncio.Lock()
 
-    async def layout(self) -> Layout:
+    async def topology(self) -> Topology:
         async with self._asking() as client:
             answer = await _ask_any_broker(client, DescribeTopics(self._topics))
             found = [
@@ -52,7 +52,7 @@ class Cluster:
             ]
             for topic in found:
                 check(topic["error_code"], topic["topic"])
-        return Layout(
+        return Topology(
             cluster_id=answer["cluster_id"] or "",
             topic_ids={topic["topic"]: topic.get("topic_id", "") for topic in found},
             leaders={
@@ -62,10 +62,10 @@ class Cluster:
             },
         )
 
-    async def offsets(self, layout: Layout, at: int) -> dict[TopicPartition, int]:
+    async def offsets(self, topology: Topology, at: int) -> dict[TopicPartition, int]:
         """OLDEST, END (the last stable offset), or the first at a time in ms: -1 if there is none."""
         by_leader: dict[int, list[TopicPartition]] = defaultdict(list)
-        for partition, leader in layout.leaders.items():
+        for partition, leader in topology.leaders.items():
             by_leader[leader].append(partition)
         found = {}
         async with self._asking() as client:
@@ -77,8 +77,8 @@ class Cluster:
                         found[TopicPartition(topic, number)] = offset
         return found
 
-    async def committed(self, group: str, layout: Layout) -> dict[TopicPartition, int]:
-        request = OffsetFetchRequest(group, _by_topic((p, p.partition) for p in layout.leaders))
+    async def committed(self, group: str, topology: Topology) -> dict[TopicPartition, int]:
+        request = OffsetFetchRequest(group, _by_topic((p, p.partition) for p in topology.leaders))
         found = {}
         async with self._asking() as client:
             response = await _ask_coordinator(client, group, request)

@@ -25,7 +25,7 @@ from headrace import (
 
 from .chunks import Taken
 from .client import check_login, has_error_waiting
-from .cluster import END, OLDEST, Cluster, Layout
+from .cluster import END, OLDEST, Cluster, Topology
 from .errors import translated
 from .partitions import name_of, next_offset
 
@@ -162,28 +162,28 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
         else:
             self._committed |= offsets
 
-    async def _verify_topics(self) -> Layout:
+    async def _verify_topics(self) -> Topology:
         asked_at = time.monotonic()
-        layout = await self._cluster.layout()
+        topology = await self._cluster.topology()
         for topic in self._consumer.subscription():
-            then, now = self._checkpoint.topics.get(topic), layout.topic_ids.get(topic)
+            then, now = self._checkpoint.topics.get(topic), topology.topic_ids.get(topic)
             if now is None:
                 raise TopicReplaced.of(topic, "it has been deleted")
             if then and now and then != now:
                 raise TopicReplaced.anew(topic, then, now)
         self._verified_at = asked_at
-        return layout
+        return topology
 
     async def _explain(self, partition: TopicPartition) -> None:
         """Raise the reason why a partition's next offset is out of range, unless it no longer is."""
-        layout = await self._verify_topics()
+        topology = await self._verify_topics()
         needed = max(next_offset(await self._reload(), partition), self._next[partition])
         name = name_of(partition)
-        if needed < (oldest := (await self._cluster.offsets(layout, OLDEST))[partition]):
+        if needed < (oldest := (await self._cluster.offsets(topology, OLDEST))[partition]):
             raise RecordsLost.between(name, (needed,), (oldest - 1,), cause="the topic's retention")
-        if needed > (end := (await self._cluster.offsets(layout, END))[partition]):
+        if needed > (end := (await self._cluster.offsets(topology, END))[partition]):
             evidence = f"{name} ends at offset {end}, and the checkpoint is at {needed}"
-            if not layout.topic_ids[partition.topic]:
+            if not topology.topic_ids[partition.topic]:
                 raise TopicReplaced.of(partition.topic, evidence)
             raise SourceChanged(
                 f"{evidence}, so the broker has lost records, probably in an unclean leader election. "

@@ -23,7 +23,7 @@ from headrace import (
 
 from . import sampling
 from .client import start_consumer, stop_consumer
-from .cluster import END, OLDEST, Cluster, Layout
+from .cluster import END, OLDEST, Cluster, Topology
 from .errors import translated
 from .login import OPTIONS, Login
 from .partitions import name_of, next_offset, position_before
@@ -62,24 +62,27 @@ class KafkaSource(Source):
         self._cluster = Cluster(self._connection, self.topics)
 
     async def describe(self) -> Description:
-        layout = await self._layout()
-        oldest, end = await self._cluster.offsets(layout, OLDEST), await self._cluster.offsets(layout, END)
+        topology = await self._topology()
+        oldest, end = (
+            await self._cluster.offsets(topology, OLDEST),
+            await self._cluster.offsets(topology, END),
+        )
         return Description(
-            identity={"cluster": layout.cluster_id},
-            topics=layout.topic_ids,
+            identity={"cluster": topology.cluster_id},
+            topics=topology.topic_ids,
             partitions={
                 name_of(p): Extent(
                     topic=p.topic, oldest=position_before(oldest[p]), end=position_before(end[p])
                 )
-                for p in sorted(layout.leaders)
+                for p in sorted(topology.leaders)
             },
-            blind_spots=[] if all(layout.topic_ids.values()) else [_NO_TOPIC_IDS],
+            blind_spots=[] if all(topology.topic_ids.values()) else [_NO_TOPIC_IDS],
         )
 
     async def sample(
         self, after: Mapping[str, Position], most: int, *, wants_schemas: bool
     ) -> Sequence[Chunk]:
-        partitions = {name_of(partition): partition for partition in (await self._layout()).leaders}
+        partitions = {name_of(partition): partition for partition in (await self._topology()).leaders}
         offsets = {
             partitions[name]: at[0] + 1 if at else 0 for name, at in after.items() if name in partitions
         }
@@ -87,14 +90,14 @@ class KafkaSource(Source):
             return await sampling.sample(self._connection, offsets, most)
 
     async def locate(self, moment: datetime) -> Mapping[str, Position]:
-        layout = await self._layout()
+        topology = await self._topology()
         # The end first, or a record sent between the two questions would be skipped.
-        end = await self._cluster.offsets(layout, END)
-        found = await self._cluster.offsets(layout, max(round(moment.timestamp() * 1000), 0))
+        end = await self._cluster.offsets(topology, END)
+        found = await self._cluster.offsets(topology, max(round(moment.timestamp() * 1000), 0))
         return _positions({p: end[p] if offset < 0 else offset for p, offset in found.items()})
 
     async def committed(self, subscription: str) -> Mapping[str, Position]:
-        if not (offsets := await self._cluster.committed(subscription, await self._layout())):
+        if not (offsets := await self._cluster.committed(subscription, await self._topology())):
             raise ConfigError(
                 f"the group {subscription!r} has no offsets for {self.url}. Check its name, or choose "
                 "another start."
@@ -102,7 +105,7 @@ class KafkaSource(Source):
         return _positions(offsets)
 
     async def subscribe(self, subscription: Subscription) -> None:
-        partitions = (await self._layout()).leaders
+        partitions = (await self._topology()).leaders
         offsets = {partition: next_offset(subscription.checkpoint, partition) for partition in partitions}
         await self._cluster.commit(subscription.name, offsets)
 
@@ -110,7 +113,7 @@ class KafkaSource(Source):
         await self._cluster.delete_group(subscription)
 
     async def lag(self, subscription: Subscription) -> Mapping[str, int]:
-        ends = await self._cluster.offsets(await self._cluster.layout(), END)
+        ends = await self._cluster.offsets(await self._cluster.topology(), END)
         return {name_of(p): max(end - next_offset(subscription.checkpoint, p), 0) for p, end in ends.items()}
 
     async def evict(self, subscription: Subscription, consumer: str) -> None:
@@ -141,14 +144,14 @@ class KafkaSource(Source):
         finally:
             await stop_consumer(consumer)
 
-    async def _layout(self) -> Layout:
-        layout = await self._cluster.layout()
-        if missing := [topic for topic in self.topics if topic not in layout.topic_ids]:
+    async def _topology(self) -> Topology:
+        topology = await self._cluster.topology()
+        if missing := [topic for topic in self.topics if topic not in topology.topic_ids]:
             raise ConfigError(
                 f"Kafka at {self._cluster.address} has no topic {missing[0]!r}. Check the spelling, or "
                 "create it: Headrace never does."
             )
-        return layout
+        return topology
 
 
 def _positions(offsets: Mapping[TopicPartition, int]) -> dict[str, Position]:

@@ -15,7 +15,7 @@ from .topics import Topic, topic_of
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class Topology:
     """The topics that exist: how many partitions each has, 0 if it is plain, and its id."""
 
     counts: Mapping[Topic, int]
@@ -32,38 +32,38 @@ class Cluster:
         self._admin = admin
         self._topics = topics
 
-    async def layout(self) -> Layout:
+    async def topology(self) -> Topology:
         """Without the admin API, a missing topic passes for a plain one."""
         if (admin := self._admin) is None:
             counts = await for_each(self._topics, lambda topic: self.client.partitions(topic.name))
-            return Layout(counts, {topic.name: "" for topic in counts})
+            return Topology(counts, {topic.name: "" for topic in counts})
         found = await for_each(self._topics, admin.partitions)
         counts = {topic: count for topic, count in found.items() if count is not None}
         ids = await for_each(counts, lambda topic: admin.topic_id(topic, counts[topic]))
-        return Layout(counts, {topic.name: topic_id for topic, topic_id in ids.items()})
+        return Topology(counts, {topic.name: topic_id for topic, topic_id in ids.items()})
 
-    async def whole_layout(self) -> Layout:
-        layout = await self.layout()
-        if missing := [topic.name for topic in self._topics if topic not in layout.counts]:
+    async def whole_topology(self) -> Topology:
+        topology = await self.topology()
+        if missing := [topic.name for topic in self._topics if topic not in topology.counts]:
             raise ConfigError(
                 f"Pulsar at {self.client.address} has no topic {missing[0]!r}. Check the spelling and "
                 "admin_url, or create it: Headrace never does."
             )
-        return layout
+        return topology
 
-    async def layout_for(self, checkpoint: Checkpoint) -> Layout:
-        """The layout, if its topics are still those that the checkpoint was made for."""
-        layout = await self.layout()
+    async def topology_for(self, checkpoint: Checkpoint) -> Topology:
+        """The topology, if its topics are still those that the checkpoint was made for."""
+        topology = await self.topology()
         for topic in self._topics:
-            then, now = checkpoint.topics.get(topic.name), layout.topic_ids.get(topic.name)
+            then, now = checkpoint.topics.get(topic.name), topology.topic_ids.get(topic.name)
             if now is None:
                 raise TopicReplaced.of(topic.name, "it has been deleted")
             if then and now and then != now:
                 raise TopicReplaced.anew(topic.name, then, now)
             had_partitions = any(p != topic.name == topic_of(p) for p in checkpoint.positions)
-            if self._admin is None and had_partitions and not layout.counts[topic]:
+            if self._admin is None and had_partitions and not topology.counts[topic]:
                 raise TopicReplaced.of(topic.name, "its partitions are gone")
-        return layout
+        return topology
 
     async def end(self, partition: str) -> Position:
         last = await self._last_message(partition)

@@ -12,13 +12,13 @@ from itertools import accumulate
 
 from headrace import Checkpoint, Chunk, Context, Reader, Unavailable
 
-from .cluster import Cluster, Layout
+from .cluster import Cluster, Topology
 from .partition import PartitionReader, Shared
 from .schemas import Schemas
 from .tasks import cancel, for_each
 
 _RELOAD_S = 1.0
-_LAYOUT_S = 3.0
+_TOPOLOGY_S = 3.0
 
 
 class PulsarReader(Reader):
@@ -44,9 +44,9 @@ class PulsarReader(Reader):
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
-        await self._join(await self._cluster.layout_for(self._checkpoint))
+        await self._join(await self._cluster.topology_for(self._checkpoint))
         self._spawn(self._follow_checkpoint)
-        self._spawn(self._follow_layout)
+        self._spawn(self._follow_topology)
 
     async def aclose(self) -> None:
         await cancel(self._tasks)
@@ -78,8 +78,8 @@ class PulsarReader(Reader):
     async def _reload(self) -> None:
         self._cover(await self._context.reload())
 
-    async def _join(self, layout: Layout) -> None:
-        names = [name for name in layout.partitions if name not in self._partitions]
+    async def _join(self, topology: Topology) -> None:
+        names = [name for name in topology.partitions if name not in self._partitions]
         added = {name: PartitionReader(name, self._shared) for name in names}
         self._partitions |= added
         self._shared.partitions = len(self._partitions)
@@ -94,14 +94,14 @@ class PulsarReader(Reader):
             await asyncio.sleep(_RELOAD_S)
             await self._reload()
 
-    async def _follow_layout(self) -> None:
+    async def _follow_topology(self) -> None:
         while True:
-            await asyncio.sleep(_LAYOUT_S)
-            layout = None
+            await asyncio.sleep(_TOPOLOGY_S)
+            topology = None
             with suppress(Unavailable):  # If it is more than the admin API, the partitions will say so.
-                layout = await self._cluster.layout_for(self._checkpoint)
-            if layout is not None:
-                await self._join(layout)
+                topology = await self._cluster.topology_for(self._checkpoint)
+            if topology is not None:
+                await self._join(topology)
 
     def _spawn(self, work: Callable[[], Awaitable[None]]) -> None:
         async def report_failure() -> None:

@@ -62,14 +62,14 @@ class PulsarSource(Source):
         return [topic.local_name for topic in self._topics]
 
     async def describe(self) -> Description:
-        layout = await self._cluster.whole_layout()
-        ends = await for_each(layout.partitions, self._cluster.end)
+        topology = await self._cluster.whole_topology()
+        ends = await for_each(topology.partitions, self._cluster.end)
         blind_spot = _NO_TOPIC_IDS if self._admin else _NO_ADMIN
         return Description(
             identity={},  # A cluster has only a name, and most are called the same.
-            topics=layout.topic_ids,
+            topics=topology.topic_ids,
             partitions={name: Extent(topic=topic_of(name), oldest=(), end=end) for name, end in ends.items()},
-            blind_spots=[] if all(layout.topic_ids.values()) else [blind_spot],
+            blind_spots=[] if all(topology.topic_ids.values()) else [blind_spot],
         )
 
     async def probe(self) -> str | None:
@@ -87,13 +87,13 @@ class PulsarSource(Source):
 
     async def locate(self, moment: datetime) -> Mapping[str, Position]:
         moment_ms = max(round(moment.timestamp() * 1000), 0)
-        partitions = (await self._cluster.whole_layout()).partitions
+        partitions = (await self._cluster.whole_topology()).partitions
         return await for_each(partitions, lambda partition: self._cluster.locate(partition, moment_ms))
 
     async def committed(self, subscription: str) -> Mapping[str, Position]:
         if (admin := self._admin) is None:
             raise ConfigError("only Pulsar's admin API shows where a subscription is: set admin_url")
-        partitions = (await self._cluster.whole_layout()).partitions
+        partitions = (await self._cluster.whole_topology()).partitions
         found = await for_each(partitions, lambda partition: admin.acknowledged(partition, subscription))
         if not (positions := {partition: at for partition, at in found.items() if at is not None}):
             raise ConfigError(
@@ -103,20 +103,20 @@ class PulsarSource(Source):
 
     async def subscribe(self, subscription: Subscription) -> None:
         name, checkpoint = subscription.name, subscription.checkpoint
-        partitions = (await self._cluster.layout_for(checkpoint)).partitions
+        partitions = (await self._cluster.topology_for(checkpoint)).partitions
         await for_each(
             partitions, lambda p: subscriptions.ensure(self._client, p, name, checkpoint.position(p))
         )
 
     async def unsubscribe(self, subscription: str) -> None:
-        partitions = (await self._cluster.layout()).partitions
+        partitions = (await self._cluster.topology()).partitions
         await for_each(partitions, lambda p: subscriptions.delete(self._client, p, subscription))
 
     async def resubscribe(self, old: str, new: Subscription) -> None:
         if old != new.name:
             return await super().resubscribe(old, new)
         # Deleting it, even for a moment, would let the broker drop its backlog.
-        partitions = (await self._cluster.layout()).partitions
+        partitions = (await self._cluster.topology()).partitions
         await for_each(partitions, lambda p: subscriptions.rewind(self._client, p, old))
         return await self.subscribe(new)
 

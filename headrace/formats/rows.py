@@ -24,8 +24,8 @@ _MOST_IGNORED_FIELDS = 256
 _CHEAP_KINDS = {type(None): Kind.UNKNOWN, bool: Kind.BOOLEAN, int: Kind.INTEGER, str: Kind.TEXT}
 
 
-class Destination(ABC):
-    """Where rows go, as far as their shape is concerned."""
+class SchemaKeeper(ABC):
+    """Keeps the one schema that all pipelines of a destination go by."""
 
     @abstractmethod
     def schema(self) -> Schema:
@@ -36,7 +36,7 @@ class Destination(ABC):
         """Apply `change` to the stored schema durably, while no other pipeline can."""
 
 
-class _Imagined(Destination):
+class _Imagined(SchemaKeeper):
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
 
@@ -52,9 +52,9 @@ class Unsettled(Exception):
 
 
 class RowBuilder:
-    def __init__(self, decoder: Decoder, destination: Destination, blueprint: Blueprint) -> None:
+    def __init__(self, decoder: Decoder, keeper: SchemaKeeper, blueprint: Blueprint) -> None:
         self._decoder = decoder
-        self._destination = destination
+        self._keeper = keeper
         self._blueprint = blueprint
         self._layout: Layout | None = None
         self._shortcut: Shortcut | None = None
@@ -93,7 +93,7 @@ class RowBuilder:
 
     def rehearse(self, records: Records) -> tuple[Schema, Rows]:
         """The schema as it is, and the rows that `build` would give. The destination stays unchanged."""
-        schema = self._destination.schema()
+        schema = self._keeper.schema()
         return schema, RowBuilder(self._decoder, _Imagined(schema), self._blueprint).build(records)
 
     def _grow(self, judged: Schema, wishes: Sequence[Mapping[str, Any]], records: Records) -> bool:
@@ -105,8 +105,8 @@ class RowBuilder:
                 return stored
             return self._blueprint.grow(stored, wishes, chunk.positions[index], self._field_types())
 
-        self._destination.agree(change)
-        return self._destination.schema() != judged
+        self._keeper.agree(change)
+        return self._keeper.schema() != judged
 
     def _field_types(self) -> Mapping[str, Type]:
         if self._decoder.transform is not None:  # What it returns need not follow the writer's schema.
@@ -114,7 +114,7 @@ class RowBuilder:
         return self._blueprint.adopt(self._decoder.format.field_types())
 
     def _current_layout(self) -> Layout:
-        schema = self._destination.schema()
+        schema = self._keeper.schema()
         if self._layout is None or self._layout.schema != schema:
             self._layout = Layout(schema, self._blueprint, self._field_types)
             self._ignored = {}

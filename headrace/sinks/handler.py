@@ -16,7 +16,7 @@ from .handler_transaction import Statements, Transaction
 
 Handler: TypeAlias = Callable[[list[Record], Any], Any]
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_1970 = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class HandlerSink(Sink):
@@ -125,6 +125,6 @@ def _records(chunk: Chunk, index: int, values: Sequence[Any], topic_id: str) -> 
 
 def _timestamp(milliseconds: int | None) -> datetime | None:
     try:
-        return None if milliseconds is None else _EPOCH + timedelta(milliseconds=milliseconds)
+        return None if milliseconds is None else _1970 + timedelta(milliseconds=milliseconds)
     except OverflowError:  # Producers set it, some of them in nanoseconds.
         return None

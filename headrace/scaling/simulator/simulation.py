@@ -17,7 +17,7 @@ from .trace import Trace
 _NOISE_MEMORY_S = 20.0
 
 
-class Scaler(Protocol):
+class Decider(Protocol):
     """A `Controller`, or a rival to compare it with."""
 
     def decide(self, observation: Observation) -> Decision: ...
@@ -52,8 +52,8 @@ class Outcome:
         return (sum(self.pipelines) - sum(self.useful)) / len(self.useful)
 
 
-def simulate(trace: Trace, model: Model, *runners: Scaler) -> Outcome:
-    """The same arguments give the same outcome, and the same seed gives every scaler the same input."""
+def simulate(trace: Trace, model: Model, *runners: Decider) -> Outcome:
+    """The same arguments give the same outcome, and the same seed gives every decider the same input."""
     deployment, outcome = Deployment(model), Outcome()
     last: dict[str, Decision] = {}
     for second, (rate, noise) in enumerate(zip(trace.each_second(), _noise(model), strict=False)):

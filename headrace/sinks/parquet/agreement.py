@@ -11,7 +11,7 @@ from dataclasses import replace
 import msgspec
 
 from headrace.formats.inference import Traits
-from headrace.formats.rows import Destination
+from headrace.formats.rows import SchemaKeeper
 from headrace.formats.schema import Kind, Schema, Type
 from headrace_checkpoint import ConfigError, Database
 from headrace_checkpoint.schemas import read_definition, write_definition
@@ -56,7 +56,7 @@ class _Definition(msgspec.Struct):
     schema: Schema
 
 
-class Agreement(Destination):
+class Agreement(SchemaKeeper):
     def __init__(self, database: Database, destination: str, partition_by: PartitionBy | None) -> None:
         self._database = database
         self._destination = destination

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .growing import GrowingFile, get_numbers, put_numbers
-from .scratch import Extent, Scratch
+from .scratch import Scratch, Stretch
 
 _BUFFER_BYTES = 32 << 20
 _SMALLEST_ROW_GROUP_BYTES = 8 << 20
@@ -28,8 +28,8 @@ _MOST_ASIDE_BYTES, _MOST_SCRATCH_FILES = 512 << 20, 8
 
 class _Aside(NamedTuple):
     schema: pa.Schema
-    rows: Extent
-    numbers: Extent
+    rows: Stretch
+    numbers: Stretch
 
 
 class Files:

@@ -7,15 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from .scratch import Blob, Extent, Scratch
+from .scratch import Blob, Scratch, Stretch
 
 
-def put_numbers(scratch: Scratch, numbers: pa.Array) -> Extent:
+def put_numbers(scratch: Scratch, numbers: pa.Array) -> Stretch:
     return scratch.append(numbers.buffers()[1].slice(numbers.offset * 4, len(numbers) * 4).to_pybytes())
 
 
-def get_numbers(scratch: Scratch, extent: Extent) -> pa.Array:
-    packed = scratch.read(extent)
+def get_numbers(scratch: Scratch, stretch: Stretch) -> pa.Array:
+    packed = scratch.read(stretch)
     return pa.Array.from_buffers(pa.int32(), len(packed) // 4, [None, pa.py_buffer(packed)])
 
 
@@ -26,7 +26,7 @@ class GrowingFile:
         self.blob = Blob(scratch)
         self.rows = 0
         self._scratch = scratch
-        self._numbers: list[Extent] = []
+        self._numbers: list[Stretch] = []
         self._writer = pq.ParquetWriter(self.blob, schema, compression="zstd", write_batch_size=8192)
 
     def append(self, table: pa.Table, numbers: pa.Array) -> None:
@@ -60,4 +60,4 @@ class GrowingFile:
         return rest
 
     def _read_numbers(self) -> Iterator[pa.Array]:
-        return (get_numbers(self._scratch, extent) for extent in self._numbers)
+        return (get_numbers(self._scratch, stretch) for stretch in self._numbers)

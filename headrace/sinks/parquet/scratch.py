@@ -12,7 +12,7 @@ from typing import NamedTuple
 _BLOCK_BYTES = 1 << 20
 
 
-class Extent(NamedTuple):
+class Stretch(NamedTuple):
     start: int
     end: int
 
@@ -23,16 +23,16 @@ class Scratch:
         self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         self.size_bytes = 0
 
-    def append(self, data: bytes) -> Extent:
+    def append(self, data: bytes) -> Stretch:
         start, rest = self.size_bytes, memoryview(data)
         while rest:
             written = os.pwrite(self._file.fileno(), rest, self.size_bytes)
             self.size_bytes += written
             rest = rest[written:]
-        return Extent(start, self.size_bytes)
+        return Stretch(start, self.size_bytes)
 
-    def read(self, extent: Extent) -> bytes:
-        return os.pread(self._file.fileno(), extent.end - extent.start, extent.start)
+    def read(self, stretch: Stretch) -> bytes:
+        return os.pread(self._file.fileno(), stretch.end - stretch.start, stretch.start)
 
     def close(self) -> None:
         self._file.close()
@@ -45,15 +45,15 @@ class Blob:
 
     def __init__(self, scratch: Scratch) -> None:
         self._scratch: Scratch | None = scratch
-        self._extents: list[Extent] = []
+        self._stretches: list[Stretch] = []
         self.size_bytes = 0
 
     def write(self, data: bytes) -> int:
         if self._scratch is not None:
             new = self._scratch.append(data)
-            if self._extents and self._extents[-1].end == new.start:
-                new = Extent(self._extents.pop().start, new.end)
-            self._extents.append(new)
+            if self._stretches and self._stretches[-1].end == new.start:
+                new = Stretch(self._stretches.pop().start, new.end)
+            self._stretches.append(new)
             self.size_bytes += len(data)
         return len(data)
 
@@ -64,6 +64,6 @@ class Blob:
     def blocks(self) -> Iterator[bytes]:
         if self._scratch is None:
             raise RuntimeError("the file was dropped")
-        for start, end in self._extents:
+        for start, end in self._stretches:
             for at in range(start, end, _BLOCK_BYTES):
-                yield self._scratch.read(Extent(at, min(at + _BLOCK_BYTES, end)))
+                yield self._scratch.read(Stretch(at, min(at + _BLOCK_BYTES, end)))

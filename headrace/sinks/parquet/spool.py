@@ -14,8 +14,8 @@ from headrace_checkpoint import Checkpoint, DeadLetter
 from .agreement import Agreement
 from .arrow import Converter, beyond_floats
 from .files import Files
+from .held_positions import HeldPositions
 from .hive import folders_of
-from .journal import Journal
 from .scratch import Blob
 from .settings import PartitionBy
 
@@ -36,7 +36,7 @@ class Spool:
         self._agreement = agreement
         self._partition_by = partition_by
         self._files = Files(folder, file_size_bytes)
-        self._journal = Journal(self._files.scratch)
+        self._positions = HeldPositions(self._files.scratch)
         self._letters: list[DeadLetter] = []
         self._letter_bytes = 0
         self._batches = 0
@@ -50,7 +50,7 @@ class Spool:
 
         The slices have one layout. Nothing is added before the last of them has come.
         """
-        by, first, converter = self._partition_by, self._journal.records, None
+        by, first, converter = self._partition_by, self._positions.records, None
         batches, numbers, folders, skipped = [], array("i"), [], []
         causes: dict[int, str] = {}
         for rows in slices:
@@ -69,7 +69,7 @@ class Spool:
             if by and not by.by_date and len(columns) > 1:  # The folder's name holds that value.
                 table = table.select([column.name for column in columns if column.field != by.field])
             self._files.add(table, numbers, first, folders if by else None)
-        self._journal.add(chunks)
+        self._positions.add(chunks)
         self._batches += 1
         self._skipped += bytes(len(records))
         for number in skipped:
@@ -83,15 +83,15 @@ class Spool:
         return (
             self._files.is_full()
             or self._letter_bytes >= _MOST_LETTER_BYTES
-            or self._journal.records >= _MOST_RECORDS
+            or self._positions.records >= _MOST_RECORDS
             or self._batches >= _MOST_BATCHES
         )
 
     def trim(self, checkpoint: Checkpoint) -> bool:
         """Drop what `checkpoint` covers, and say whether there was any."""
-        if not self._journal.may_overlap(checkpoint):
+        if not self._positions.may_overlap(checkpoint):
             return False
-        wanted = self._journal.uncovered(checkpoint)
+        wanted = self._positions.uncovered(checkpoint)
         if (covered := wanted.count(0)) == self._trimmed:
             return False
         self._files.keep(wanted)

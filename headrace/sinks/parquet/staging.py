@@ -24,7 +24,7 @@ from .stores import Store
 class Staging:
     def __init__(self, store: Store, metastore: Metastore, ingest: str, destination: str) -> None:
         self._store = store
-        self._records = StagedFiles(metastore.database, destination)
+        self._files = StagedFiles(metastore.database, destination)
         self._ingest = ingest
         self._owner = metastore.client
         self._staged: list[str] | None = None
@@ -45,14 +45,14 @@ class Staging:
         }
         self._given_up = list(targets)  # Unless all goes well.
         if targets:
-            self._records.stage(targets, ingest=self._ingest, owner=self._owner)
+            self._files.stage(targets, ingest=self._ingest, owner=self._owner)
         for name, (_, blob) in zip(targets, files, strict=True):
             self._store.write(name, blob.blocks())
         self._staged, self._given_up = self._given_up, []
 
     def publish(self) -> bool:
         """Step 3, in the caller's transaction. False if they are no longer staged."""
-        return self._staged is not None and self._records.publish(self._staged)
+        return self._staged is not None and self._files.publish(self._staged)
 
     def let_go(self) -> None:
         """Be done with the staged files. `tend` moves them if they were published, and else deletes them."""
@@ -61,11 +61,11 @@ class Staging:
 
     def tend(self) -> None:
         """Steps 4 and 5 for every published file, and the end of every abandoned one, whoever wrote it."""
-        files, mine = self._records.read(), set(self._given_up)
+        files, mine = self._files.read(), set(self._given_up)
         if unpublished := [file.name for file in files if file.name in mine and file.state == "staged"]:
-            self._records.abandon(unpublished)
-        if self._records.abandon_orphans(files) or unpublished:
-            files = self._records.read()
+            self._files.abandon(unpublished)
+        if self._files.abandon_orphans(files) or unpublished:
+            files = self._files.read()
         self._move(file for file in files if file.state == "published")
         abandoned = {file.name: file for file in files if file.state == "abandoned"}
         # One of ours with no row has been moved, or was abandoned so long ago that its row has expired.
@@ -73,7 +73,7 @@ class Staging:
             for name in self._store.staged() & doomed:
                 self._store.delete(name)
         done = [name for name, file in abandoned.items() if name in mine or file.is_expired]
-        self._records.forget(done)
+        self._files.forget(done)
         self._given_up = []
 
     def _move(self, files: Iterable[StagedFile]) -> None:
@@ -83,9 +83,9 @@ class Staging:
                 moved.append(file.name)
             else:
                 missing.add(file.name)
-        self._records.forget(moved)
+        self._files.forget(moved)
         # One whose row is gone was moved by someone else, and is the user's to remove.
-        if missing and (lost := [file for file in self._records.read() if file.name in missing]):
+        if missing and (lost := [file for file in self._files.read() if file.name in missing]):
             raise HeadraceError(
                 f"the published file {lost[0].target} is neither staged nor in the folder. If runners on "
                 "several machines write here, they must all see the same folder. Otherwise restore the file, "

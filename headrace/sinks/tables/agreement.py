@@ -10,11 +10,11 @@ from dataclasses import replace
 
 import msgspec
 
-from headrace.formats.rows import Destination
+from headrace.formats.rows import SchemaKeeper
 from headrace.formats.schema import Column, Kind, Schema
 from headrace_checkpoint import ConfigError
+from headrace_checkpoint.key_versions import forget_versions
 from headrace_checkpoint.schemas import read_definition, write_definition
-from headrace_checkpoint.versions import forget_versions
 
 from .table import Catalog, Changed, Table
 
@@ -33,7 +33,7 @@ class _Notes(msgspec.Struct):
     columns: dict[str, _Note]
 
 
-class Agreement(Destination):
+class Agreement(SchemaKeeper):
     def __init__(self, table: Table, key: str | None) -> None:
         self._key = key
         self._table = table
@@ -70,8 +70,8 @@ class Agreement(Destination):
             self._note(new)
 
     def _create(self, schema: Schema) -> None:
-        if read_definition(self._database, self._table.identity()):
-            forget_versions(self._database, self._table.identity())  # They were those of a dropped table.
+        if read_definition(self._database, self._table.full_name()):
+            forget_versions(self._database, self._table.full_name())  # They were those of a dropped table.
             log.warning(
                 "the table %r was dropped, and is made anew without the records that count as published. "
                 "To have them again, run `headrace checkpoint reset` on an empty table.",
@@ -91,7 +91,7 @@ class Agreement(Destination):
         if catalog is None:
             return Schema()
         installed = self._database.has_table("headrace_schemas")
-        definition = read_definition(self._database, self._table.identity()) if installed else None
+        definition = read_definition(self._database, self._table.full_name()) if installed else None
         notes = msgspec.json.decode(definition, type=_Notes) if definition else _Notes(False, None, {})
         # The mark survives a dump and a restore, and the serial survives someone's own comment.
         same = notes.serial == catalog.serial if catalog.serial else notes.ours == catalog.marked
@@ -120,4 +120,4 @@ class Agreement(Destination):
             for column in schema.columns
         }
         definition = msgspec.json.encode(_Notes(schema.ours, catalog.serial, notes)).decode()
-        write_definition(self._database, self._table.identity(), definition)
+        write_definition(self._database, self._table.full_name(), definition)

@@ -88,7 +88,7 @@ class PostgresTable(Table):
         self._sql_types: dict[str, str] = {}
         self._may_copy = self._may_stage = True
 
-    def identity(self) -> str:
+    def full_name(self) -> str:
         return ".".join(quote(part) for part in (self._namespace, self._relation) if part)
 
     def describe(self) -> Catalog | None:
@@ -144,7 +144,7 @@ class PostgresTable(Table):
         if exists:
             needed = ["SELECT", "INSERT", "UPDATE", "DELETE"] if keyed else ["INSERT"]
             query = " AND ".join(f"has_table_privilege($1, '{privilege}')" for privilege in needed)
-            subject: str | None = self.identity()
+            subject: str | None = self.full_name()
             remedy = f"Grant it {', '.join(needed)} on the table."
         else:
             query, subject = "has_schema_privilege($1::text, 'CREATE')", self._namespace
@@ -157,14 +157,14 @@ class PostgresTable(Table):
         definitions = ", ".join(f"{quote(column.name)} {sql_type_of(column.type)}" for column in columns)
         if key:
             definitions += f", PRIMARY KEY ({quote(key.name)})"
-        self._execute(f"CREATE TABLE {self.identity()} ({definitions})")
-        self._execute(f"COMMENT ON TABLE {self.identity()} IS '{MARK}'")
+        self._execute(f"CREATE TABLE {self.full_name()} ({definitions})")
+        self._execute(f"COMMENT ON TABLE {self.full_name()} IS '{MARK}'")
 
     def add(self, column: Column) -> None:
-        self._execute(f"ALTER TABLE {self.identity()} ADD {quote(column.name)} {sql_type_of(column.type)}")
+        self._execute(f"ALTER TABLE {self.full_name()} ADD {quote(column.name)} {sql_type_of(column.type)}")
 
     def retype(self, old: Column, new: Column) -> bool:
-        table, name, to = self.identity(), quote(old.name), sql_type_of(new.type)
+        table, name, to = self.full_name(), quote(old.name), sql_type_of(new.type)
         if to == self._sql_types[old.name]:
             return True
         self._execute(f"LOCK TABLE {table}")
@@ -182,9 +182,9 @@ class PostgresTable(Table):
             return False  # A view, an index or a constraint depends on the type.
         return True
 
-    def hold(self) -> None:
+    def lock_definition(self) -> None:
         try:
-            self._execute(f"LOCK TABLE {self.identity()} IN ROW EXCLUSIVE MODE")
+            self._execute(f"LOCK TABLE {self.full_name()} IN ROW EXCLUSIVE MODE")
         except psycopg.errors.UndefinedTable:
             raise Changed(self.name) from None
 
@@ -205,7 +205,7 @@ class PostgresTable(Table):
                 self._insert_values(given, run, on_conflict(given, key))
                 continue
             # COPY cannot upsert, so it fills a table that lasts for this statement.
-            table, names = self.identity(), ", ".join(quote(column.name) for column in given)
+            table, names = self.full_name(), ", ".join(quote(column.name) for column in given)
             self._execute(f"CREATE TEMP TABLE {_STAGE} AS SELECT {names} FROM {table} WITH NO DATA")
             with self._blaming():
                 self._copy(_STAGE, given, [run])
@@ -214,7 +214,7 @@ class PostgresTable(Table):
 
     def delete(self, key: Column, values: Sequence[Any]) -> None:
         with self._blaming():
-            self._execute(f"DELETE FROM {self.identity()} WHERE {quote(key.name)} = ANY($1)", [list(values)])
+            self._execute(f"DELETE FROM {self.full_name()} WHERE {quote(key.name)} = ANY($1)", [list(values)])
 
     def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
         done = 0
@@ -223,7 +223,7 @@ class PostgresTable(Table):
                 self._insert_values(columns, run)
             else:
                 with self._blaming(done):
-                    self._copy(self.identity(), given, [run])
+                    self._copy(self.full_name(), given, [run])
             done += len(run)
 
     def stream(self, columns: Sequence[Column], slices: Iterable[Sequence[Row]]) -> None:
@@ -234,7 +234,7 @@ class PostgresTable(Table):
                     for _, run in alike:
                         self._insert_values(columns, run)
                 else:
-                    self._copy(self.identity(), given, map(itemgetter(1), alike))
+                    self._copy(self.full_name(), given, map(itemgetter(1), alike))
             self._execute(_CHECK_DEFERRED)
 
     def _runs(
@@ -275,7 +275,7 @@ class PostgresTable(Table):
             parameters = [value for row in some for value in row if value is not DEFAULT]
             with self._blaming():
                 self._execute(
-                    f"INSERT INTO {self.identity()} ({names}) VALUES ({values}) {suffix}", parameters
+                    f"INSERT INTO {self.full_name()} ({names}) VALUES ({values}) {suffix}", parameters
                 )
 
     def _execute(self, statement: str, parameters: Sequence[Any] | None = None) -> psycopg.RawCursor[Any]:

@@ -103,7 +103,7 @@ class TableSink(Sink):
                 yield rows.rows
 
         try:
-            if self._hold_schema() != layout.schema:
+            if self._lock_schema() != layout.schema:
                 raise Unsettled
             self._table.stream(layout.columns, slices())
         except (Unsettled, Refused):
@@ -142,16 +142,16 @@ class TableSink(Sink):
         causes = rows.causes | {number: _cause(why) for number, why in refused.items()}
         return Written(rows=writer.stored, skipped=writer.skipped, dead_letters=records.dead_letters(causes))
 
-    def _hold_schema(self, *, exists: bool = True) -> Schema:
+    def _lock_schema(self, *, exists: bool = True) -> Schema:
         """The schema as it will be until the transaction ends."""
         self._agreement.forget()
         if exists:
-            self._table.hold()
+            self._table.lock_definition()
         return self._agreement.refresh()
 
     def _require_unchanged(self, rows: Rows) -> None:
         judged = rows.layout.schema
-        if (schema := self._hold_schema(exists=bool(judged.columns))) == judged:
+        if (schema := self._lock_schema(exists=bool(judged.columns))) == judged:
             return
         # Columns that another pipeline added are no matter, unless a verdict or an upsert would miss them.
         kept, added = schema.columns[: len(judged.columns)], schema.columns[len(judged.columns) :]

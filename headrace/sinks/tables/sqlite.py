@@ -89,7 +89,7 @@ class SqliteTable(Table):
         fold=_fold,
     )
 
-    def identity(self) -> str:
+    def full_name(self) -> str:
         return _fold(self.name)
 
     def describe(self) -> Catalog | None:
@@ -138,7 +138,7 @@ class SqliteTable(Table):
     def retype(self, old: Column, new: Column) -> bool:
         return True  # A column without a type converts nothing, and an INTEGER one keeps 2.7 as it is.
 
-    def hold(self) -> None:
+    def lock_definition(self) -> None:
         """A writing transaction is alone already."""
 
     @contextmanager

@@ -58,7 +58,7 @@ class Table(ABC):
         self.name = name
 
     @abstractmethod
-    def identity(self) -> str:
+    def full_name(self) -> str:
         """The one name by which the metastore knows the table, however the user spelled it."""
 
     @abstractmethod
@@ -80,7 +80,7 @@ class Table(ABC):
         """Let the column hold the new type, with its values unchanged. False if that cannot be done."""
 
     @abstractmethod
-    def hold(self) -> None:
+    def lock_definition(self) -> None:
         """Keep the table's definition from changing until the transaction ends."""
 
     @abstractmethod

@@ -19,7 +19,7 @@ from headrace.formats.fitting import Misfit, fitter
 from headrace.formats.schema import DEFAULT, Kind, Row, Type
 from headrace.formats.values import show
 from headrace_checkpoint import Checkpoint
-from headrace_checkpoint.versions import Version, claim_versions, store_versions
+from headrace_checkpoint.key_versions import Version, claim_versions, store_versions
 
 from .table import Refused, Table
 
@@ -129,7 +129,7 @@ class Upserter(Writer):
         self._table = table
         self._columns = rows.layout.columns
         self._key = next((column for column in self._columns if column.field == field), None)
-        self._before = claim_versions(table.database, table.identity(), (c.digest for c in self._changes))
+        self._before = claim_versions(table.database, table.full_name(), (c.digest for c in self._changes))
         self._after: dict[str, Version] = {}
 
     def attempt(self, start: int, stop: int) -> None:
@@ -164,7 +164,7 @@ class Upserter(Writer):
                 self._table.upsert(self._columns, list(rows.values()), self._key)
 
     def finish(self) -> None:
-        store_versions(self._table.database, self._table.identity(), self._after)
+        store_versions(self._table.database, self._table.full_name(), self._after)
 
 
 @contextmanager

@@ -8,19 +8,19 @@ from headrace.contracts import Chunk
 from headrace.contracts.records import Consecutive
 from headrace_checkpoint import Checkpoint, Position
 
-from .scratch import Extent, Scratch
+from .scratch import Scratch, Stretch
 
 _ENCODE = msgspec.msgpack.Encoder().encode
 # For each chunk its partition, and its positions or else the range of them.
 _DECODE = msgspec.msgpack.Decoder(list[tuple[str, list[Position], tuple[int, int]]]).decode
 
 
-class Journal:
+class HeldPositions:
     """Records are numbered from 0 in the order that they were added."""
 
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch
-        self._pages: list[Extent] = []
+        self._pages: list[Stretch] = []
         self._lowest: dict[str, Position] = {}
         self.records = 0
 
