@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -105,6 +105,8 @@ class Route:
         """Also after a failure, to say what it cost."""
         if self.runners.live:
             self.producer.settle()
+            with suppress(Failed):  # Or what is only on its way would count as lost.
+                self._await_sends(len(self.producer.sends))
         kept = self.topic.read_back(self.producer.sends[-1])
         return judge(self.producer.sends, kept, self.store.rows(), is_ordered=self.topic.is_ordered)
 

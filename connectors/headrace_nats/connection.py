@@ -3,7 +3,8 @@
 import asyncio
 import itertools
 import secrets
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from nats import errors
 from nats.aio.client import Client
@@ -146,6 +147,19 @@ class Connection:
         )
 
 
+@contextmanager
+def _keeping_cancellation() -> Iterator[None]:
+    """nats-py can swallow one as it connects or closes, and whoever awaits that task would wait for ever."""
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
+
+
 class Link:
     """A working connection, made when one is wanted."""
 
@@ -159,14 +173,15 @@ class Link:
     async def connection(self) -> Connection:
         async with self._lock:
             if self._connection is None or self._connection.failure:
-                await self.close()
-                connection = Connection(self.address)
-                try:
-                    await connection.open(self._login, self._name)
-                except BaseException:
-                    await connection.close()
-                    raise
-                self._connection = connection
+                with _keeping_cancellation():
+                    await self.close()
+                    connection = Connection(self.address)
+                    try:
+                        await connection.open(self._login, self._name)
+                    except BaseException:
+                        await connection.close()
+                        raise
+                    self._connection = connection
             return self._connection
 
     async def close(self) -> None:
