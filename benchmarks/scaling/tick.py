@@ -12,7 +12,7 @@ import time
 
 from headrace.control.executors import Listener
 from headrace.control.fleet import Fleet
-from headrace.control.scaler import Decider
+from headrace.control.scaler import Scaler
 from headrace.control.supervisor import Supervisor
 from headrace.pipeline import Assignment, Counts, Plan, Report, State
 from headrace.pipeline.metastore_thread import MetastoreThread
@@ -28,7 +28,7 @@ async def ticks_s(plan: Plan, partitions: int) -> list[float]:
     """Each covers passing the time, summing the counts and the lag, deciding and enforcing."""
     fleet = Fleet(plan, "runner", _idle, evict=lambda _: asyncio.sleep(0), on_change=lambda: None)
     thread = MetastoreThread(plan.metastore("runner"))
-    scaler = Decider(plan, "runner", fleet, thread)
+    scaler = Scaler(plan, "runner", fleet, thread)
     lag = {f"topic-{number}": 10 for number in range(partitions)}
     took_s = []
     for second in range(TICKS + 1):
