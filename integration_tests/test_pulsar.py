@@ -1,9 +1,11 @@
 """The Pulsar connector on a real broker: what it reads, where it starts, and what stops it."""
 
+import gc
 import json
 import subprocess
 import sys
 import time
+import weakref
 from datetime import UTC, datetime
 
 import pytest
@@ -12,6 +14,7 @@ from pulsar import CompressionType, CryptoKeyReader
 import headrace
 from headrace.testing.rig import open_source
 from headrace.testing.servers.server import free_port
+from headrace_pulsar import client
 from integration_tests.harness import ROOT, Feed, create_table, record
 from tests.support import catch_up, ids, remedy, soon
 
@@ -265,3 +268,21 @@ assert sum(sizes) == {count}
     print(usage)
     pulsar.delete_topic(topic)
     assert usage["peak_bytes"] < 250e6
+
+
+async def test_a_closed_scan_is_freed(pulsar, monkeypatch):
+    """The client's memory for it, 45 kB, goes with the future that delivered it."""
+    (feed := Feed(pulsar, partitions=2)).send(10)
+    futures, begin = weakref.WeakSet(), client._begin
+
+    def noted(*arguments):
+        futures.add(future := begin(*arguments))
+        return future
+
+    monkeypatch.setattr(client, "_begin", noted)
+    source = open_source(feed.url())
+    for _ in range(10):
+        await source.describe()
+    await source.close()
+    gc.collect()
+    assert len(futures) < 10  # The last few may be on their way out.

@@ -286,18 +286,23 @@ def _entry_id(position: Position) -> Any:
 def _begin(request: Callable[..., None], *arguments: object) -> asyncio.Future[tuple[Any, ...]]:
     """Make a request whose callback, on one of the client's threads, settles the future."""
     future: asyncio.Future[tuple[Any, ...]] = asyncio.get_running_loop().create_future()
-    request(*arguments, partial(_call_back, future))
+    request(*arguments, partial(_call_back, [future]))
     return future
 
 
 async def _begin_on_thread(request: Callable[..., None], *arguments: object) -> tuple[Any, ...]:
     """With OAuth2, a request that opens a connection asks the issuer for a token before it returns."""
     future: asyncio.Future[tuple[Any, ...]] = asyncio.get_running_loop().create_future()
-    await asyncio.to_thread(request, *arguments, partial(_call_back, future))
+    await asyncio.to_thread(request, *arguments, partial(_call_back, [future]))
     return await future
 
 
-def _call_back(future: asyncio.Future[tuple[Any, ...]], *outcome: object) -> None:
+def _call_back(waiting: list[asyncio.Future[tuple[Any, ...]]], *outcome: object) -> None:
+    # A reader keeps its callback. Were that to keep the future, which keeps the reader, none would be freed.
+    if not waiting:
+        return
+    future = waiting.pop()
+
     def settle() -> None:
         if not future.done():
             future.set_result(outcome)
