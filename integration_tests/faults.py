@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from headrace.pipeline.publisher import Publisher
-from headrace_checkpoint import Conflict, deltas, metastore
+from headrace_checkpoint import Conflict, Unavailable, deltas, metastore
 from headrace_checkpoint.dead_letters import DeadLetters
 from tests.support import eventually, process_state
 
@@ -58,15 +58,26 @@ def _freeze_runner():
     _freeze(runner=True)
 
 
+def _freeze_runner_before_records_are_published():
+    publishing = metastore.Metastore.publishing
+
+    def patched(store, ingest, delta):
+        if delta.spans or delta.sequences:  # Not a shared stream's bare floor, with no batch in hand.
+            _freeze_runner()
+        return publishing(store, ingest, delta)
+
+    metastore.Metastore.publishing = patched
+
+
 @_once
 def freeze_runner_before_publish():
-    _before(metastore.Metastore, "publishing", _freeze_runner)
+    _freeze_runner_before_records_are_published()
 
 
 @_once
 def freeze_runner_before_unchecked_publish():
     """The same, in a product without rule 2: every delta applies."""
-    _before(metastore.Metastore, "publishing", _freeze_runner)
+    _freeze_runner_before_records_are_published()
     metastore.apply_delta = lambda *arguments: deltas.apply_delta(*arguments) or True
 
 
@@ -84,14 +95,14 @@ def commit_rows_before_delta():
 
 @_once
 def never_trim():
-    """A product without rule 4: a refused batch goes out whole, with the next delta."""
+    """A product without rule 4: a batch that was refused, or not answered, goes out whole with the next."""
     commit, refused = Publisher._commit, []
 
     def commit_untrimmed(publisher, chunks, delta):
         batch, refused[:] = [*refused, *chunks], []
         try:
             return commit(publisher, batch, delta)
-        except Conflict:
+        except (Conflict, Unavailable):
             refused[:] = batch
             raise
 
@@ -103,7 +114,7 @@ def freeze_runner_between_ack_and_publish():
     """A product without rule 5, on NATS."""
     from headrace_nats.reader import NatsReader
 
-    _before(metastore.Metastore, "publishing", _freeze_runner)
+    _freeze_runner_before_records_are_published()
     read = NatsReader.read
 
     async def read_and_ack(reader, *arguments):

@@ -76,7 +76,7 @@ async def test_a_tail_that_the_broker_takes_for_delivered_is_asked_for_again(pul
         if len(dropped) >= 10:
             return received
         dropped.extend(received.payloads)
-        return client.Received([], [])
+        return client.Received([], [], 0)
 
     monkeypatch.setattr(client.Consumer, "take", drop_the_first_delivery)
     feed = Feed(pulsar, partitions=0)

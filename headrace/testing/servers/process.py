@@ -18,6 +18,8 @@ from headrace.testing.servers.cache import ServerUnavailable, tail
 HOST = "127.0.0.1"
 _SETUP_TIMEOUT_S = 120
 SHUTDOWN_TIMEOUT_S = 30
+# Hundreds of databases are a great many files to delete.
+_REMOVAL_TIMEOUT_S = 180
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +105,7 @@ class LocalProcess:
 
     def remove(self) -> None:
         self.kill()
-        self._keeper.communicate(timeout=SHUTDOWN_TIMEOUT_S)
+        self._keeper.communicate(timeout=_REMOVAL_TIMEOUT_S)
 
     def log_tail(self) -> str:
         return tail(self._log.read_bytes())
