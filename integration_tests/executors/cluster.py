@@ -35,7 +35,6 @@ class Cluster:
         # Not under pytest's folder, whose path is too long for a socket.
         self.folder = Path(tempfile.mkdtemp(prefix="ray-"))
         self.address = f"127.0.0.1:{free_port()}"
-        self.client_address = "ray://127.0.0.1:10001"  # Ray's default.
         self._head = self._node(
             "--head",
             f"--port={self.address.partition(':')[2]}",

@@ -228,14 +228,6 @@ async def test_a_variable_that_only_the_supervisor_has_is_missed_with_the_nodes_
         await run(headrace.Ingest(Feed(nats).url(), store.sink().replace(f":{password}@", "@")))
 
 
-def test_a_runner_outside_the_cluster_joins_through_rays_client(cluster, command, nats, store):
-    feed = Feed(nats)
-    feed.send(100)
-    address = f"--ray-address={cluster.client_address}"
-    command("run", feed.url(), store.sink(), "--executor=ray", address, "--until-caught-up").succeeds(180)
-    feed.audit(store).check()
-
-
 def test_check_joins_the_cluster_and_says_when_it_cannot(cluster, command, nats, store):
     arguments = ("check", Feed(nats).url(), store.sink())
     command(*arguments, "--executor=ray").succeeds()
@@ -245,6 +237,8 @@ def test_check_joins_the_cluster_and_says_when_it_cannot(cluster, command, nats,
     assert astray.wait() == 1 and "cannot reach Ray at" in astray.output
     portless = command(*arguments, "--executor=ray", "--ray-address=local")
     assert portless.wait() == 2 and "must be HOST:PORT" in portless.output
+    outside = command(*arguments, "--executor=ray", f"--ray-address=ray://{cluster.address}")
+    assert outside.wait() == 2 and "Run Headrace on a node" in outside.output
 
 
 async def run(ingest):

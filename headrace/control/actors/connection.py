@@ -62,13 +62,18 @@ def _connect(given: str | None) -> None:
 
 def _dial(address: str) -> None:
     """Ray itself would try a wrong address for many minutes."""
+    if address.startswith("ray://"):
+        raise ConfigError(
+            "Ray's client (ray://) is not supported, since it would block the supervisor. Run Headrace on a "
+            "node of the cluster, and give the head's HOST:PORT."
+        )
     try:
-        parts = urlsplit(address if "://" in address else f"//{address}")
+        parts = urlsplit(f"//{address}")
         if not (parts.hostname and parts.port):
             raise ValueError
         socket.create_connection((parts.hostname, parts.port), _DIAL_TIMEOUT_S).close()
     except ValueError:
-        raise ConfigError(f"Ray's address must be HOST:PORT or ray://HOST:PORT, not {address!r}") from None
+        raise ConfigError(f"Ray's address must be HOST:PORT, not {address!r}") from None
     except OSError as error:
         raise Unavailable(f"cannot reach Ray at {address}: {error.strerror or error}. {_REMEDY}") from None
 
