@@ -61,7 +61,9 @@ class Runner:
         if self.process.is_dead:
             return
         world.note("end of a runner", type(post.error).__name__)
-        if not isinstance(post.error, DrainFailed | None if post.has_started else Unavailable | None):
+        # After a reload, the earlier settings can fail to drain while the new ones have yet to start.
+        could_not_start = isinstance(post.error, Unavailable) and not post.has_started
+        if not (could_not_start or isinstance(post.error, DrainFailed | None)):
             world.fail(f"a runner failed: {post.error!r}")
 
     async def _in_task(self, assignment, drain, report):

@@ -91,7 +91,13 @@ class Pulsar(Broker):
     def start(self) -> None:
         # The client would reconnect by itself, but only after a back-off that grew while the broker was down.
         self._disconnect()
+        is_new = self._backend is None and self.backend != "url"
         super().start()
+        if is_new:
+            # On a busy machine, a new JVM takes longer to load its first topic than clients wait.
+            topic = self.create_topic(partitions=0)
+            self._admin("GET", f"{_TOPICS}/{topic}/stats")
+            self.delete_topic(topic)
 
     def stop(self) -> None:
         try:
