@@ -1,4 +1,6 @@
-from headrace.pipeline.retry import Outage
+import asyncio
+
+from headrace.pipeline.retry import Backoff, Outage
 from headrace_checkpoint import ThirdPartyUnavailable, Unavailable
 
 
@@ -13,3 +15,13 @@ def test_the_log_names_who_is_down_once(caplog):
         "i: retrying until the schema registry is back: HTTP 503",
         "i: the schema registry is back",
     ]
+
+
+async def test_a_drain_cuts_a_long_back_off_short(monkeypatch):
+    monkeypatch.setattr(Backoff, "next_s", lambda backoff: 3600)
+    outage = Outage("events", "the database")
+    waiting = asyncio.create_task(outage.wait(Unavailable("it is down")))
+    await asyncio.sleep(0)
+    assert not waiting.done()
+    outage.hurry()
+    await asyncio.wait_for(waiting, 60)

@@ -112,6 +112,8 @@ class _Pipeline:
             deadline.reschedule(now + self._plan.settings["drain_timeout"])
             for scope in self._ended_by_drain:
                 scope.reschedule(now)
+            self._broker.hurry()
+            self._database.hurry()
 
     async def _work(self) -> None:
         while self._state is State.RUNNING:
@@ -129,7 +131,7 @@ class _Pipeline:
                     await asyncio.sleep(_SPOILED_PAUSE_S)
             except Unavailable as error:
                 async with self._until_drain():
-                    await asyncio.sleep(self._broker.begin(error))
+                    await self._broker.wait(error)
 
     async def _open_and_consume(self) -> None:
         async with AsyncExitStack() as stack:
@@ -200,7 +202,7 @@ class _Pipeline:
             except Unavailable as error:
                 if self._state is State.RUNNING:
                     raise  # The next reader acknowledges what it finds published.
-                await asyncio.sleep(self._broker.begin(error))
+                await self._broker.wait(error)
 
     def _context(self, checkpoint: Checkpoint) -> Context:
         return Context(

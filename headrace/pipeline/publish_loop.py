@@ -67,7 +67,7 @@ class PublishLoop:
             except Unavailable as error:
                 if may_shrink and isinstance(error, Overtime):
                     raise
-                await asyncio.sleep(self._database.begin(error))
+                await self._database.wait(error)
             else:
                 self._database.end()
                 return result

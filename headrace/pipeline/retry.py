@@ -1,7 +1,9 @@
 """Waiting out an outage: capped back-off, and one log line for each change of state."""
 
+import asyncio
 import logging
 import random
+from contextlib import suppress
 
 from headrace_checkpoint import ThirdPartyUnavailable, Unavailable
 
@@ -27,7 +29,20 @@ class Outage:
     def __init__(self, who: str, what: str) -> None:
         self._who, self._what = who, what
         self._backoff = Backoff()
+        self._hurried = asyncio.Event()
         self.cause: Unavailable | None = None
+
+    async def wait(self, error: Unavailable) -> None:
+        """Note a failure, and return when it is time for the next try."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.begin(error)):
+                await self._hurried.wait()
+
+    def hurry(self) -> None:
+        """Try again now, and soon after that: a drain's deadline may be nearer than the back-off's end."""
+        self._backoff.reset()
+        self._hurried.set()
+        self._hurried.clear()
 
     def begin(self, error: Unavailable) -> float:
         """Note a failure, and return how long to wait before the next try."""

@@ -17,14 +17,18 @@ class MemoryReader(Reader):
         self._checkpoint = context.subscription.checkpoint
         self._group = broker.groups.setdefault(context.subscription.name, Group())
         self._room = 0
+        self._has_joined = False
 
     def join(self) -> None:
         with self._broker.lock:
             self._group.members.append(self._context.consumer)
+            self._has_joined = True
         self._broker.notify()
 
     def leave(self) -> None:
-        release(self._broker, self._group, self._context.consumer)
+        # Only once, since the pipeline's next reader joins under the same name.
+        has_joined, self._has_joined = self._has_joined, False
+        release(self._broker, self._group, self._context.consumer, is_member=has_joined)
 
     async def read(self, max_bytes: int, timeout_s: float) -> Sequence[Chunk]:
         loop = asyncio.get_running_loop()
@@ -150,9 +154,9 @@ def advance(broker: MemoryBroker, group: Group, checkpoint: Checkpoint) -> None:
             cursor.floor, cursor.unsent = max(cursor.floor, floor), max(cursor.unsent, floor + 1)
 
 
-def release(broker: MemoryBroker, group: Group, consumer: str) -> None:
+def release(broker: MemoryBroker, group: Group, consumer: str, *, is_member: bool = True) -> None:
     with broker.lock:
-        if consumer in group.members:
+        if is_member and consumer in group.members:
             group.members.remove(consumer)
         for cursor in group.cursors.values():
             cursor.out |= {
