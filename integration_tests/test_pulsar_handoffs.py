@@ -123,6 +123,15 @@ async def test_the_rest_of_an_entry_that_was_trimmed_is_a_loud_loss(pulsar):
                 await pipeline.take(1)
 
 
+@pytest.fixture
+def resubscribe(monkeypatch):
+    """No consumer changes its prefetch, which is a handoff, but for the next one after each call of this."""
+    asked = []
+    monkeypatch.setattr(prefetch.Prefetch, "adapt", lambda *_, **__: bool(asked and asked.pop()))
+    return lambda: asked.append(True)
+
+
+@pytest.mark.usefixtures("resubscribe")
 async def test_pipelines_own_disjoint_partitions_of_one_checkpoint(pulsar):
     feed = Feed(pulsar)
     async with Rig.on(feed.url()) as rig, AsyncExitStack() as stack:
@@ -148,6 +157,49 @@ async def test_pipelines_own_disjoint_partitions_of_one_checkpoint(pulsar):
         stayed = pulsar.subscriptions(feed.topic)[rig.subscription.name]
         assert [stats["type"] for stats in stayed] == ["Failover"] * 4
         assert active_consumers(feed, rig.subscription.name) == [s["activeConsumerName"] for s in joined]
+
+
+async def test_a_consumer_that_subscribes_anew_lends_its_partition_meanwhile(
+    pulsar, monkeypatch, resubscribe
+):
+    feed = Feed(pulsar, partitions=1)
+    rejoin, may_rejoin = partition.PartitionReader._rejoin, asyncio.Event()
+
+    async def rejoin_late(reader):
+        await may_rejoin.wait()
+        return await rejoin(reader)
+
+    monkeypatch.setattr(partition.PartitionReader, "_rejoin", rejoin_late)
+    monkeypatch.setattr(stall, "_FIRST_PATIENCE_S", 10 * PATIENCE_S)
+    async with Rig.on(feed.url()) as rig, rig.pipeline() as owner, rig.pipeline() as standby:
+        resubscribe()
+        feed.send(10, **TENS)
+        await owner.work_until(lambda: len(rig.published) == 10)
+        feed.send(10)
+        await standby.work_until(lambda: len(rig.published) == 20)
+        may_rejoin.set()
+        await soon(lambda: active_consumers(feed, rig.subscription.name) == ["conformance-000"])
+        feed.send(10)
+        await owner.work_until(lambda: len(rig.published) == 30)
+    assert ids(rig) == list(range(30))
+
+
+async def test_records_flow_while_the_broker_keeps_a_new_consumer_waiting(pulsar, monkeypatch, resubscribe):
+    monkeypatch.setattr(partition, "_FAILOVER_DELAY_S", 10 * PATIENCE_S)
+    monkeypatch.setattr(stall, "_FIRST_PATIENCE_S", 10 * PATIENCE_S)
+
+    async def get_nothing(consumer):
+        await asyncio.Event().wait()
+
+    feed = Feed(pulsar, partitions=0)
+    async with Rig.on(feed.url()) as rig, rig.pipeline() as pipeline:
+        resubscribe()
+        feed.send(10, **TENS)
+        await pipeline.work_until(lambda: len(rig.published) == 10)
+        monkeypatch.setattr(client.Consumer, "take", get_nothing)
+        feed.send(90)
+        await pipeline.work_until(lambda: len(rig.published) == 100)
+    assert ids(rig) == list(range(100))
 
 
 async def test_a_standby_reads_for_a_consumer_that_is_stuck(pulsar):

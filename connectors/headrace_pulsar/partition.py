@@ -34,6 +34,10 @@ _BUSY_S = 5.0
 _SAMPLE_TIMEOUT_S = 1.0
 # Another runner's supervisor holds the subscription for a moment when it starts and when it ends.
 _JOIN_TIMEOUT_S = 3.0
+# The broker's activeConsumerFailoverDelayTimeMillis, by default.
+_FAILOVER_DELAY_S = 1.0
+# More records than these in that time are a backlog, which can wait: a scan costs far more than a consumer.
+_MOST_BRIDGED = 5000
 
 
 @dataclass(slots=True, kw_only=True)
@@ -94,7 +98,7 @@ class PartitionReader:
         """Hand over records until cancelled."""
         looked_at = time.monotonic()
         while True:
-            consumer = self._consumer or await self._join()
+            consumer = self._consumer or await self._rejoin()
             if not await consumer.wait(self._shared.idle_s):
                 await self._close_scan()
                 await self._look_at_tail(consumer)
@@ -131,6 +135,18 @@ class PartitionReader:
         self._consumer = await once_free(join, _JOIN_TIMEOUT_S)
         self._consumer.ack(self._published)
         return self._consumer
+
+    async def _rejoin(self) -> Consumer:
+        """The broker sends a consumer nothing for a while after it joins, so read the topic until then."""
+        await self._close_scan()
+        consumer = await self._join()
+        until, records = time.monotonic() + _FAILOVER_DELAY_S, 0
+        scan = await self._shared.client.scan(self._name, self._reached, prefetch=self._prefetch.count_beside)
+        async with aclosing(scan):
+            while records < _MOST_BRIDGED and (left_s := until - time.monotonic()) > 0:
+                if await scan.wait(left_s):
+                    records += await self._receive_scanned(scan)
+        return consumer
 
     async def _leave(self) -> None:
         consumer, self._consumer = self._consumer, None
@@ -176,8 +192,13 @@ class PartitionReader:
                 self._name, self._reached, prefetch=self._prefetch.count
             )
         while self._reached < through and not self._overtaken and await self._scan.wait(REQUEST_TIMEOUT_S):
-            async with self._shared.turn:
-                await self._hand_over_scanned(await self._scan.take())
+            await self._receive_scanned(self._scan)
+
+    async def _receive_scanned(self, scan: Scan) -> int:
+        """Returns how many records came."""
+        async with self._shared.turn:
+            await self._hand_over_scanned(received := await scan.take())
+        return len(received.messages)
 
     async def _hand_over_scanned(self, received: Received) -> None:
         for run in runs_of(received.messages):

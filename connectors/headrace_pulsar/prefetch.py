@@ -67,6 +67,11 @@ class Prefetch:
         self._share_bytes = share_bytes
         self.count = self._fitting(shape, share_bytes)
 
+    @property
+    def count_beside(self) -> int:
+        """For a scan that is open beside the consumer."""
+        return max(self.count // _WORTHWHILE_GROWTH, 1)
+
     def adapt(self, shape: Shape, records: int, *, share_bytes: int) -> bool:
         """Take note of records received, and say whether `count` has changed."""
         fitting = self._fitting(shape, share_bytes)
