@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from itertools import compress, count, repeat
-from operator import add, attrgetter, is_, ne, not_, sub
+from operator import attrgetter, is_, ne, not_
 from typing import Annotated, Any
 
 import msgspec
@@ -19,6 +19,7 @@ from msgspec import UNSET, Meta, Raw
 
 from .base import Shortcut
 from .fitting import SPELLED, fitter
+from .json_repeats import repeats
 from .schema import DEFAULT, Column, Kind, Row, Type
 from .values import as_double
 
@@ -27,9 +28,8 @@ Convert = Callable[[list[Raw], set[int]], list[Any]]
 
 _NULL = Raw(b"null")
 _UNNAMEABLE = re.compile(r'["\\\x00-\x1f]')
-# A NUL, and the comma and colon that repeated fields are found by.
-_AWKWARD_ESCAPE = re.compile(rb"\\u00(?:00|2[cC]|3[aA])")
-_SPARSE_BYTES = 32
+# A NUL, and the comma that repeated fields are found by.
+_AWKWARD_ESCAPE = re.compile(rb"\\u00(?:00|2[cC])")
 # Beyond these bounds an integer would be rounded on its way to a float.
 _SAFE = Meta(gt=-(2**53), lt=2**53)
 _DOUBLE = msgspec.json.Decoder(Annotated[float, _SAFE] | None).decode
@@ -37,7 +37,6 @@ _NUMBER = msgspec.json.Decoder(Annotated[int, _SAFE] | Annotated[float, _SAFE] |
 _DECIMAL = msgspec.json.Decoder(Decimal | None).decode
 _TEXT = msgspec.json.Decoder(str | None).decode
 _SCALAR = msgspec.json.Decoder(float_hook=Decimal).decode
-_VERBATIM = msgspec.json.Decoder(float_hook=Raw).decode
 
 
 class JsonShortcut(Shortcut):
@@ -48,6 +47,10 @@ class JsonShortcut(Shortcut):
             for name, column in self._columns.items()
             if _native(column) is Raw
         }
+        self._max_depth = max_depth
+        self._documents = [name for name, column in self._columns.items() if _native(column) is Any]
+        texts = [name for name, column in self._columns.items() if column.type.kind is Kind.TEXT]
+        self._may_hold_commas = list(dict.fromkeys([*self._documents, *texts, *self._converts]))
         # A field is required until a good record lacks it, so that its absence need not be looked for.
         self._optional: set[str] = set()
         self._compile()
@@ -65,7 +68,7 @@ class JsonShortcut(Shortcut):
         for name, column in self._columns.items():
             native = _native(column)
             blank[name] = _NULL if native is Raw else None
-            if column.nullable and native not in (Raw, None):
+            if column.nullable and native not in (Raw, None, Any):
                 native = native | None
             # msgspec cannot match such a name. A record that has it is then one with an unknown field.
             rename[name] = f"\x7f{id(self)}{name}" if _UNNAMEABLE.search(column.field) else column.field
@@ -73,7 +76,7 @@ class JsonShortcut(Shortcut):
         struct = msgspec.defstruct(
             "Fields", fields, rename=rename, forbid_unknown_fields=True, kw_only=True, gc=False
         )
-        self._decode = msgspec.json.Decoder(struct).decode
+        self._decode = msgspec.json.Decoder(struct, float_hook=Raw).decode  # A document's stay as written.
         self._blank = partial(struct, **blank)
 
     def rows(self, payloads: Sequence[bytes]) -> tuple[list[Row], set[int]]:
@@ -85,13 +88,6 @@ class JsonShortcut(Shortcut):
         if b"\\" in joined:
             doubts.update(compress(count(), map(_AWKWARD_ESCAPE.search, payloads)))
 
-        between = len(self._columns) - 1
-        wanted = between * len(payloads)
-        # No record has fewer when all are whole and good, so the right total means that none has more.
-        if not doubts and not self._optional and _commas(joined, wanted) == wanted:
-            commas = [between] * len(payloads)
-        else:
-            commas = list(map(bytes.count, payloads, repeat(b",")))
         changed: dict[str, list[Any]] = {}
         absences: dict[str, list[bool]] = {}
         for name in self._optional:
@@ -100,45 +96,29 @@ class JsonShortcut(Shortcut):
                 blank = _NULL if name in self._converts else None
                 changed[name] = [blank if value is UNSET else value for value in values]
                 absences[name] = absent
-                commas = list(map(add, commas, absent))
-        self._doubt_repeats(structs, changed, commas, doubts)
 
+        def column(name: str) -> list[Any]:
+            return changed.get(name) or _column(structs, name)
+
+        for name in self._documents:
+            changed[name] = _documents(self._max_depth, column(name), doubts)
+        texts = map(column, self._may_hold_commas)
+        doubts |= repeats(payloads, joined, len(self._columns), [*absences.values()], texts, doubts)
         for name, convert in self._converts.items():
-            changed[name] = values = convert(changed.get(name) or _column(structs, name), doubts)
+            changed[name] = convert(column(name), doubts)
+
+        for name, values in changed.items():
             if not self._columns[name].nullable:
                 nulls = map(is_, values, repeat(None))
                 doubts.update(compress(count(), map(ne, nulls, absences.get(name, repeat(False)))))
-        for name, values in changed.items():
             if name in absences and self._columns[name].has_default:
                 values = [DEFAULT if gone else v for v, gone in zip(values, absences[name], strict=True)]
             deque(map(setattr, structs, repeat(name), values), maxlen=0)
         return list(map(msgspec.structs.astuple, structs)), doubts
 
-    def _doubt_repeats(
-        self, structs: list[Any], changed: Mapping[str, list[Any]], commas: list[int], doubts: set[int]
-    ) -> None:
-        """A repeated field leaves a comma that neither parts two distinct fields nor lies within a value."""
-        between = len(self._columns) - 1
-        for index in doubts:
-            commas[index] = between
-        for name, column in self._columns.items():
-            if commas.count(between) == len(commas):
-                return
-            if name in self._converts:
-                raws = changed.get(name) or _column(structs, name)
-                if b"," in b"".join(raws):
-                    commas = list(map(sub, commas, map(bytes.count, map(bytes, raws), repeat(b","))))
-            elif column.type.kind is Kind.TEXT:
-                texts = changed.get(name) or _column(structs, name)
-                if "," in "".join(filter(None, texts)):
-                    commas = list(map(sub, commas, [text.count(",") if text else 0 for text in texts]))
-            for index in doubts:
-                commas[index] = between
-        doubts.update(compress(count(), map(ne, commas, repeat(between))))
-
 
 def _native(column: Column) -> Any:
-    """The type that msgspec checks in full, or `Raw` if there is none."""
+    """The type that msgspec checks in full, `Any` for a document, or `Raw` if there is none."""
     to = column.type
     match to.kind:
         case Kind.UNKNOWN if column.nullable:
@@ -149,6 +129,8 @@ def _native(column: Column) -> Any:
             return Annotated[int, Meta(ge=-(1 << to.bits - 1), le=(1 << to.bits - 1) - 1)]
         case Kind.TEXT if to.holds_numerals:
             return str if to.length is None else Annotated[str, Meta(max_length=to.length)]
+        case Kind.JSON if to.holds_numerals:
+            return Any
     return Raw
 
 
@@ -161,8 +143,6 @@ def _converter(to: Type, max_depth: int) -> Convert:
         return partial(
             _decimals, re.compile(b"null|" + plain + (b"" if to.numbers_only else b'|"%s"' % plain))
         )
-    if to.kind is Kind.JSON and to.holds_numerals:
-        return partial(_documents, max_depth)
     if to.kind in SPELLED and to.holds_numerals:
         too_fine = None if to.scale is None else re.compile(rb"\\|\.\d{%d,}[1-9]" % to.scale)
         return partial(_spelled, SPELLED[to.kind][0], too_fine, to)
@@ -211,21 +191,11 @@ def _spelled(
     return _each(_TEXT, raws, doubts) if to.as_text else parsed
 
 
-def _documents(max_depth: int, raws: list[Raw], doubts: set[int]) -> list[Any]:
-    written = list(map(bytes, raws))
-    compact = _each(msgspec.json.encode, _each(_VERBATIM, written, doubts), doubts, b"null")
-    # Of two fields with one name, only one colon is written again.
-    colons = (map(bytes.count, texts, repeat(b":")) for texts in (written, compact))
-    doubts.update(compress(count(), map(ne, *colons)))
-    if max(map(len, compact)) >= 2 * max_depth:
-        doubts.update(i for i, text in enumerate(compact) if text.count(b"{") + text.count(b"[") >= max_depth)
-    return [None if text == b"null" else text.decode() for text in compact]
-
-
-def _commas(text: bytes, expected: int) -> int:
-    # `count` looks at each byte. `replace` leaps from comma to comma, which wins where they are few.
-    is_sparse = len(text) > _SPARSE_BYTES * expected
-    return len(text) - len(text.replace(b",", b"")) if is_sparse else text.count(b",")
+def _documents(max_depth: int, values: list[Any], doubts: set[int]) -> list[Any]:
+    texts: list[Any] = list(map(bytes.decode, _each(msgspec.json.encode, values, doubts, b"null")))
+    if max(map(len, texts)) >= 2 * max_depth:
+        doubts.update(i for i, text in enumerate(texts) if text.count("{") + text.count("[") >= max_depth)
+    return [None if text == "null" else text for text in texts] if "null" in texts else texts
 
 
 def _column(structs: list[Any], name: str) -> list[Any]:

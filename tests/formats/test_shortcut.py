@@ -1,5 +1,6 @@
 """The shortcut may pass over any record, but a row that it vouches for is the one that the long way makes."""
 
+import itertools
 import json
 import random
 
@@ -78,6 +79,24 @@ def test_the_shortcut_agrees_with_the_long_way(to, constraints):
             vouched += 1
         shortcut.learn([{}])
     assert vouched
+
+
+def test_in_any_slice_just_the_records_that_repeat_a_field_are_doubted_for_it():
+    """A slice is cleared by its total of commas, so no record's lack must hide another's surplus."""
+    good = [
+        b'{"t":"a","j":null,"f":1}',
+        b'{"t":"a,b,,","j":{"x":[1,2],"y":","},"f":null}',
+        b'{"t":null}',
+        b'{"j":[1, 2]}',
+    ]
+    repeating = [b'{"t":"a","t":"a"}', b'{"t":",","t":"","j":1,"f":1}', b'{"j":[{"x":1,"x":1}],"f":2}']
+    otherwise_doubted = [b"", b"{}", b'{"t":"a",,,', b'{"t":"\\u002c","j":["\\u002C"]}', b'{"other":[1,2]}']
+    kinds = {"t": Kind.TEXT, "j": Kind.JSON, "f": Kind.FLOAT}
+    columns = [Column(name=name, field=name, type=Type(kind=kind)) for name, kind in kinds.items()]
+    shortcut = Decoder(SETTINGS, None).format.shortcut(columns)
+    shortcut.learn([{}])
+    for sent in itertools.product([*good, *repeating, *otherwise_doubted], repeat=3):
+        assert shortcut.rows(sent)[1] == {at for at, payload in enumerate(sent) if payload not in good}, sent
 
 
 def test_ordinary_records_all_take_the_shortcut():
