@@ -20,6 +20,14 @@ async def is_waiting(awaitable):
     return task.cancel()
 
 
+async def test_a_pause_keeps_the_reading_waiting_until_it_ends():
+    batcher = Batcher(size_bytes=10_000, interval_s=3600)
+    with batcher.paused():
+        room = asyncio.create_task(batcher.room())
+        assert await is_waiting(asyncio.shield(room))
+    assert await room == 10_000
+
+
 @pytest.mark.parametrize(("records", "size"), [(1, 10_000), (40, 0)], ids=["one large", "many empty"])
 async def test_a_full_batch_closes_and_stops_the_reading(records, size):
     batcher = Batcher(size_bytes=10_000, interval_s=3600)

@@ -17,6 +17,12 @@ def test_consecutive_positions_are_admitted_as_their_list_is(published):
     assert index_of_highest(compact.positions) == index_of_highest(listed.positions) == 2
 
 
+@pytest.mark.parametrize("indexes", [range(1, 3), range(0), range(0, 3, 2), [2, 0]])
+def test_consecutive_positions_are_selected_as_their_list_is(indexes):
+    listed = chunk(["a", "b", "c"], at=11)
+    assert replace(listed, positions=Chunk.consecutive(11, 3)).select(indexes) == listed.select(indexes)
+
+
 def test_a_selection_is_weighed_anew():
     whole = chunk(["a", None, "ccc"])
     assert [whole.payload_bytes(), whole.select(range(1, 3)).payload_bytes()] == [4, 3]
@@ -29,7 +35,7 @@ def test_slices_hold_every_record_once_and_little_at_a_time(size_bytes):
     seen = []
     for first, payloads in Records(chunks).slices():
         assert first == len(seen)
-        assert 0 < len(payloads) <= 2048
-        assert len(payloads) * size_bytes < 2_500_000
+        assert 0 < len(payloads) <= 1024
+        assert len(payloads) * size_bytes < 1_400_000
         seen += payloads
     assert seen == [payload for each in chunks for payload in each.payloads]

@@ -30,7 +30,7 @@ from .errors import translated
 from .partitions import name_of, next_offset
 
 # Records are decompressed as they are taken, so taking few at a time keeps a read near its bound in bytes.
-_MOST_PER_STEP = 256
+_MOST_PER_STEP = 512
 # How stale the topics' ids may be when records are handed over, and when none are.
 _VERIFY_BUSY_S, _VERIFY_IDLE_S = 0.5, 2.0
 _COMMIT_TIMEOUT_S = 2.0

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from headrace_checkpoint import DeadLetter, Position
 from headrace_checkpoint.dead_letters import WriterSchema
@@ -53,9 +53,11 @@ class Consecutive(Sequence[Position]):
 
 
 def _pick(items: Sequence[T], indexes: Sequence[int]) -> Sequence[T]:
-    if isinstance(indexes, range) and indexes.step == 1:
-        return list(items[indexes.start : indexes.stop])
-    return [items[index] for index in indexes]
+    if not isinstance(indexes, range) or indexes.step != 1:
+        return [items[index] for index in indexes]
+    if isinstance(items, Consecutive):
+        return cast(Sequence[T], Consecutive(items.numbers[indexes.start : indexes.stop]))
+    return items[indexes.start : indexes.stop]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -11,8 +11,8 @@ from headrace_checkpoint import DeadLetter
 from .layout import Layout
 from .schema import Row
 
-# Small beside a batch, and large enough that Arrow's cost for each column of a slice does not show.
-_SLICE_RECORDS, _SLICE_BYTES = 2048, 2 << 20
+# Few enough to stay in the processor's cache, and enough to outweigh Arrow's cost for each column of a slice.
+_SLICE_RECORDS, _SLICE_BYTES = 1024, 1 << 20
 
 
 class Records:
@@ -21,14 +21,14 @@ class Records:
     def __init__(self, chunks: Sequence[Chunk]) -> None:
         self._chunks = chunks
         self._starts = [0, *accumulate(map(len, chunks))]
+        self.payload_bytes = sum(chunk.payload_bytes() for chunk in chunks)
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     def slices(self) -> Iterator[tuple[int, list[bytes | None]]]:
         """The payloads, a few at a time, with the number of the first."""
-        size_bytes = sum(chunk.payload_bytes() for chunk in self._chunks)
-        most = min(_SLICE_BYTES * len(self) // max(size_bytes, 1) + 1, _SLICE_RECORDS)
+        most = min(_SLICE_BYTES * len(self) // max(self.payload_bytes, 1) + 1, _SLICE_RECORDS)
         first = 0
         some: list[bytes | None] = []
         for chunk in self._chunks:

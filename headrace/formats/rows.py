@@ -137,7 +137,7 @@ class RowBuilder:
         wishes: list[Mapping[str, Any]],
         transformed: dict[int, Any],
     ) -> Rows:
-        quick, doubts = self._take_shortcut(layout, payloads)
+        quick, doubts = self._take_shortcut(layout, payloads, most_bytes=records.payload_bytes)
         if not doubts:
             return Rows(layout, quick, range(start, start + len(quick)))
         numbers: list[int] = []
@@ -165,11 +165,13 @@ class RowBuilder:
         self._teach(layout, lessons)
         return rows
 
-    def _take_shortcut(self, layout: Layout, payloads: list[Any]) -> tuple[list[Row], Sequence[int]]:
+    def _take_shortcut(
+        self, layout: Layout, payloads: list[Any], *, most_bytes: int
+    ) -> tuple[list[Row], Sequence[int]]:
         if self._shortcut is None:
             return [], range(len(payloads))
         limit = self._decoder.max_record_bytes
-        if not all(payloads) or max(map(len, payloads)) > limit:
+        if not all(payloads) or (most_bytes > limit and max(map(len, payloads)) > limit):
             payloads = [payload if payload and len(payload) <= limit else b"" for payload in payloads]
         rows, doubts = self._shortcut.rows(payloads)
         if self._ignored:

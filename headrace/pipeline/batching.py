@@ -2,8 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from headrace.contracts import Chunk
@@ -45,16 +45,26 @@ class Batcher:
         self._longest_s = longest_s
         self._batch = Batch()
         self._due_at = math.inf
-        self._closed = False
+        self._closed = self._paused = False
         self._changed = asyncio.Event()
         self._taken = asyncio.Event()
 
     async def room(self) -> int:
         """Wait until the open batch has room, and say how many bytes."""
-        while (room := self._limit_bytes - self._batch.size_bytes) <= 0:
+        while (room := self._limit_bytes - self._batch.size_bytes) <= 0 or self._paused:
             self._taken.clear()
             await self._taken.wait()
         return room
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Give no room meanwhile. A read that has begun may still be added."""
+        self._paused = True
+        try:
+            yield
+        finally:
+            self._paused = False
+            self._taken.set()
 
     def add(self, chunks: Sequence[Chunk]) -> None:
         for chunk in chunks:

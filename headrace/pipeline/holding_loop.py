@@ -31,7 +31,9 @@ class HoldingLoop(PublishLoop):
             with self._meter.working():
                 if batch.chunks:
                     started = clock()
-                    letters = await self.use_database(partial(publisher.hold, batch.chunks))
+                    # Both need the interpreter lock throughout, and fighting over it only wastes time.
+                    with batcher.paused():
+                        letters = await self.use_database(partial(publisher.hold, batch.chunks))
                     batcher.published(batch, clock() - started)
                     held.add(batch.chunks, clock())
                     self._meter.published(batch.chunks)

@@ -1,5 +1,6 @@
 """All that a Parquet sink holds for its next publish: files, dead letters, and whose they are."""
 
+import struct
 from array import array
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -58,7 +59,7 @@ class Spool:
             if rows.rows:
                 converter = converter or Converter(columns := rows.layout.columns)
                 batches.append(converter.batch(rows.rows))
-                numbers.extend(rows.numbers)
+                numbers.frombytes(struct.pack(f"{len(rows.numbers)}i", *rows.numbers))  # `extend` is slower.
             skipped += rows.skipped
             causes |= rows.causes
         if batches:

@@ -39,6 +39,8 @@ class Agreement(SchemaKeeper):
         self._table = table
         self._database = table.database
         self._seen: Schema | None = None
+        self._has_notes = False  # `headrace check` installs no metastore.
+        self._last: tuple[tuple[Catalog, str | None], Schema] | None = None
 
     def schema(self) -> Schema:
         if self._seen is None:
@@ -90,8 +92,14 @@ class Agreement(SchemaKeeper):
     def _read(self, catalog: Catalog | None) -> Schema:
         if catalog is None:
             return Schema()
-        installed = self._database.has_table("headrace_schemas")
-        definition = read_definition(self._database, self._table.full_name()) if installed else None
+        self._has_notes = self._has_notes or self._database.has_table("headrace_schemas")
+        facts = catalog, read_definition(self._database, self._table.full_name()) if self._has_notes else None
+        # Every publish asks, and nearly every answer is the last one.
+        if self._last is None or self._last[0] != facts:
+            self._last = facts, self._interpret(*facts)
+        return self._last[1]
+
+    def _interpret(self, catalog: Catalog, definition: str | None) -> Schema:
         notes = msgspec.json.decode(definition, type=_Notes) if definition else _Notes(False, None, {})
         # The mark survives a dump and a restore, and the serial survives someone's own comment.
         same = notes.serial == catalog.serial if catalog.serial else notes.ours == catalog.marked

@@ -4,7 +4,8 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, count, groupby, islice
+from functools import lru_cache
+from itertools import chain, count, groupby, islice, starmap
 from operator import itemgetter
 from typing import Any
 
@@ -69,6 +70,18 @@ class _JsonbText(Dumper):
         return b"\x01" + obj.encode()
 
 
+@lru_cache(maxsize=4096)  # Every publish describes the table anew.
+def _column(name: str, sql_type: str, required: bool, has_default: bool, generated: bool) -> Column:
+    return Column(
+        name=name,
+        field=name,
+        type=type_of(sql_type),
+        nullable=not required,
+        has_default=has_default,
+        generated=generated,
+    )
+
+
 class PostgresTable(Table):
     traits = Traits(
         types=INFERRED,
@@ -107,19 +120,8 @@ class PostgresTable(Table):
         rows = self._execute(_COLUMNS, [oid]).fetchall()
         self._sql_types = {row[0]: row[1] for row in rows}
         self._may_copy = not has_row_security
-        columns = tuple(
-            Column(
-                name=name,
-                field=name,
-                type=type_of(sql_type),
-                nullable=not required,
-                has_default=has_default,
-                generated=generated,
-            )
-            for name, sql_type, required, has_default, generated in rows
-        )
         return Catalog(
-            columns=columns,
+            columns=tuple(starmap(_column, rows)),
             sql_types=self._sql_types,
             unique=frozenset(unique),
             marked=MARK in (comment or ""),
