@@ -40,7 +40,8 @@ _FIND = """
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relname = $1 AND nspname = ANY(coalesce($2::name[], current_schemas(false)))
     ORDER BY array_position(current_schemas(false), nspname) LIMIT 1"""
-# A domain, or an array of one, is followed down to its base type.
+# A domain, or an array of one, is followed down to its base type. Without the OFFSET, each publish would
+# scan pg_type, which has two rows for every table in the database.
 _COLUMNS = """
     WITH RECURSIVE layers AS (
         SELECT attnum, attname, atttypid AS type, atttypmod AS modifier, attnotnull AS required,
@@ -52,7 +53,7 @@ _COLUMNS = """
             greatest(modifier, typtypmod), required OR typnotnull AND NOT listed,
             has_default OR typdefault IS NOT NULL AND NOT listed,
             generated, listed OR typtype <> 'd', depth + 1
-        FROM layers JOIN pg_type ON pg_type.oid = type
+        FROM layers, LATERAL (SELECT * FROM pg_type WHERE oid = type OFFSET 0) its
         WHERE typtype = 'd' OR typcategory = 'A' AND NOT listed)
     SELECT DISTINCT ON (attnum)
         attname, format_type(type, modifier) || CASE WHEN listed THEN '[]' ELSE '' END,
