@@ -15,7 +15,7 @@ _TICK_S = 0.2
 # After an outage it makes up for this much of the time, in sends of a second's worth.
 _MOST_OWED_S = 10.0
 _TRANSACTION_SHARE = 0.025
-_SETTLE_TIMEOUT_S = 120.0
+_FINISH_TIMEOUT_S = 120.0
 
 
 class Producer:
@@ -39,7 +39,7 @@ class Producer:
         self._stop.set()
         self._thread.join()
 
-    def settle(self) -> None:
+    def finish(self) -> None:
         """Stop, and end every partition with a confirmed record, behind any transaction left open."""
         self.stop()
         manners: list[Manner] = ["commit", "plain"] if self._topic.has_transactions else ["plain"]
@@ -47,7 +47,7 @@ class Producer:
         def succeeds() -> bool:
             return all(self._send(self._topic.partitions, how).outcome == "succeeded" for how in manners)
 
-        until(succeeds, _SETTLE_TIMEOUT_S, Failed("the broker takes no more records"))
+        until(succeeds, _FINISH_TIMEOUT_S, Failed("the broker takes no more records"))
 
     def _keep_sending(self) -> None:
         sent_to = time.monotonic()

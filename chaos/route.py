@@ -86,7 +86,7 @@ class Route:
 
     def finish(self) -> None:
         """Require that everything arrives, that nothing stays unacknowledged, and that the runners drain."""
-        self.producer.settle()
+        self.producer.finish()
         self._await_sends(len(self.producer.sends))
         with closing(Metastore(self.store.metastore, read_only=True)) as metastore:
             subscription = f"headrace-events-{metastore.load('events').epoch}"
@@ -104,7 +104,7 @@ class Route:
     def judge(self) -> Verdict:
         """Also after a failure, to say what it cost."""
         if self.runners.live:
-            self.producer.settle()
+            self.producer.finish()
             with suppress(Failed):  # Or what is only on its way would count as lost.
                 self._await_sends(len(self.producer.sends))
         kept = self.topic.read_back(self.producer.sends[-1])

@@ -58,14 +58,14 @@ class TestReplay:
     async def test_one_that_dies_before_a_commit_can_be_run_again(
         self, half_dead, source, store, monkeypatch
     ):
-        settle, calls = DeadLetters.settle, []
+        resolve, calls = DeadLetters.resolve, []
 
         def dying(*arguments):
-            calls.append(settle(*arguments))
+            calls.append(resolve(*arguments))
             if len(calls) == 2:
                 raise MemoryError
 
-        monkeypatch.setattr(DeadLetters, "settle", dying)
+        monkeypatch.setattr(DeadLetters, "resolve", dying)
         with pytest.raises(MemoryError):
             await replay(Ingest(source, store.url))
         assert 2000 < store.count() < 4000

@@ -65,7 +65,7 @@ class DeadLetters:
         query = f"SELECT id FROM headrace_dead_letters WHERE id IN ({', '.join('?' * len(ids))}) ORDER BY id"
         return len(self._database.rows(query + " {lock}", ids)) == len(ids)
 
-    def settle(self, cleared: Sequence[int], causes: Mapping[int, str]) -> None:
+    def resolve(self, cleared: Sequence[int], causes: Mapping[int, str]) -> None:
         """Of those claimed, remove the ones that a replay stored, and give the others their new cause."""
         self._database.run_many("DELETE FROM headrace_dead_letters WHERE id = ?", zip(cleared))
         self._database.run_many(

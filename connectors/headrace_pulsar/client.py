@@ -284,7 +284,7 @@ def _entry_id(position: Position) -> Any:
 
 
 def _begin(request: Callable[..., None], *arguments: object) -> asyncio.Future[tuple[Any, ...]]:
-    """Make a request whose callback, on one of the client's threads, settles the future."""
+    """Make a request whose callback, on one of the client's threads, fulfils the future."""
     future: asyncio.Future[tuple[Any, ...]] = asyncio.get_running_loop().create_future()
     request(*arguments, partial(_call_back, [future]))
     return future
@@ -303,9 +303,9 @@ def _call_back(waiting: list[asyncio.Future[tuple[Any, ...]]], *outcome: object)
         return
     future = waiting.pop()
 
-    def settle() -> None:
+    def fulfil() -> None:
         if not future.done():
             future.set_result(outcome)
 
     with suppress(RuntimeError):  # The loop has closed, and an exception here would end the process.
-        future.get_loop().call_soon_threadsafe(settle)
+        future.get_loop().call_soon_threadsafe(fulfil)

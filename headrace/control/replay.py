@@ -107,7 +107,9 @@ class _Replayer:
                 raise _Overtaken
             written = write(lambda: None)
             causes = {ids[letter.partition, letter.position]: letter.cause for letter in written.dead_letters}
-            metastore.dead_letters.settle([number for number in ids.values() if number not in causes], causes)
+            metastore.dead_letters.resolve(
+                [number for number in ids.values() if number not in causes], causes
+            )
         self.totals = replace(
             totals, cleared=totals.cleared + len(ids) - len(causes), rejected=totals.rejected + len(causes)
         )

@@ -16,9 +16,9 @@ from .decoder import Decoder
 from .layout import Layout, Outgrown
 from .schema import Column, Kind, Row, Schema, Type
 
-# A sample settles most columns, and lets the next round take the shortcut.
+# A sample decides most columns, and lets the next round take the shortcut.
 _SAMPLE_WISHES = 512
-# Three rounds settle a schema, unless others keep changing it.
+# Three rounds complete a schema, unless others keep changing it.
 _MOST_ROUNDS = 8
 _MOST_IGNORED_FIELDS = 256
 _CHEAP_KINDS = {type(None): Kind.UNKNOWN, bool: Kind.BOOLEAN, int: Kind.INTEGER, str: Kind.TEXT}
@@ -47,7 +47,7 @@ class _Imagined(SchemaKeeper):
         self._schema = change(self._schema)
 
 
-class Unsettled(Exception):
+class SchemaChange(Exception):
     """A record asks for a change of the schema, which only `RowBuilder.build` makes."""
 
 
@@ -83,12 +83,12 @@ class RowBuilder:
         return layout if self._shortcut and not self._shortcut.does_io else None
 
     def stream(self, layout: Layout, records: Records) -> Iterator[Rows]:
-        """What `build` would give for the direct layout, a slice at a time. Raises `Unsettled`."""
+        """What `build` would give for the direct layout, a slice at a time. Raises `SchemaChange`."""
         wishes: list[Mapping[str, Any]] = []
         for start, payloads in records.slices():
             rows = self._slice(layout, records, start, payloads, wishes, {})
             if wishes:
-                raise Unsettled
+                raise SchemaChange
             yield self._with_metadata(rows, records)
 
     def rehearse(self, records: Records) -> tuple[Schema, Rows]:

@@ -8,7 +8,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import ParamSpec, TypeVar
 
-from headrace.sinks.handler_transaction import settle
+from headrace.sinks.futures import fulfil
 from headrace_checkpoint import Metastore
 
 P = ParamSpec("P")
@@ -44,7 +44,7 @@ class MetastoreThread:
 
     def _submit(self, call: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
-        self._jobs.put(partial(settle, future, partial(self._track, call)))
+        self._jobs.put(partial(fulfil, future, partial(self._track, call)))
         return future
 
     def _track(self, call: Callable[[], T]) -> T:

@@ -13,17 +13,10 @@ from typing import Any, TypeAlias, TypeVar
 
 from headrace_checkpoint import TransactionEnded
 
+from .futures import fulfil
+
 T = TypeVar("T")
 Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any]
-
-
-def settle(future: Future[T], call: Callable[[], T]) -> None:
-    """Run `call` on this thread for whoever awaits `future`, unless they have given up."""
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
 
 
 class Statements:
@@ -38,7 +31,7 @@ class Statements:
         if not self._open:
             raise TransactionEnded("tx was used after its handler had returned; await every call inside it")
         future: Future[T] = Future()
-        self._queue.put(partial(settle, future, lambda: statement(self._connection.cursor())))
+        self._queue.put(partial(fulfil, future, lambda: statement(self._connection.cursor())))
         return await asyncio.wrap_future(future)
 
     def serve(self) -> None:

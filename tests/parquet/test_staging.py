@@ -260,7 +260,7 @@ def mend(record):
 
 REPLAY_KILLS = {
     "no kill": None,
-    "before the commit": (DeadLetters, "settle", True),
+    "before the commit": (DeadLetters, "resolve", True),
     "after the commit": (LocalStore, "move", False),
 }
 

@@ -32,7 +32,7 @@ class SimulatedThread:
 
     async def call(self, function, *arguments, **options):
         future = self._loop.create_future()
-        self.post(partial(self._settle, future, partial(function, *arguments, **options)))
+        self.post(partial(self._fulfil, future, partial(function, *arguments, **options)))
         return await future
 
     def post(self, job):
@@ -43,7 +43,7 @@ class SimulatedThread:
 
     async def close(self):
         closed = self._loop.create_future()
-        end = partial(self._settle, closed, self.metastore.close)
+        end = partial(self._fulfil, closed, self.metastore.close)
         self.post(end)
         self.post(None)
         timer = self._loop.call_later(1, lambda: closed.done() or closed.set_result(None))
@@ -52,7 +52,7 @@ class SimulatedThread:
         finally:
             timer.cancel()
 
-    def _settle(self, future, call):
+    def _fulfil(self, future, call):
         if future.done():
             return
         self.metastore.is_trimming = False

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
-from headrace.sinks.handler_transaction import settle
+from headrace.sinks.futures import fulfil
 
 T = TypeVar("T")
 
@@ -13,5 +13,5 @@ T = TypeVar("T")
 def on_thread(call: Callable[[], T]) -> Future[T]:
     # Not `asyncio.to_thread`: its few threads are shared with the clients, and are joined at exit.
     future: Future[T] = Future()
-    threading.Thread(target=settle, args=(future, call), name="headrace-ray", daemon=True).start()
+    threading.Thread(target=fulfil, args=(future, call), name="headrace-ray", daemon=True).start()
     return future

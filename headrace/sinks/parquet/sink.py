@@ -9,7 +9,7 @@ from headrace.contracts import Chunk
 from headrace.formats import Decoder
 from headrace.formats.batch import Records, Rows
 from headrace.formats.blueprint import Blueprint
-from headrace.formats.rows import RowBuilder, Unsettled
+from headrace.formats.rows import RowBuilder, SchemaChange
 from headrace.formats.schema import Schema
 from headrace.sinks.base import Sink, Spoiled, Write, Written
 from headrace_checkpoint import Busy, Checkpoint, ConfigError, DeadLetter, Metastore, Unavailable
@@ -96,7 +96,7 @@ class ParquetSink(Sink):
     def _add(self, spool: "Spool", chunks: Sequence[Chunk]) -> list[DeadLetter]:
         records, letters = Records(chunks), None
         if layout := self._builder.direct_layout():
-            with suppress(Unsettled):
+            with suppress(SchemaChange):
                 letters = spool.add(chunks, records, self._builder.stream(layout, records))
         while letters is None:  # Each further turn has pinned a column, or seen it widened.
             letters = spool.add(chunks, records, [self._builder.build(records)])

@@ -14,7 +14,7 @@ from headrace.formats import Decoder
 from headrace.formats.batch import Records, Rows
 from headrace.formats.blueprint import SCHEMA_OPTIONS, Blueprint
 from headrace.formats.layout import Layout
-from headrace.formats.rows import RowBuilder, Unsettled
+from headrace.formats.rows import RowBuilder, SchemaChange
 from headrace.formats.schema import Row, Schema
 from headrace.sinks.base import Sink, Surprised, Write, Written
 from headrace_checkpoint import Busy, Checkpoint, Database, Metastore, Position
@@ -104,9 +104,9 @@ class TableSink(Sink):
 
         try:
             if self._lock_schema() != layout.schema:
-                raise Unsettled
+                raise SchemaChange
             self._table.stream(layout.columns, slices())
-        except (Unsettled, Refused):
+        except (SchemaChange, Refused):
             self._rest_batches = min(2 * self._rest_batches or 1, _LONGEST_REST_BATCHES)
             self._batches_to_rest = self._rest_batches - 1
             raise Surprised from None
