@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -16,6 +17,10 @@ from headrace.testing.proxy import Proxy
 from tests.support import Store, eventually, process_state
 
 ROOT = Path(__file__).parent.parent
+
+# A shell has its background jobs ignore SIGINT, and the commands that tests start would inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def create_table(store, name="events"):
