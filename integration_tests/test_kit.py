@@ -1,9 +1,12 @@
 """The plugin on real servers, in a pytest of its own, and the back end for a given URL."""
 
+import threading
+import time
+
 import psycopg
 import pytest
 
-from headrace.testing import Postgres, ServerUnavailable, Topic
+from headrace.testing import Postgres, Pulsar, ServerUnavailable, Topic
 from headrace.testing.servers.cache import cache_dir
 from integration_tests.harness import record
 from tests.support import catch_up
@@ -72,6 +75,22 @@ async def test_a_given_broker_is_used_and_never_disturbed(broker, sqlite_store, 
         await catch_up(topic.url, sqlite_store)
         topic.assert_exactly_once(lambda: sqlite_store.dicts("SELECT * FROM events"), timeout_s=0)
     assert topic.name in broker.topics()
+
+
+def test_no_thread_of_pulsars_client_is_left_in_python_to_abort_the_exit(pulsar, monkeypatch):
+    entered, left = threading.Event(), threading.Event()
+
+    def linger(result, message_id):
+        entered.set()
+        for _ in range(20):  # Each time it needs the interpreter lock again.
+            time.sleep(0.01)
+        left.set()
+
+    monkeypatch.setenv("HEADRACE_TEST_PULSAR_URL", pulsar.url(admin_url=pulsar.admin_url))
+    with Pulsar(backend="url") as given:
+        given.producer(given.create_topic(partitions=0)).send_async(b"last", linger)
+        assert entered.wait(30)
+    assert left.is_set()
 
 
 def test_a_given_postgres_keeps_its_login_and_options(postgres, postgres_store, monkeypatch):

@@ -101,9 +101,9 @@ class Pulsar(Broker):
 
     def stop(self) -> None:
         try:
-            self._disconnect()
-        finally:
             super().stop()
+        finally:
+            self._disconnect()  # Afterwards, since a paused broker would keep it waiting.
 
     def create_topic(self, name: str | None = None, *, partitions: int = 1) -> str:
         """`partitions=0` makes a plain topic, which Pulsar tells apart from one with a single partition."""
@@ -265,9 +265,14 @@ class Pulsar(Broker):
     def _disconnect(self) -> None:
         with self._lock:
             client, self._client = self._client, None
+            if client is not None:
+                import pulsar
+
+                # Not `shutdown`, which keeps the interpreter lock from a thread that is still in a callback.
+                # That thread would then abort the process as it exits.
+                with contextlib.suppress(pulsar.PulsarException):
+                    client.close()
             self._producers.clear()
-        if client is not None:
-            client.shutdown()
 
 
 def _send(producers: list[Any], messages: list[Message]) -> None:
