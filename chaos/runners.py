@@ -124,22 +124,24 @@ def pipelines(runner: Runner) -> list[int]:
 
 
 @contextmanager
-def handles(pids: Sequence[int]) -> Iterator[list[int]]:
-    """For those that still run. Unlike a pid, a handle cannot come to mean another process."""
+def handles(pids: Sequence[int]) -> Iterator[dict[int, int]]:
+    """For those that still run. Unlike a pid, an open /proc folder cannot come to mean another process."""
+    # Not pidfd_open, which some builds of Python lack.
     with ExitStack() as stack:
-        opened = []
+        opened = {}
         for pid in pids:
-            with suppress(ProcessLookupError):
-                opened.append(os.pidfd_open(pid))
-                stack.callback(os.close, opened[-1])
+            with suppress(FileNotFoundError, ProcessLookupError):
+                opened[pid] = os.open(f"/proc/{pid}", os.O_DIRECTORY)
+                stack.callback(os.close, opened[pid])
         yield opened
 
 
-def send(handles: Sequence[int], number: signal.Signals) -> int:
+def send(handles: Mapping[int, int], number: signal.Signals) -> int:
     """Return how many got the signal."""
     count = 0
-    for handle in handles:
-        with suppress(ProcessLookupError):
-            signal.pidfd_send_signal(handle, number)
+    for pid, folder in handles.items():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            os.stat("stat", dir_fd=folder)
+            os.kill(pid, number)
             count += 1
     return count
