@@ -47,3 +47,13 @@ async def test_nonsense_fails_the_stream_that_aiokafka_waits_on(link, wire, erro
     broker.write(wire)
     with pytest.raises(error):
         await connection._reader.read()
+
+
+async def test_a_lost_connection_takes_back_the_buffer_that_a_traceback_may_still_hold(link):
+    connection, _, _ = link
+    transport = connection._writer.transport
+    lent = transport.get_protocol().get_buffer(-1)
+    transport.abort()
+    await connection._writer.wait_closed()
+    with pytest.raises(ValueError, match="released"):
+        len(lent)

@@ -5,6 +5,8 @@ Its stream takes 256 KiB at a time, waits for the interpreter lock for each, and
 
 import asyncio
 import io
+import weakref
+from contextlib import suppress
 from typing import Any
 
 _SIZE_BYTES = 4
@@ -24,10 +26,13 @@ class _Frames(asyncio.BufferedProtocol):
     def __init__(self, connection: Any, stream: asyncio.Protocol) -> None:
         self._connection = connection
         self._stream = stream
+        self._lent: weakref.ref[memoryview] | None = None
         self._expect(None)
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return self._part.getbuffer()[-self._missing :]
+        view = self._part.getbuffer()[-self._missing :]
+        self._lent = weakref.ref(view)
+        return view
 
     def buffer_updated(self, nbytes: int) -> None:
         self._missing -= nbytes
@@ -46,6 +51,10 @@ class _Frames(asyncio.BufferedProtocol):
         return self._stream.eof_received()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        # The error's traceback may hold it, and Python warns when it collects a buffer that is still lent.
+        if self._lent and (view := self._lent()) is not None:
+            with suppress(BufferError):
+                view.release()
         self._stream.connection_lost(exc)
 
     def pause_writing(self) -> None:
