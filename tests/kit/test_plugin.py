@@ -11,7 +11,8 @@ def test_unused_it_imports_nothing_and_takes_no_plain_name(pytester):
 
         def test_it(pytestconfig):
             plugin = pytestconfig.pluginmanager.get_plugin("headrace")
-            fixtures = [name for name, value in vars(plugin).items() if "Fixture" in str(type(value))]
+            # A fixture wraps its function, in every version of pytest.
+            fixtures = [name for name, value in vars(plugin).items() if hasattr(value, "__wrapped__")]
             assert len(fixtures) == 10 and all(name.startswith("headrace_") for name in fixtures)
             theirs = ("headrace", "msgspec", *{EXTRAS})
             assert [name for name in sys.modules if name.startswith(theirs)] == []
