@@ -1,4 +1,4 @@
-"""A transform that is nothing but work: about a millisecond of Python for each record."""
+"""A transform that is nothing but work: milliseconds of Python for each record."""
 
 from typing import Any
 
