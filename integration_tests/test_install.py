@@ -88,7 +88,8 @@ def test_the_wheel_is_light_and_its_advice_makes_it_run(fresh, dist, kafka, sqli
 @pytest.mark.long
 @pytest.mark.parametrize("origin", ["sdist", "git"])
 def test_other_origins(origin, fresh, dist, kafka, postgres_store):
-    url = dist[".gz"].as_uri() if origin == "sdist" else f"git+{ROOT.as_uri()}"
+    # The pip that comes with Python 3.11 refuses a git URL that has no host.
+    url = dist[".gz"].as_uri() if origin == "sdist" else f"git+file://localhost{ROOT}"
     fresh.install(f"headrace[kafka,postgres] @ {url}")
     fresh.ingests(kafka, postgres_store)
 
