@@ -29,6 +29,8 @@ from .topics import topic_of
 log = logging.getLogger("headrace")
 
 _IDLE_S = 0.5
+# Between looks at a partition that the last look found read to its end.
+_AT_END_S = 1.5
 # How long a busy partition goes without a look at its last record.
 _BUSY_S = 5.0
 _SAMPLE_TIMEOUT_S = 1.0
@@ -96,12 +98,13 @@ class PartitionReader:
 
     async def run(self) -> None:
         """Hand over records until cancelled."""
-        looked_at = time.monotonic()
+        looked_at, is_at_end = time.monotonic(), False
         while True:
             consumer = self._consumer or await self._rejoin()
-            if not await consumer.wait(self._shared.idle_s):
+            wait_s, is_at_end = max(self._shared.idle_s, _AT_END_S if is_at_end else 0), False
+            if not await consumer.wait(wait_s):
                 await self._close_scan()
-                await self._look_at_tail(consumer)
+                is_at_end = await self._look_at_tail(consumer) <= self._reached
                 looked_at = time.monotonic()
             elif beyond_gap := await self._receive(consumer):
                 await self._fill(beyond_gap)
@@ -248,7 +251,7 @@ class PartitionReader:
         )
         return self._prefetch.adapt(shape, records, share_bytes=self._shared.share_bytes)
 
-    async def _look_at_tail(self, consumer: Consumer) -> None:
+    async def _look_at_tail(self, consumer: Consumer) -> Position:
         """No later record will reveal a gap at the end of a quiet partition. This also shows an outage."""
         consumer.ack(self._published)  # The last one may have gone down with its connection.
         last = await self._last_position(consumer)
@@ -257,6 +260,7 @@ class PartitionReader:
             consumer.ask_again()
         elif step is Step.FILL:
             await self._fill(last)
+        return last
 
     async def _last_position(self, consumer: Consumer) -> Position:
         published = self._published  # First, or it could be newer than the answer.
