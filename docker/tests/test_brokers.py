@@ -39,6 +39,7 @@ def test_faults_lose_and_repeat_nothing(broker, headrace_postgres, headrace_post
         server.heal()
     feed.send(5000)
     runner.kill()
+    feed.send(1000)  # The dead runner may have stored all the rest, and the next must prove itself.
     runner = start()
     runner.until(lambda: store.count() >= len(feed.sent) and feed.backlog(store) == 0, timeout_s=120)
     runner.drain()
