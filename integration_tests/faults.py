@@ -126,9 +126,17 @@ def freeze_runner_between_ack_and_publish():
 
 @_once
 def freeze_runner_inside_copy():
-    import psycopg
+    """The server has every row of the COPY, however few, and waits for its end."""
+    from psycopg.copy import LibpqWriter
 
-    _before(psycopg.Copy, "finish", _freeze_runner)
+    finish = LibpqWriter.finish
+
+    def flush_and_freeze(writer, *arguments):
+        eventually(lambda: writer.connection.pgconn.flush() == 0)
+        _freeze_runner()
+        finish(writer, *arguments)
+
+    LibpqWriter.finish = flush_and_freeze
 
 
 @_once

@@ -167,6 +167,8 @@ def test_a_kill_before_the_publish_needs_rule_5(command, nats, sqlite_store, tmp
 def test_a_runner_frozen_inside_copy_is_cut_off(command, feed, store, tmp_path):
     # The index makes the next owner wait for the frozen transaction.
     store.execute("CREATE UNIQUE INDEX ON events (id)")
+    # With a volatile default, COPY inserts each row as it comes. Otherwise a small batch would lock nothing.
+    store.execute("ALTER TABLE events ADD stored_at TIMESTAMPTZ DEFAULT clock_timestamp()")
     copying = """SELECT 1 FROM pg_stat_activity WHERE datname = current_database()
         AND query ILIKE 'COPY%' AND state = 'active' AND wait_event = 'ClientRead'"""
     sleeper, other = outlive_a_frozen_runner(
