@@ -54,7 +54,8 @@ async def test_shows_every_runner_and_the_lag_of_each_partition(cli, memory, sou
 
 async def test_a_heartbeat_stays_small_with_many_partitions(cli, memory, store):
     memory.create_topic("events", partitions=1000)
-    query = "SELECT length(figures) FROM headrace_heartbeats WHERE figures LIKE '%events-1%'"
+    # With its quote, or it would also match a subscription whose epoch starts with 1.
+    query = """SELECT length(figures) FROM headrace_heartbeats WHERE figures LIKE '%"events-1%'"""
     async with headrace.Service([headrace.Ingest(memory.url("events"), store.url)]):
         [(size,)] = await soon(lambda: store.execute(query))
         assert "more, with no greater lag" in cli("status", store.url).out
