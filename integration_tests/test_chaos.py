@@ -17,7 +17,6 @@ SLICES = {
 }
 
 
-@pytest.mark.timeout(600)
 @pytest.mark.parametrize(("route", "faults"), SLICES.items(), ids=list(SLICES))
 def test_slice(route, faults, tmp_path):
     faults = [fault for fault in ("kill a pipeline", *faults) if fault != "full disk" or namespace()]

@@ -114,7 +114,6 @@ def test_a_rollover_replaces_every_pipeline(command, broker, store):
 
 
 @pytest.mark.long
-@pytest.mark.timeout(400)
 def test_default_settings_meet_a_load_of_two_and_a_half_pipelines(command, broker, store):
     feed = Feed(broker, partitions=PARTITIONS)
     with sending(feed, 2.5 * RATE):

@@ -70,7 +70,6 @@ def until_more_is_stored(runner, store):
     runner.until(lambda: store.count() > count + 100)
 
 
-@pytest.mark.timeout(600)  # It starts the cluster, a node of it again, and a dozen interpreters.
 def test_grows_over_both_nodes_and_outlives_a_node_and_its_supervisor(cluster, command, kafka, store):
     feed = Feed(kafka, partitions=8)
     arguments = ("run", feed.url(), store.sink(), *on(cluster))

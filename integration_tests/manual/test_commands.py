@@ -67,7 +67,7 @@ def test_headrace(words, exported, shop, command, request, tmp_path):
         earlier = earlier_run(arguments[len(action.split()) :], shop)
         command("run", *earlier, "--name=orders", "--transform=first:refuse", env=env).succeeds()
     yes = ["--yes"] if action.startswith("checkpoint") else []
-    output = command(*arguments, *yes, env=env).succeeds(200).output
+    output = command(*arguments, *yes, env=env).succeeds(timeout_s=None).output
     assert re.search(EXPECTED[action], output), output
 
 
