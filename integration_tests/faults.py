@@ -47,9 +47,9 @@ def _once(patch):
 def _before(owner, name, action):
     original = getattr(owner, name)
 
-    def patched(*arguments, **keywords):
-        action()
-        return original(*arguments, **keywords)
+    def patched(instance, *arguments, **keywords):
+        action(instance)
+        return original(instance, *arguments, **keywords)
 
     setattr(owner, name, patched)
 
@@ -129,19 +129,16 @@ def freeze_runner_inside_copy():
     """The server has every row of the COPY, however few, and waits for its end."""
     from psycopg.copy import LibpqWriter
 
-    finish = LibpqWriter.finish
-
-    def flush_and_freeze(writer, *arguments):
+    def flush_and_freeze(writer):
         eventually(lambda: writer.connection.pgconn.flush() == 0)
         _freeze_runner()
-        finish(writer, *arguments)
 
-    LibpqWriter.finish = flush_and_freeze
+    _before(LibpqWriter, "finish", flush_and_freeze)
 
 
 @_once
 def freeze_pipeline_inside_transaction():
-    _before(DeadLetters, "add", _freeze)
+    _before(DeadLetters, "add", lambda _: _freeze())
 
 
 def slow(record):
