@@ -8,9 +8,11 @@ from headrace.contracts import (
     Chunk,
     Context,
     Description,
+    DestinationChanged,
     DrainFailed,
     Envelope,
     Extent,
+    LogRewound,
     Option,
     Reader,
     Record,
@@ -24,8 +26,9 @@ from headrace.contracts import (
     Url,
     UserCodeError,
     WriterSchema,
+    is_loopback,
 )
-from headrace_checkpoint import Checkpoint, ConfigError, HeadraceError, Position, Unavailable
+from headrace_checkpoint import Checkpoint, ConfigError, HeadraceError, Mark, Position, Unavailable
 
 if TYPE_CHECKING:
     from headrace.control import Replayed, Service, Status, consume, replay, run
@@ -55,11 +58,14 @@ __all__ = [
     "ConfigError",
     "Context",
     "Description",
+    "DestinationChanged",
     "DrainFailed",
     "Envelope",
     "Extent",
     "HeadraceError",
     "Ingest",
+    "LogRewound",
+    "Mark",
     "Option",
     "Position",
     "Reader",
@@ -80,6 +86,7 @@ __all__ = [
     "UserCodeError",
     "WriterSchema",
     "consume",
+    "is_loopback",
     "replay",
     "run",
 ]

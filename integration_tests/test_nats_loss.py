@@ -103,7 +103,7 @@ async def test_a_stream_made_anew_stops_the_ingest_though_it_has_outgrown_the_ch
     nats.delete_topic(feed.topic)
     nats.create_topic(feed.topic, partitions=4)
     feed.send(100)
-    with pytest.raises(headrace.TopicReplaced, match="made anew") as caught:
+    with pytest.raises(headrace.TopicReplaced, match="recreated") as caught:
         await catch_up(feed.url(), store)
     assert store.count() == 10
 

@@ -149,7 +149,7 @@ async def test_a_topic_made_anew_stops_the_ingest_and_its_command_resolves_it(pu
     pulsar.create_topic(feed.topic, partitions=1)
     feed.partitions = 1
     feed.send(100)
-    with pytest.raises(headrace.TopicReplaced, match="made anew") as caught:
+    with pytest.raises(headrace.TopicReplaced, match="recreated") as caught:
         await catch_up(url, store)
     assert store.count() == 10
 

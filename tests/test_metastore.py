@@ -179,7 +179,7 @@ class TestMetastore:
 
     def test_a_newer_format_is_refused(self, metastore, store):
         store.execute("UPDATE headrace_version SET version = version + 1")
-        with pytest.raises(ConfigError, match=r"format version 2.*Upgrade Headrace"):
+        with pytest.raises(ConfigError, match=r"format version 3.*Upgrade Headrace"):
             metastore.install()
 
     def test_dead_letters_come_back_whole(self, metastore):

@@ -1,6 +1,6 @@
 """Positions, deltas, checkpoints and the metastores that hold them. Reach it through `headrace`."""
 
-from .checkpoint import Checkpoint, Conflict, Delta, Span
+from .checkpoint import Checkpoint, Conflict, Delta, Mark, Span
 from .database import Database, TransactionEnded, open_database
 from .dead_letters import DeadLetter
 from .decisions import KEPT_DECISIONS, StoredDecision
@@ -16,7 +16,7 @@ from .errors import (
     UnknownOption,
 )
 from .heartbeats import HEARTBEAT_INTERVAL_S, Heartbeat, client_name
-from .metastore import Metastore
+from .metastore import Metastore, Writer
 from .positions import Position, format_position, parse_position
 from .sequences import Sequences
 
@@ -34,6 +34,7 @@ __all__ = [
     "Delta",
     "HeadraceError",
     "Heartbeat",
+    "Mark",
     "Metastore",
     "Overtime",
     "Position",
@@ -44,6 +45,7 @@ __all__ = [
     "TransactionEnded",
     "Unavailable",
     "UnknownOption",
+    "Writer",
     "client_name",
     "format_position",
     "open_database",

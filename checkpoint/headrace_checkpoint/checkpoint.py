@@ -5,7 +5,7 @@ that the checkpoint covers already. Who owns a partition never comes into it.
 """
 
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -23,6 +23,19 @@ class Span(NamedTuple):
     through: Position
 
 
+class Mark(NamedTuple):
+    """A connector's evidence about the record at `position`, by which it can tell that a log was rewound.
+
+    `value` is short text of the connector's choice, such as a leader epoch or the time that it was stored.
+    """
+
+    position: Position
+    value: str
+
+    def replaces(self, other: "Mark | None") -> bool:
+        return other is None or (self != other and self.position >= other.position)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Delta:
     """What one batch adds to the checkpoint: spans of ordered partitions, or sequences of shared ones."""
@@ -31,6 +44,7 @@ class Delta:
     spans: Mapping[str, Span] = field(default_factory=dict)
     sequences: Mapping[str, Sequences] = field(default_factory=dict)
     floors: Mapping[str, int] = field(default_factory=dict)
+    marks: Mapping[str, Mark] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for partition, span in self.spans.items():
@@ -38,7 +52,7 @@ class Delta:
                 raise ValueError(f"a delta must move {partition} forward, but it spans {span}")
 
     def __bool__(self) -> bool:
-        return bool(self.spans or self.sequences or self.floors)
+        return bool(self.spans or self.sequences or self.floors or self.marks)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,16 +61,28 @@ class Checkpoint:
 
     `positions` holds, per partition, the position up to which everything is covered. For a shared stream
     that is its floor, and `sequences` holds what is published above it. `topics` maps each topic to the id
-    that it had when it was first seen, or to "" if its broker gave none.
+    that it had when it was first seen, or to "" if its broker gave none. `marks` has the latest mark of those
+    partitions that have one, and `truncations` the positions at which a partition's log was ever rewound.
     """
 
     epoch: str
     positions: Mapping[str, Position] = field(default_factory=dict)
     sequences: Mapping[str, Sequences] = field(default_factory=dict)
     topics: Mapping[str, str] = field(default_factory=dict)
+    marks: Mapping[str, Mark] = field(default_factory=dict)
+    truncations: Mapping[str, Sequence[Position]] = field(default_factory=dict)
 
     def position(self, partition: str) -> Position:
         return self.positions.get(partition, ())
+
+    def log_id(self, topic: str, partition: str, position: Position) -> str:
+        """What tells this record from others that have had its position: in an older topic, or a lost tail.
+
+        It is the topic's id, followed by `~N` if the record was written after the log's Nth rewind.
+        """
+        cuts = self.truncations.get(partition, ())
+        rewind = max((number for number, cut in enumerate(cuts, 1) if cut < position), default=0)
+        return self.topics.get(topic, "") + (f"~{rewind}" if rewind else "")
 
     def floor(self, partition: str) -> int:
         """The position of a shared stream, as a sequence number."""
@@ -104,7 +130,8 @@ class Checkpoint:
                 positions[partition] = (floor,)
                 if above := sequences.pop(partition, _NONE).above(floor):
                     sequences[partition] = above
-        return replace(self, positions=positions, sequences=sequences)
+        marks = {part: mark for part, mark in delta.marks.items() if mark.replaces(self.marks.get(part))}
+        return replace(self, positions=positions, sequences=sequences, marks={**self.marks, **marks})
 
 
 class Conflict(HeadraceError):

@@ -26,6 +26,8 @@ class Database(ABC):
         # Set before first use, for a command that only looks: connecting then changes and creates nothing.
         self.read_only = False
         self._connection: Any = None
+        # Queries that stand in for the tables of an older format, by the tables' names.
+        self.views: Mapping[str, str] = {}
 
     @property
     def connection(self) -> Any:
@@ -66,6 +68,9 @@ class Database(ABC):
         return int(cursor.rowcount)
 
     def rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        if sql.startswith("SELECT"):
+            for table, view in self.views.items():
+                sql = sql.replace(f"FROM {table}", f"FROM ({view}) AS {table}")
         return list(self.connection.execute(self._render(sql), parameters).fetchall())
 
     def exists(self) -> bool:
@@ -93,6 +98,16 @@ class Database(ABC):
     @abstractmethod
     def check_creatable(self) -> None:
         """Inside a transaction: raise `ConfigError` if it is plain that we could not create a table."""
+
+    @abstractmethod
+    def may_alter(self, table: str) -> bool: ...
+
+    @abstractmethod
+    def home(self) -> Mapping[str, str]:
+        """Inside a transaction: facts that differ in a copy of the metastore, and survive a restart.
+
+        One that cannot be learned just now is left out.
+        """
 
     @abstractmethod
     def has_table(self, name: str) -> bool: ...

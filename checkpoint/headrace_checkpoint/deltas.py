@@ -2,9 +2,9 @@
 
 import json
 
-from .checkpoint import Checkpoint, Delta
+from .checkpoint import Checkpoint, Delta, Mark
 from .database import Database
-from .positions import format_position, parse_position
+from .positions import Position, format_position, parse_position
 from .sequences import BLOCK_BITS, Sequences
 
 # Below the oldest limit on a statement's parameters, SQLite's 999.
@@ -12,14 +12,15 @@ _BLOCKS_PER_QUERY = 900
 
 
 def read_checkpoint(database: Database, ingest: str) -> Checkpoint | None:
-    found = database.rows("SELECT epoch, topics FROM headrace_ingests WHERE ingest = ?", (ingest,))
+    query = "SELECT epoch, topics, truncations FROM headrace_ingests WHERE ingest = ?"
+    found = database.rows(query, (ingest,))
     if not found:
         return None
-    [(epoch, topics)] = found
-    rows = database.rows("SELECT part, position FROM headrace_positions WHERE ingest = ?", (ingest,))
-    positions = {partition: parse_position(text) for partition, text in rows if text}
+    [(epoch, topics, truncations)] = found
+    rows = database.rows("SELECT part, position, mark FROM headrace_positions WHERE ingest = ?", (ingest,))
+    positions = {partition: parse_position(text) for partition, text, _ in rows if text}
     blocks: dict[str, dict[int, int]] = {}
-    query = "SELECT part, block, bits FROM headrace_sequences WHERE ingest = ?"
+    query = "SELECT part, block, bitmap FROM headrace_sequences WHERE ingest = ?"
     for partition, block, bits in database.rows(query, (ingest,)):
         blocks.setdefault(partition, {})[block] = int.from_bytes(bits, "little")
     # The block that holds the floor keeps its lower bits until the floor has left it.
@@ -28,7 +29,14 @@ def read_checkpoint(database: Database, ingest: str) -> Checkpoint | None:
         for partition, stored in blocks.items()
         if (above := Sequences(stored).above(positions.get(partition, (-1,))[0]))
     }
-    return Checkpoint(epoch=epoch, positions=positions, sequences=sequences, topics=json.loads(topics))
+    return Checkpoint(
+        epoch=epoch,
+        positions=positions,
+        sequences=sequences,
+        topics=json.loads(topics),
+        marks={partition: _parse_mark(text) for partition, _, text in rows if text},
+        truncations={part: list(map(tuple, cuts)) for part, cuts in json.loads(truncations or "{}").items()},
+    )
 
 
 def apply_delta(database: Database, ingest: str, delta: Delta) -> bool:
@@ -39,8 +47,27 @@ def apply_delta(database: Database, ingest: str, delta: Delta) -> bool:
         return False
     # In partition order, so that two publishes cannot deadlock on each other's rows.
     shared = sorted({*delta.sequences, *delta.floors})
-    return _move_positions(database, ingest, delta) and all(
-        _add_sequences(database, ingest, partition, delta) for partition in shared
+    if not _move_positions(database, ingest, delta):
+        return False
+    if not all(_add_sequences(database, ingest, partition, delta) for partition in shared):
+        return False
+    for partition in sorted(delta.marks.keys() - delta.spans.keys()):
+        _set_mark(database, ingest, partition, delta.marks[partition])
+    return True
+
+
+def skip_to(database: Database, ingest: str, partition: str, position: Position) -> None:
+    """Move a partition over records that are lost, under the lock on its ingest. Its mark goes with them."""
+    _ensure_rows(database, ingest, [partition])
+    query = "UPDATE headrace_positions SET position = ?, mark = NULL WHERE ingest = ? AND part = ?"
+    database.run(query, (format_position(position), ingest, partition))
+
+
+def store_sequences(database: Database, ingest: str, partition: str, sequences: Sequences) -> None:
+    database.run_many(
+        """INSERT INTO headrace_sequences VALUES (?, ?, ?, ?)
+        ON CONFLICT (ingest, part, block) DO UPDATE SET bitmap = excluded.bitmap""",
+        ((ingest, partition, block, _pack(bits)) for block, bits in sequences.blocks.items()),
     )
 
 
@@ -54,12 +81,33 @@ def _ensure_rows(database: Database, ingest: str, partitions: list[str]) -> None
 def _move_positions(database: Database, ingest: str, delta: Delta) -> bool:
     spans = sorted(delta.spans.items())
     _ensure_rows(database, ingest, [partition for partition, span in spans if not span.after])
+    marks = {partition: _format_mark(mark) for partition, mark in delta.marks.items()}
     moved = database.run_many(
-        """UPDATE headrace_positions SET position = ?, published_at = {now}
+        """UPDATE headrace_positions SET position = ?, mark = coalesce(?, mark), moved_at = {now}
         WHERE ingest = ? AND part = ? AND position = ?""",
-        ((format_position(span.through), ingest, part, format_position(span.after)) for part, span in spans),
+        (
+            (format_position(through), marks.get(part), ingest, part, format_position(after))
+            for part, (after, through) in spans
+        ),
     )
     return moved == len(spans)
+
+
+def _set_mark(database: Database, ingest: str, partition: str, mark: Mark) -> None:
+    _ensure_rows(database, ingest, [partition])
+    where, key = "WHERE ingest = ? AND part = ?", (ingest, partition)
+    [(stored,)] = database.rows(f"SELECT mark FROM headrace_positions {where} {{lock}}", key)
+    if mark.replaces(_parse_mark(stored) if stored else None):
+        database.run(f"UPDATE headrace_positions SET mark = ? {where}", (_format_mark(mark), *key))
+
+
+def _format_mark(mark: Mark) -> str:
+    return f"{format_position(mark.position)} {mark.value}"
+
+
+def _parse_mark(text: str) -> Mark:
+    position, _, value = text.partition(" ")
+    return Mark(parse_position(position), value)
 
 
 def _add_sequences(database: Database, ingest: str, partition: str, delta: Delta) -> bool:
@@ -73,16 +121,12 @@ def _add_sequences(database: Database, ingest: str, partition: str, delta: Delta
     stored = _read_blocks(database, key, list(new.blocks))
     if new.above(floor) != new or new.overlaps(stored):
         return False
-    database.run_many(
-        """INSERT INTO headrace_sequences VALUES (?, ?, ?, ?)
-        ON CONFLICT (ingest, part, block) DO UPDATE SET bits = excluded.bits""",
-        ((*key, block, _pack(bits)) for block, bits in (stored | new).blocks.items()),
-    )
+    store_sequences(database, ingest, partition, stored | new)
     if (raised := delta.floors.get(partition, floor)) > floor:
         position = format_position((raised,))
         query = "DELETE FROM headrace_sequences WHERE ingest = ? AND part = ? AND block < ?"
         database.run(query, (*key, (raised + 1) // BLOCK_BITS))
-    query = "UPDATE headrace_positions SET position = ?, published_at = {now} WHERE ingest = ? AND part = ?"
+    query = "UPDATE headrace_positions SET position = ?, moved_at = {now} WHERE ingest = ? AND part = ?"
     database.run(query, (position, *key))
     return True
 
@@ -91,10 +135,9 @@ def _read_blocks(database: Database, key: tuple[str, str], wanted: list[int]) ->
     blocks = {}
     for start in range(0, len(wanted), _BLOCKS_PER_QUERY):
         some = wanted[start : start + _BLOCKS_PER_QUERY]
-        marks = ", ".join("?" * len(some))
-        query = (
-            f"SELECT block, bits FROM headrace_sequences WHERE ingest = ? AND part = ? AND block IN ({marks})"
-        )
+        placeholders = ", ".join("?" * len(some))
+        query = f"""SELECT block, bitmap FROM headrace_sequences
+            WHERE ingest = ? AND part = ? AND block IN ({placeholders})"""
         for block, bits in database.rows(query, (*key, *some)):
             blocks[block] = int.from_bytes(bits, "little")
     return Sequences(blocks)

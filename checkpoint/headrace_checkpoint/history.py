@@ -1,4 +1,4 @@
-"""What was done to a checkpoint by hand, and how the ingest last ended."""
+"""What was done to a checkpoint other than publishing, and how the ingest last ended."""
 
 import json
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from .database import Database
 
 _END = "end"
+_KEPT_ACTS = 10_000
 
 
 class Act(NamedTuple):
@@ -27,6 +28,11 @@ class History:
         self._database.run("DELETE FROM headrace_history WHERE ingest = ? AND act = ?", (ingest, _END))
         query = "INSERT INTO headrace_history (ingest, at, act, detail) VALUES (?, {now}, ?, ?)"
         self._database.run(query, (ingest, act, json.dumps(detail)))
+        self._database.run(
+            """DELETE FROM headrace_history WHERE ingest = ? AND id <= (
+                SELECT id FROM headrace_history WHERE ingest = ? ORDER BY id DESC LIMIT 1 OFFSET ?)""",
+            (ingest, ingest, _KEPT_ACTS),
+        )
 
     def note_end(self, ingest: str, figures: Mapping[str, Any]) -> None:
         """Only the last is kept, so a runner that fails over and over fills nothing."""
@@ -37,7 +43,7 @@ class History:
         return next(iter(self._read(ingest, "=", 1)), None)
 
     def acts(self, ingest: str, most: int) -> list[Act]:
-        """The latest creations, resets and deletions, oldest first."""
+        """The latest ones, oldest first."""
         return self._read(ingest, "<>", most)[::-1]
 
     def _read(self, ingest: str, comparison: str, most: int) -> list[Act]:

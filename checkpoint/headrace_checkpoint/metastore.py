@@ -3,17 +3,34 @@
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from . import layout
 from .checkpoint import Checkpoint, Conflict, Delta, mint_epoch
 from .database import ANY_CLIENT, Database, open_database
 from .dead_letters import DeadLetters
 from .decisions import Decisions
-from .deltas import apply_delta, read_checkpoint
+from .deltas import apply_delta, read_checkpoint, skip_to, store_sequences
 from .errors import CheckpointGone, ConfigError
 from .heartbeats import Heartbeats
 from .history import History
 from .positions import Position, format_position
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Writer:
+    """An ingest, as a destination knows it.
+
+    `id` is minted with its checkpoint, and survives a reset, a rename and a move to another metastore.
+    `metastore` is a label that is safe to print. `identity` is that of its source, with the destination's
+    label under "destination". `topics` maps its topics to their ids.
+    """
+
+    ingest: str
+    id: str
+    metastore: str
+    identity: Mapping[str, str]
+    topics: Mapping[str, str]
 
 
 class _Refused(Exception):
@@ -43,12 +60,15 @@ class Metastore:
         if not self.database.exists():
             return False
         with self.database.transaction(read_only=True):
-            return layout.is_installed(self.database)
+            return layout.stored_version(self.database) is not None
 
     def check_usable(self) -> None:
         """Raise `ConfigError` if it is neither installed nor could be. Changes nothing."""
-        if not self.is_installed():
-            with self.database.transaction(read_only=True):
+        is_installed = self.is_installed()
+        with self.database.transaction(read_only=True):
+            if is_installed:
+                layout.check_migratable(self.database)
+            else:
                 self.database.check_creatable()
 
     def ingests(self) -> list[str]:
@@ -69,6 +89,23 @@ class Metastore:
             rows = self.database.rows("SELECT identity FROM headrace_ingests WHERE ingest = ?", (ingest,))
         return json.loads(rows[0][0]) if rows else None
 
+    def writers(self) -> list[Writer]:
+        """Every ingest that has a checkpoint here."""
+        if not self.is_installed():
+            return []
+        with self.database.transaction(read_only=True):
+            rows = self.database.rows("SELECT ingest, id, identity, topics FROM headrace_ingests ORDER BY 1")
+        return [
+            Writer(
+                ingest=ingest,
+                id=minted,
+                metastore=self.database.label,
+                identity=json.loads(identity),
+                topics=json.loads(topics),
+            )
+            for ingest, minted, identity, topics in rows
+        ]
+
     def create(
         self,
         ingest: str,
@@ -76,15 +113,31 @@ class Metastore:
         identity: Mapping[str, str],
         topics: Mapping[str, str],
         positions: Mapping[str, Position],
+        start: str | None = None,
     ) -> None:
         """Create the checkpoint unless it exists: of several runners that start at once, one wins."""
         with self.database.transaction():
-            row = (ingest, mint_epoch(), json.dumps(identity), json.dumps(topics))
+            facts = map(json.dumps, (identity, topics, self.database.home()))
             if self.database.run(
-                "INSERT INTO headrace_ingests VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", row
+                """INSERT INTO headrace_ingests (ingest, id, epoch, started_from, identity, topics, home)
+                VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
+                (ingest, layout.mint_id(), mint_epoch(), start, *facts),
             ):
                 self._seed(ingest, positions)
                 self.history.record(ingest, "create", {"positions": dict(positions)})
+
+    def started_from(self, ingest: str) -> str | None:
+        """The `start` that the checkpoint was created with. Format 1 did not keep it."""
+        with self.database.transaction(read_only=True):
+            rows = self.database.rows("SELECT started_from FROM headrace_ingests WHERE ingest = ?", (ingest,))
+        return rows[0][0] if rows else None
+
+    def note_transform(self, ingest: str, *, has_one: bool) -> None:
+        """For its dead letters, which must not be replayed without one."""
+        with self.database.transaction():
+            query = """UPDATE headrace_ingests SET has_transform = ?
+                WHERE ingest = ? AND coalesce(has_transform, -1) <> ?"""
+            self.database.run(query, (int(has_one), ingest, int(has_one)))
 
     def add_topics(self, ingest: str, topics: Mapping[str, str], positions: Mapping[str, Position]) -> None:
         """Note topics, or their ids, that were not known before. Stored positions stay as they are."""
@@ -102,8 +155,8 @@ class Metastore:
 
     def published(self, ingest: str) -> dict[str, tuple[float, float]]:
         """Per partition, when it last moved, in seconds since 1970, and how long ago that is."""
-        query = """SELECT part, published_at, {now} - published_at FROM headrace_positions
-            WHERE ingest = ? AND published_at IS NOT NULL"""
+        query = """SELECT part, moved_at, {now} - moved_at FROM headrace_positions
+            WHERE ingest = ? AND moved_at IS NOT NULL"""
         with self.database.transaction(read_only=True):
             return {partition: (at, age_s) for partition, at, age_s in self.database.rows(query, (ingest,))}
 
@@ -128,6 +181,23 @@ class Metastore:
         if not self._read(ingest).accepts(delta):
             raise _Refused
 
+    def skip_loss(self, ingest: str, seen: Checkpoint, partition: str, to: Position, cause: str) -> bool:
+        """Move a partition forward over lost records, and record it. Pipelines go on as after a publish.
+
+        False, with nothing changed, if that is done already, or what was `seen` has been reset or restored.
+        """
+        with self.database.transaction():
+            stored = self._lock(ingest)
+            at = stored.position(partition)
+            if not stored.continues(seen) or at > to or (at == to and partition not in stored.marks):
+                return False
+            if at == to != seen.position(partition):
+                return False
+            skip_to(self.database, ingest, partition, to)
+            move = {partition: {"from": at, "to": to}}
+            self.history.record(ingest, "loss", {"partitions": move, "cause": cause})
+            return True
+
     def reset(
         self,
         ingest: str,
@@ -135,26 +205,40 @@ class Metastore:
         *,
         topics: Mapping[str, str],
         skipping: Collection[str] = (),
+        truncating: Mapping[str, Position] | None = None,
+        loss: str | None = None,
     ) -> Checkpoint:
         """Move these partitions, in either direction, and record it. The new epoch fences every pipeline.
 
-        For those among `skipping`, whatever is published beyond the new position stays published.
+        For those among `skipping`, whatever is published beyond the new position stays published. The logs
+        of those in `truncating` were rewound to the position given there, so what is published up to it stays
+        published. With a `loss`, the history has it as that and not as someone's act.
         """
         with self.database.transaction():
             before = self._lock(ingest)
+            truncating = truncating or {}
+            cuts = {
+                **before.truncations,
+                **{part: [*before.truncations.get(part, ()), at] for part, at in truncating.items()},
+            }
             positions = {
                 **positions,
                 **{part: max(positions[part], before.position(part)) for part in skipping},
             }
-            query = "UPDATE headrace_ingests SET epoch = ?, topics = ? WHERE ingest = ?"
-            self.database.run(query, (mint_epoch(), json.dumps({**before.topics, **topics}), ingest))
+            query = "UPDATE headrace_ingests SET epoch = ?, topics = ?, truncations = ? WHERE ingest = ?"
+            facts = map(json.dumps, ({**before.topics, **topics}, cuts))
+            self.database.run(query, (mint_epoch(), *facts, ingest))
             forgotten = [partition for partition in positions if partition not in skipping]
             for table, partitions in (("headrace_positions", positions), ("headrace_sequences", forgotten)):
                 query = f"DELETE FROM {table} WHERE ingest = ? AND part = ?"
                 self.database.run_many(query, ((ingest, partition) for partition in partitions))
             self._seed(ingest, positions)
+            for part, at in truncating.items():
+                if part in before.sequences and positions[part] == before.position(part):
+                    store_sequences(self.database, ingest, part, before.sequences[part].through(at[0]))
             moves = {part: {"from": before.position(part), "to": to} for part, to in positions.items()}
-            self.history.record(ingest, "reset", {"partitions": moves})
+            detail = {"partitions": moves, **({"cause": loss} if loss else {})}
+            self.history.record(ingest, "loss" if loss else "reset", detail)
             return self._read(ingest)
 
     def delete(self, ingest: str) -> None:

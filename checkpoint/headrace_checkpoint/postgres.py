@@ -43,6 +43,14 @@ _END_ABANDONED = """
 # A held cursor is run at COMMIT, and this one fails, so nobody can commit until it is closed.
 _GUARD_SETTING = "headrace.a_handler_must_not_commit"
 _OPEN_GUARD = f"DECLARE headrace_guard CURSOR WITH HOLD FOR SELECT current_setting('{_GUARD_SETTING}')"
+_HOME = {
+    "cluster": "SELECT system_identifier FROM pg_control_system()",
+    "database": "SELECT oid FROM pg_database WHERE datname = current_database()",
+    # A dump that is restored into another schema, or over the original, makes new tables.
+    "table": "SELECT 'headrace_ingests'::regclass::oid",
+    # A promoted standby and a restored base backup start a new one.
+    "timeline": "SELECT left(pg_walfile_name(pg_current_wal_lsn()), 8) WHERE NOT pg_is_in_recovery()",
+}
 
 
 class Postgres(Database):
@@ -140,6 +148,18 @@ class Postgres(Database):
         # Not to_regclass: its cache can miss a table that was made while we waited for the lock.
         query = "SELECT 1 FROM pg_tables WHERE tablename = ? AND schemaname = ANY(current_schemas(false))"
         return bool(self.rows(query, (name,)))
+
+    def may_alter(self, table: str) -> bool:
+        query = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = to_regclass(?)"
+        return bool(self.rows(query, (table,))[0][0])
+
+    def home(self) -> Mapping[str, str]:
+        found = {}
+        for fact, query in _HOME.items():
+            # Hosted servers withhold some of these functions, and a standby has no timeline of its own.
+            with suppress(psycopg.ProgrammingError, psycopg.NotSupportedError), self.connection.transaction():
+                found.update((fact, str(value)) for (value,) in self.rows(query))
+        return found
 
     def check_creatable(self) -> None:
         [(allowed, user)] = self.rows("SELECT has_schema_privilege(current_schema(), 'CREATE'), current_user")

@@ -61,6 +61,11 @@ class Sequences:
             kept[edge] = bits
         return Sequences(kept)
 
+    def through(self, last: int) -> "Sequences":
+        """Those up to and including `last`."""
+        beyond = self.above(last).blocks
+        return Sequences({b: kept for b, bits in self.blocks.items() if (kept := bits ^ beyond.get(b, 0))})
+
     def gaps(self, after: int, through: int) -> Iterator[tuple[int, int]]:
         """The ranges that it lacks from just above `after` to `through`, in order, both ends included."""
         first = after + 1

@@ -10,7 +10,8 @@ from typing import ClassVar
 from urllib.parse import unquote
 
 from .database import LOCK_TIMEOUT_S, Database, TransactionEnded
-from .errors import Busy, ConfigError, Unavailable, UnknownOption
+from .errors import Busy, ConfigError, HeadraceError, Unavailable, UnknownOption
+from .files import file_identity
 
 _BUSY = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL}
 _OUTAGES = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_INTERRUPT}
@@ -38,6 +39,8 @@ class Sqlite(Database):
         # Absolute now, so that a later change of directory does not change the database.
         self.path = Path(unquote(path)).expanduser().absolute()
         super().__init__(f"SQLite at {unquote(path)}")
+        # The files that the connection has open, by path. They must stay where others will look for them.
+        self._opened: dict[Path, int | None] = {}
 
     def exists(self) -> bool:
         return self.path.exists()
@@ -56,6 +59,11 @@ class Sqlite(Database):
             else:
                 self._enter_wal_mode(connection)
             connection.execute("PRAGMA synchronous=FULL")
+            if not self.read_only:
+                connection.execute("PRAGMA schema_version")  # The first read opens the write-ahead log.
+                real = self.path.resolve()
+                logs = [real.with_name(real.name + suffix) for suffix in ("-wal", "-shm")]
+                self._opened = {path: _inode(path) for path in (self.path, *logs)}
         except sqlite3.Error as error:
             if connection is not None:
                 connection.close()
@@ -88,6 +96,7 @@ class Sqlite(Database):
     @contextmanager
     def _transaction(self, read_only: bool) -> Iterator[None]:
         connection = self.connection
+        self._require_in_place()
         connection.execute("BEGIN" if read_only else "BEGIN IMMEDIATE")
         try:
             yield
@@ -95,6 +104,26 @@ class Sqlite(Database):
         except BaseException:
             connection.rollback()
             raise
+        if not read_only:
+            self._require_in_place()  # Or we would acknowledge what only a removed file holds.
+
+    def _require_in_place(self) -> None:
+        gone = [path for path, inode in self._opened.items() if _inode(path) != inode]
+        if not gone:
+            return
+        with suppress(sqlite3.Error):
+            # Into the old file, wherever it is: a log that stayed behind would corrupt the new one.
+            self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        raise HeadraceError(
+            f"{gone[0]} was removed, moved or replaced while it was in use, so nothing more is stored or "
+            "acknowledged. Put the right database in its place, with no runner running, and start again."
+        )
+
+    def may_alter(self, table: str) -> bool:
+        return True
+
+    def home(self) -> Mapping[str, str]:
+        return file_identity(self.path)
 
     def outage(self, error: BaseException) -> Unavailable | None:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -141,3 +170,12 @@ class Sqlite(Database):
         if (connection := self._connection) is not None:
             with suppress(sqlite3.ProgrammingError):  # Closed meanwhile.
                 connection.interrupt()
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise Unavailable(f"cannot look at {path}: {error.strerror}") from error

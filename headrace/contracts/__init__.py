@@ -2,11 +2,20 @@
 
 from headrace_checkpoint.dead_letters import WriterSchema
 
-from .errors import DrainFailed, RecordsLost, Reject, SourceChanged, TopicReplaced, UserCodeError
+from .errors import (
+    DestinationChanged,
+    DrainFailed,
+    LogRewound,
+    RecordsLost,
+    Reject,
+    SourceChanged,
+    TopicReplaced,
+    UserCodeError,
+)
 from .options import Option
 from .records import RECORD_OVERHEAD_BYTES, Chunk, Envelope, Record
 from .source import Context, Description, Extent, Reader, Source, Subscription
-from .tls import Tls
+from .tls import Tls, is_loopback
 from .urls import Url
 
 __all__ = [
@@ -14,9 +23,11 @@ __all__ = [
     "Chunk",
     "Context",
     "Description",
+    "DestinationChanged",
     "DrainFailed",
     "Envelope",
     "Extent",
+    "LogRewound",
     "Option",
     "Reader",
     "Record",
@@ -30,4 +41,5 @@ __all__ = [
     "Url",
     "UserCodeError",
     "WriterSchema",
+    "is_loopback",
 ]

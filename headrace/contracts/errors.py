@@ -1,6 +1,6 @@
 """The errors that connectors and users' code raise, beside those of the metastore."""
 
-from headrace_checkpoint import HeadraceError, Position, format_position
+from headrace_checkpoint import Checkpoint, HeadraceError, Position, format_position
 
 
 class Reject(Exception):
@@ -13,6 +13,13 @@ class UserCodeError(HeadraceError):
 
 class DrainFailed(HeadraceError):
     """A pipeline could not publish and acknowledge what it had read. A restart reads it again."""
+
+
+class DestinationChanged(HeadraceError):
+    """The table or folder that the checkpoint has published into is gone, or is another one by now.
+
+    The message says what was seen, in whole sentences. The core adds the commands that resolve it.
+    """
 
 
 class SourceChanged(HeadraceError):
@@ -36,7 +43,29 @@ class SourceChanged(HeadraceError):
 
 
 class RecordsLost(SourceChanged):
-    """The broker removed records before they were read."""
+    """The broker removed records before they were read, or may have.
+
+    `first` and `last` are the ends of the range, where they are known. The remedy, which `on_loss=skip`
+    applies by itself, moves the checkpoint to `resume` if that is a position, or else to `last`. So raise it
+    only once every record that still exists up to there has been returned.
+    """
+
+    # Set by the core: the checkpoint that the reader had reached.
+    seen: Checkpoint | None = None
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        topic: str | None = None,
+        partition: str | None = None,
+        resume: str = "earliest",
+        first: Position | None = None,
+        last: Position | None = None,
+    ) -> None:
+        super().__init__(message, topic=topic, partition=partition, resume=resume)
+        self.first = first
+        self.last = last
 
     @classmethod
     def between(cls, partition: str, first: Position, last: Position, *, cause: str) -> "RecordsLost":
@@ -44,20 +73,43 @@ class RecordsLost(SourceChanged):
             f"records {format_position(first)} to {format_position(last)} of {partition} were removed before "
             f"they were read, probably by {cause}. Backfill them from their origin if you can.",
             partition=partition,
+            first=first,
+            last=last,
+        )
+
+
+class LogRewound(RecordsLost):
+    """The broker lost the end of a log, and gives those positions to other records.
+
+    `last` is the last position that the old log and the new one share, or `()` if they share none.
+    """
+
+    @classmethod
+    def at(cls, partition: str, last_shared: Position, cause: str) -> "LogRewound":
+        """`cause` says how it was seen, and completes "the log was rewound: ..."."""
+        where = f"position {format_position(last_shared)}" if last_shared else "its beginning"
+        return cls(
+            f"the log of {partition} was rewound to {where}: {cause}. What it holds after that counts as "
+            "published, but is other records. Those that it lost stay in the sink if they had been read; "
+            "backfill any others from their origin.",
+            partition=partition,
+            resume=format_position(last_shared) or "earliest",
+            last=last_shared,
         )
 
 
 class TopicReplaced(SourceChanged):
-    """A topic or stream was deleted or made anew, so the checkpoint's positions mean nothing in it."""
+    """A topic or stream was deleted or recreated, so the checkpoint's positions mean nothing in it."""
 
     @classmethod
     def of(cls, topic: str, evidence: str) -> "TopicReplaced":
         return cls(
             f"{topic} is not the one that the checkpoint was made for: {evidence}. "
-            "Records that had not been read from the old one are lost.",
+            "Records that had not been read from the old one are lost. If the new one was filled with copies "
+            "of the old records, reading it from its beginning stores those a second time.",
             topic=topic,
         )
 
     @classmethod
     def anew(cls, topic: str, old_id: str, new_id: str) -> "TopicReplaced":
-        return cls.of(topic, f"its id was {old_id} and is now {new_id}, so it was made anew")
+        return cls.of(topic, f"its id was {old_id} and is now {new_id}, so it was recreated")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar, cast
 
-from headrace_checkpoint import DeadLetter, Position
+from headrace_checkpoint import DeadLetter, Mark, Position
 from headrace_checkpoint.dead_letters import WriterSchema
 
 T = TypeVar("T")
@@ -70,6 +70,9 @@ class Chunk:
 
     `through` is progress without records. On an ordered partition it says that nothing is left to read up to
     and including that position. On a shared stream it is the broker's ack floor.
+
+    `mark` is stored with the checkpoint that covers this chunk, unless that has one of a higher position, and
+    comes back in `Checkpoint.marks`. A chunk may carry nothing else.
     """
 
     topic: str
@@ -79,6 +82,7 @@ class Chunk:
     messages: Sequence[Any] = ()
     open_envelope: Callable[[Any], Envelope] = _is_envelope
     through: Position = ()
+    mark: Mark | None = None
     _payload_bytes: int | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, ClassVar
 
-from headrace_checkpoint import Checkpoint, ConfigError, Position
+from headrace_checkpoint import Checkpoint, ConfigError, Position, format_position
 
+from .errors import RecordsLost
 from .options import Option, moment, read_options, text
 from .records import Chunk
 from .urls import Url
@@ -34,7 +35,7 @@ class Description:
     """A source as it is now.
 
     `identity` holds what must never change under one checkpoint, such as the cluster's id or a filter, and no
-    address or secret. `topics` maps each topic to an id that changes if it is made anew, or to "" if the
+    address or secret. `topics` maps each topic to an id that changes if it is recreated, or to "" if the
     broker gives none. A partition's name starts with its topic's. `blind_spots` are sentences for
     the user on what this source cannot detect.
     """
@@ -116,6 +117,8 @@ def _start(value: object) -> str | datetime:
 class Source(ABC):
     """One source URL. It never joins the subscription, and its constructor does no I/O."""
 
+    # If the connector is registered under several URL schemes: the one that stands for them all.
+    scheme: ClassVar[str | None] = None
     # False for a shared stream, whose pipelines each get scattered positions of one integer.
     ordered: bool = True
     # What this broker's users call a subscription; also the name of the option that sets it.
@@ -170,6 +173,34 @@ class Source(ABC):
     def open(self, context: Context) -> AbstractAsyncContextManager[Reader]:
         """Join the subscription. Leaving releases what is unacknowledged, and never deletes anything."""
 
+    async def losses(self, subscription: Subscription, description: Description) -> Sequence[RecordsLost]:
+        """The losses that can be seen without joining the subscription. Changes nothing.
+
+        A log that was rewound must be among them, as a `LogRewound`. No remedy may drop a record that exists.
+        """
+        checkpoint = subscription.checkpoint
+        return [
+            RecordsLost(
+                f"the records of {partition} after {format_position(at) or 'its beginning'}, up to "
+                f"{format_position(extent.oldest)}, were removed before they were read. Backfill them from "
+                "their origin if you can.",
+                partition=partition,
+                last=extent.oldest,
+            )
+            for partition, extent in description.partitions.items()
+            # On a shared stream, what was removed may never have been ours.
+            if self.ordered and extent.topic in checkpoint.topics
+            if (at := checkpoint.position(partition)) < extent.oldest
+        ]
+
+    async def is_same_topic(self, topic: str, subscription: Subscription) -> bool:
+        """Whether a topic whose id is not the checkpoint's is provably the same one all the same."""
+        return False
+
+    async def check_start(self, positions: Mapping[str, Position]) -> None:
+        """Before a checkpoint is created at these positions: raise `ConfigError` if that would do harm."""
+        return
+
     async def probe(self) -> str | None:
         """For `check`, which must change nothing: a sentence on why `describe` could, if it could.
 
@@ -202,7 +233,7 @@ class Source(ABC):
         return
 
     async def unsubscribe(self, subscription: str) -> None:
-        """Delete the subscription, if it exists."""
+        """Delete the subscription, and whatever else the connector keeps for it, if it exists."""
         return
 
     async def resubscribe(self, old: str, new: Subscription) -> None:

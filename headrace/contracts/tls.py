@@ -1,5 +1,6 @@
 """TLS towards a broker: the same options, checks and words for every connector."""
 
+import ipaddress
 import os
 import socket
 from collections.abc import Mapping
@@ -21,6 +22,18 @@ _ALERTS_ABOUT_US = ("CERTIFICATE", "UNKNOWN_CA", "HANDSHAKE_FAILURE", "ACCESS_DE
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
 
 
+def is_loopback(host: str) -> bool:
+    """Whether what is sent to this host, or host:port, stays on this machine. It looks up no name."""
+    bare = host[1:].partition("]")[0] if host.startswith("[") else host
+    if bare.count(":") == 1:
+        bare = bare.partition(":")[0]
+    try:
+        address = ipaddress.ip_address(bare)
+    except ValueError:
+        return bare.lower().removesuffix(".") == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
 class Tls:
     """Declare `Tls.options` among a source's own, and make one of these from its settings."""
 
@@ -35,10 +48,11 @@ class Tls:
             "What to verify: full (the default), ca to accept any host name, or none.",
             choice("full", "ca", "none"),
         ),
+        Option("allow_cleartext", "Send passwords and tokens to other hosts without TLS.", flag, False),
     )
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
-        given = [option.name for option in self.options[1:] if settings[option.name]]
+        given = [o.name for o in self.options if o.name.startswith("tls_") and settings[o.name]]
         if given and settings["tls"] is False:
             raise ConfigError(f"{given[0]} is set, but tls is false. Remove one of the two.")
         if not settings["tls_cert"] and (settings["tls_key"] or settings["tls_key_password"]):
@@ -49,6 +63,20 @@ class Tls:
         self.key: str | None = settings["tls_key"] or self.cert
         self.verify: str = settings["tls_verify"] or "full"
         self._key_password: str = settings["tls_key_password"] or ""
+        self._allows_cleartext: bool = settings["allow_cleartext"]
+
+    def require_protected(self, address: str, secret: str, *, encrypted: bool | None = None) -> None:
+        """Raise `ConfigError` if `secret`, a word such as "password", would cross the network in the clear.
+
+        `encrypted` is for a connection that these options do not govern, such as one to an HTTP URL.
+        """
+        is_encrypted = self.enabled if encrypted is None else encrypted
+        if not (is_encrypted or self._allows_cleartext or is_loopback(address)):
+            how = "Set tls=true" if encrypted is None else "Use https://"
+            raise ConfigError(
+                f"the {secret} would go to {address} unencrypted, so it was not sent. {how}, or "
+                "allow_cleartext=true if that network can be trusted."
+            )
 
     def context(self) -> "ssl.SSLContext":
         """Blocks to read the files. Make one for each client, so that renewed ones are picked up."""

@@ -25,7 +25,9 @@ def source_class(scheme: str) -> type[Source]:
     except ImportError as error:
         # By convention, the extra that installs a connector's client is named after its scheme.
         package = plugin.dist.name if plugin.dist else "headrace"
+        schemes = [other.name for other in installed if other.value == plugin.value]
+        extra = next((name for name in schemes if name in plugin.module), scheme)
         raise ConfigError(
-            f"{scheme}:// needs {error.name or 'its client'}: pip install '{package}[{scheme}]'"
+            f"{scheme}:// needs {error.name or 'its client'}: pip install '{package}[{extra}]'"
         ) from error
     return found

@@ -11,7 +11,7 @@ from dataclasses import replace
 from headrace.contracts import Chunk
 from headrace_checkpoint import Position
 
-from .intake import index_of_highest
+from .intake import index_of_highest, latest_marks
 
 # Of a shared stream's messages, which stay in memory until they are acknowledged.
 MOST_SHARED_BYTES = 64 << 20
@@ -73,4 +73,5 @@ def _highest_of(chunks: Sequence[Chunk]) -> list[Chunk]:
         other = best.get(chunk.partition, top)
         winner = max(other, top, key=lambda each: tuple(each.positions))
         best[chunk.partition] = replace(winner, through=max(other.through, top.through))
-    return list(best.values())
+    marks = latest_marks(chunks)
+    return [replace(chunk, mark=marks.get(partition)) for partition, chunk in best.items()]

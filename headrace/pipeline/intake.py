@@ -5,17 +5,29 @@ conflict: it measures a batch against the newest checkpoint known, whoever publi
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from operator import itemgetter, lt
 
 from headrace.contracts import Chunk
 from headrace.contracts.records import Consecutive
-from headrace_checkpoint import Checkpoint, Delta, Position, Sequences, Span
+from headrace_checkpoint import Checkpoint, Delta, Mark, Position, Sequences, Span
 
 
 def admit(received: Sequence[Chunk], checkpoint: Checkpoint, *, ordered: bool) -> tuple[list[Chunk], Delta]:
     """The records that `checkpoint` does not cover, each once, and a delta that it accepts."""
-    return _admit_ordered(received, checkpoint) if ordered else _admit_shared(received, checkpoint)
+    admitted, delta = (_admit_ordered if ordered else _admit_shared)(received, checkpoint)
+    marks = latest_marks(received)
+    new = {part: mark for part, mark in marks.items() if mark.replaces(checkpoint.marks.get(part))}
+    return admitted, replace(delta, marks=new) if new else delta
+
+
+def latest_marks(chunks: Sequence[Chunk]) -> dict[str, Mark]:
+    marks: dict[str, Mark] = {}
+    for chunk in chunks:
+        if chunk.mark is not None and chunk.mark.replaces(marks.get(chunk.partition)):
+            marks[chunk.partition] = chunk.mark
+    return marks
 
 
 def index_of_highest(positions: Sequence[Position]) -> int:

@@ -13,7 +13,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from headrace.contracts import Chunk, Context, DrainFailed, Reader
+from headrace.contracts import Chunk, Context, DrainFailed, Reader, RecordsLost
 from headrace.sinks.base import Spoiled
 from headrace_checkpoint import Checkpoint, Unavailable
 
@@ -121,6 +121,9 @@ class _Pipeline:
                 await self._open_and_consume()
             except Rewound:
                 log.warning("%s: the checkpoint was reset or restored; reading from it anew", self._who)
+            except RecordsLost as error:
+                error.seen = self._publisher.known
+                raise
             except Spoiled as error:
                 if self._state is not State.RUNNING:
                     raise DrainFailed(

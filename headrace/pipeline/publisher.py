@@ -165,6 +165,7 @@ def _count(read: Counts, delta: Delta, written: Written) -> Counts:
         payload_bytes=read.payload_bytes * records // max(read.records, 1),  # Trimmed ones were not weighed.
         rows=written.rows,
         skipped=written.skipped,
+        tombstones=written.tombstones,
         dead_letters=len(written.dead_letters),
         repeats=read.repeats + written.trimmed,
         publishes=int(bool(delta)),

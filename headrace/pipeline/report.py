@@ -22,6 +22,8 @@ class Counts:
     conflicts: int = 0
     publish_s: float = 0.0
     opens: int = 0
+    tombstones: int = 0
+    losses: int = 0  # Ranges of lost records that `on_loss=skip` went past.
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*map(add, _figures(self), _figures(other)))

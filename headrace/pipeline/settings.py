@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from headrace.contracts import Option
-from headrace.contracts.options import count, duration, flag, function, size, text
+from headrace.contracts.options import choice, count, duration, flag, function, size, text
 
 MOST_PIPELINES = 1000
 
@@ -41,5 +41,12 @@ INGEST_OPTIONS = (
     Option("batch_interval", "Close a batch this long after its first record.", duration, "100ms"),
     Option("drain_timeout", "How long a pipeline may take to publish what it holds.", duration, "300s"),
     Option("silence_timeout", "Kill a pipeline that has not reported for this long.", duration, "15s"),
+    Option(
+        "on_loss",
+        "When the broker has lost unread records: stop, or skip them, record the range and go on.",
+        choice("stop", "skip"),
+        "stop",
+    ),
+    Option("allow_repeat", "Store records that another ingest has put into this destination.", flag, False),
     Option("max_rejects", "Stop after this many dead letters in a row.", count, 10_000),
 )

@@ -8,18 +8,20 @@ from typing import TypeAlias
 from headrace.contracts import Chunk
 from headrace.formats.batch import Records, Rows
 from headrace.formats.schema import Schema
-from headrace_checkpoint import Checkpoint, DeadLetter
+from headrace_checkpoint import Checkpoint, DeadLetter, Writer
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Written:
     """What became of a batch's records. `skipped` counts those that rightly gave no row.
 
+    `tombstones` counts the records that say that a key is deleted; those that gave no row are skipped too.
     `trimmed` counts the held records that were left out because another pipeline had published them.
     """
 
     rows: int
     skipped: int = 0
+    tombstones: int = 0
     trimmed: int = 0
     dead_letters: Sequence[DeadLetter] = ()
 
@@ -44,6 +46,20 @@ class Sink(ABC):
     @abstractmethod
     def check(self) -> None:
         """At start-up: raise `ConfigError` if no record could ever be stored. Changes nothing."""
+
+    def writers(self, known: Sequence[Writer]) -> Sequence[Writer]:
+        """The ingests that store into this very table or folder, however they spell it. Changes nothing.
+
+        They are among `known`, which are this metastore's, or else the destination itself remembers them.
+        """
+        return ()
+
+    def attach(self, writer: Writer) -> None:
+        """At each start, once the checkpoint exists: bind it to this very destination.
+
+        This, `check` and a publish raise `DestinationChanged` if it has published into one that is gone.
+        """
+        return
 
     @abstractmethod
     def prepare(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Write:

@@ -9,7 +9,6 @@ import pytest
 
 import headrace
 from headrace.testing import audit
-from headrace_checkpoint import layout
 from integration_tests.secured import source_at
 from integration_tests.stored.make import views
 from integration_tests.stored.records import ALL, KEYS, REFUSED, record, send
@@ -19,9 +18,9 @@ HERE = Path(__file__).parent
 GOOD = [record(number) for number in range(ALL) if number != REFUSED]
 
 
-@pytest.fixture(params=range(1, layout.VERSION + 1), ids="v{}".format)
+@pytest.fixture(params=sorted(HERE.glob("v[0-9]*")), ids=lambda folder: folder.name)
 def sample(request, tmp_path):
-    return Path(shutil.copytree(HERE / f"v{request.param}", tmp_path / "sample"))
+    return Path(shutil.copytree(request.param, tmp_path / "sample"))
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -26,6 +26,10 @@ class _Connection(Sqlite):
 
     def __init__(self):
         Database.__init__(self, "the simulated database")
+        self._opened = {}
+
+    def home(self):
+        return {}
 
     def _connect(self):
         return _the_connection()

@@ -1,0 +1,23 @@
+"""A sink's own note of which table or folder an ingest stores into. All runs in the caller's transaction."""
+
+from .database import Database
+
+
+def read_binding(database: Database, ingest: str) -> str | None:
+    """None if the ingest has no checkpoint, or has not been attached since format 1."""
+    rows = database.rows("SELECT binding FROM headrace_ingests WHERE ingest = ?", (ingest,))
+    return rows[0][0] if rows else None
+
+
+def write_binding(database: Database, ingest: str, binding: str) -> None:
+    """Waits for the ingest's other publishes in flight, so call it only when the binding changes."""
+    database.run("UPDATE headrace_ingests SET binding = ? WHERE ingest = ?", (binding, ingest))
+
+
+def has_published(database: Database, ingest: str) -> bool:
+    """Whether the checkpoint relies on its destination.
+
+    It does from its first publish on, until all its partitions are reset or the destination is adopted.
+    """
+    query = "SELECT 1 FROM headrace_positions WHERE ingest = ? AND moved_at IS NOT NULL LIMIT 1"
+    return bool(database.rows(query, (ingest,)))
