@@ -48,6 +48,27 @@ groups:
         annotations:
           summary: "{{ $labels.ingest }} refuses records. See `headrace dead-letters list`."
 
+      - alert: HeadraceMostlyDeadLetters
+        expr: max by (ingest) (headrace_problem{kind="rejecting"}) == 1
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.ingest }} refuses most of its records. See `headrace dead-letters list`."
+
+      - alert: HeadraceHung
+        expr: max by (ingest) (headrace_problem{kind="stuck"}) == 1
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "A pipeline of {{ $labels.ingest }} makes no progress. `headrace status` says where."
+
+      - alert: HeadraceSkippedLoss
+        expr: >
+          sum by (ingest) (increase(headrace_losses_total[15m])) > 0
+          or sum by (ingest) (headrace_losses_total unless headrace_losses_total offset 15m) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.ingest }} went past lost records. `headrace checkpoint show` has the ranges."
+
       - alert: HeadraceDrainFailed
         expr: sum by (ingest) (increase(headrace_drains_total{outcome="failed"}[15m])) > 0
         labels: {severity: ticket}

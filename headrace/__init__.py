@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from headrace.contracts import (
     RECORD_OVERHEAD_BYTES,
+    Baseline,
     Chunk,
     Context,
     Description,
@@ -53,6 +54,7 @@ else:
 
 __all__ = [
     "RECORD_OVERHEAD_BYTES",
+    "Baseline",
     "Checkpoint",
     "Chunk",
     "ConfigError",

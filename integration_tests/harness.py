@@ -11,6 +11,7 @@ import threading
 import time
 from pathlib import Path
 
+import headrace
 from chaos.ledger import record as record
 from headrace.testing import audit
 from headrace.testing.proxy import Proxy
@@ -154,3 +155,22 @@ class Command:
 
 def is_alive(pid):
     return process_state(pid) not in ("", "Z")
+
+
+def data_of(server):
+    """The folder that a local server keeps its data in."""
+    return server._backend.directory / "data"
+
+
+def running(url, store, **options):
+    return headrace.Service([headrace.Ingest(url, store.sink(), **options)])
+
+
+def losses_in(store):
+    """What `on_loss=skip` has recorded: for each partition, where it was and where it went."""
+    with store.metastore() as metastore:
+        return [
+            (partition, tuple(move["from"]), tuple(move["to"]))
+            for detail in metastore.history.details("loss", "events")
+            for partition, move in detail["partitions"].items()
+        ]

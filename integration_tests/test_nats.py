@@ -1,16 +1,18 @@
 """The NATS connector on a real server: where it starts, what it reads, and what it refuses."""
 
 import socket
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 import pytest
 from nats import connect
 
 import headrace
-from headrace.testing.rig import Rig
+from headrace.testing import Nats
+from headrace.testing.rig import Rig, open_source
 from integration_tests.harness import Feed, create_table
-from tests.nats.support import add_durable, durable_of, receive, reset
-from tests.support import catch_up, ids, soon
+from tests.nats.support import add_durable, durable_of, receive
+from tests.support import catch_up, ids, reset, soon
 
 RETENTIONS = ["limits", "workqueue", "interest"]
 
@@ -62,7 +64,7 @@ async def test_passes_deleted_messages_up_to_the_end(nats, store):
 async def test_latest_is_resolved_once(nats, store, retention):
     feed = Feed(nats, retention=retention)
     feed.send(40)
-    assert (await catch_up(feed.url(start="latest"), store)).records == 0
+    assert (await catch_up(feed.url(start="latest", delete_skipped=True), store)).records == 0
     feed.send(8)
     await catch_up(feed.url(start="latest"), store)
     assert ids(store) == list(range(40, 48))
@@ -223,3 +225,22 @@ async def test_a_server_that_freezes_under_a_reader_is_unavailable(nats):
                 await pipeline.take(1)
         finally:
             nats.resume()
+
+
+@pytest.mark.parametrize("query", [{"domain": "hub"}, {"api_prefix": "$JS.hub.API"}], ids=str)
+async def test_a_jetstream_domain(store, query):
+    class InDomain(Nats):
+        def _launch(self):
+            launch = super()._launch()
+            files = {"nats.conf": "jetstream { domain: hub }"}
+            return replace(launch, files=files, command=[*launch.command, "--config", "nats.conf"])
+
+    with InDomain() as nats:
+        (feed := Feed(nats)).send(10)
+        source = open_source(feed.url(domain="elsewhere"))
+        with pytest.raises(headrace.Unavailable, match="domain"):
+            await source.describe()
+        await source.close()
+        await catch_up(feed.url(**query), store)
+        feed.audit(store).check()
+        assert feed.backlog(store) == 0

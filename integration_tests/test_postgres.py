@@ -1,14 +1,15 @@
 """The contracts of the metastore and of handlers on PostgreSQL, and what only it can do wrong."""
 
 import contextlib
+import subprocess
 
 import pytest
 
 import headrace
 from headrace.testing import MemoryBroker
 from headrace_checkpoint import Metastore, Unavailable, client_name
-from tests import test_handlers, test_metastore, test_replay
-from tests.support import soon
+from tests import test_acts, test_destinations, test_handlers, test_metastore, test_replay
+from tests.support import Store, catch_up, ids, send, soon, stops
 
 
 @pytest.fixture
@@ -27,6 +28,60 @@ class TestMetastore(test_metastore.TestMetastore):
         store.execute(f"ALTER DATABASE {store.url.rpartition('/')[2]} SET synchronous_commit = off")
         with store.metastore() as metastore, metastore.database.transaction():
             assert metastore.database.rows("SHOW synchronous_commit") == [("on",)]
+
+
+class TestActs(test_acts.TestActs):
+    seeds = range(3)
+
+    @pytest.fixture
+    def clone(self, postgres):
+        def clone(store):
+            copy = Store(postgres.create_database())
+            dump = subprocess.check_output(["pg_dump", store.url])
+            subprocess.run(["psql", "--quiet", copy.url], input=dump, check=True, capture_output=True)
+            return copy
+
+        return clone
+
+
+class TestTables(test_destinations.TestTables):
+    async def test_a_schema_made_later_does_not_move_the_table(self, memory, source, store):
+        await catch_up(source, store.sink("raw.orders"))
+        store.execute("CREATE SCHEMA raw; CREATE TABLE raw.orders (id BIGINT)")
+        send(memory, [20])
+        await catch_up(source, store.sink("raw.orders"))
+        assert (ids(store, '"raw.orders"'), ids(store, "raw.orders")) == (list(range(21)), [])
+
+    async def test_an_unlogged_table_is_refused(self, source, store):
+        store.execute("ALTER TABLE events SET UNLOGGED")
+        await stops(source, store, headrace.ConfigError, "SET LOGGED")
+
+    async def test_a_new_field_during_a_long_read_blocks_nobody_else(self, memory, source, store):
+        with store.connect() as reader, store.connect() as other:
+            reader.execute("BEGIN; SELECT * FROM events")
+            memory.produce("events", [b'{"id": 20, "new": 1}'])
+            async with headrace.Service([headrace.Ingest(source, store.sink())]) as service:
+                # Behind a request that waits for the reader, it would never be answered.
+                other.execute("SET lock_timeout = '3s'")
+
+                def is_waiting():
+                    other.execute("SELECT count(*) FROM events")
+                    return "must be altered" in service.status()["events"].problems.get("retrying", "")
+
+                await soon(is_waiting)
+                reader.execute("COMMIT")
+                await soon(lambda: store.count() == 21)
+
+    async def test_text_that_the_encoding_lacks_is_a_dead_letter(self, memory, postgres, store):
+        name = store.url.rpartition("/")[2]
+        postgres.drop_database(store.url)
+        postgres._execute(f"CREATE DATABASE {name} ENCODING 'LATIN1' TEMPLATE template0")
+        source = memory.url(memory.create_topic("events"))
+        payloads = ['{"id": "é"}', '{"id": "€"}', '{"€": 1}', '{"id": "a", "j": ["€"]}', "€", '{"id": "z"}']
+        memory.produce("events", [payload.encode() for payload in payloads])
+        status = await catch_up(source, store)
+        assert {"z", "é"} <= {each for (each,) in store.execute("SELECT id FROM events")}
+        assert status.rows + len(store.dead_letters()) == 6 and status.dead_letters >= 3
 
 
 class TestReplay(test_replay.TestReplay):

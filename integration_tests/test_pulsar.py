@@ -9,24 +9,21 @@ import weakref
 from datetime import UTC, datetime
 
 import pytest
+from _pulsar import MessageBuilder
 from pulsar import CompressionType, CryptoKeyReader
 
 import headrace
 from headrace.testing.rig import open_source
 from headrace.testing.servers.server import free_port
 from headrace_pulsar import client
-from integration_tests.harness import ROOT, Feed, create_table, record
-from tests.support import catch_up, ids, remedy, soon
+from integration_tests.harness import ROOT, Feed, create_table, record, running
+from tests.support import catch_up, ids, operate, remedy, soon, stops
 
 
 @pytest.fixture
 def store(sqlite_store):
     create_table(sqlite_store)
     return sqlite_store
-
-
-def running(url, store, **options):
-    return headrace.Service([headrace.Ingest(url, store.sink(), **options)])
 
 
 async def test_reads_batched_unbatched_and_compressed_records_across_ledgers(pulsar, store):
@@ -126,7 +123,7 @@ async def test_a_reset_beside_a_live_runner_leaves_only_the_new_subscription(pul
         await soon(lambda: reset.process.poll() is not None and store.count() >= 200)
     reset.succeeds()
     assert ids(store) == sorted(2 * list(range(100)))
-    assert list(pulsar.subscriptions(feed.topic)) == [feed.subscription(store)]
+    assert sorted(pulsar.subscriptions(feed.topic)) == [name := feed.subscription(store), f"{name}-hold"]
     assert feed.backlog(store) == 0
 
 
@@ -221,15 +218,36 @@ async def test_a_message_outside_the_guarantee_stops_the_ingest_until_it_is_skip
     feed.audit(store).check()
 
 
-async def test_says_what_it_cannot_see_without_the_admin_api(pulsar):
-    topic, said = pulsar.create_topic(), []
-    for options in ({}, {"admin_url": pulsar.admin_url}):
-        source = open_source(pulsar.url(topic, **options))
-        said.append(" ".join((await source.describe()).blind_spots))
-        await source.close()
-    assert "without admin_url, a mistyped topic may be created" in said[0]
-    assert said[1] == ""
-    assert pulsar.subscriptions(topic) == {}
+@pytest.mark.parametrize("admin", [True, False], ids=["admin", "no admin"])
+async def test_a_mistyped_topic_is_refused_and_not_created(pulsar, store, admin):
+    url = pulsar.url("oders", **{"admin_url": pulsar.admin_url} if admin else {})
+    await stops(url, store, headrace.ConfigError, "has no topic 'oders'")
+    await operate("check", url, store.sink(), status=2)
+    assert "oders" not in pulsar.topics()
+
+
+@pytest.mark.parametrize("partitions", [0, 2])
+async def test_a_name_may_look_like_that_of_a_partition(pulsar, store, partitions):
+    feed = Feed(pulsar, partitions=partitions, name="disk-partition-alerts" + "s" * partitions)
+    feed.send(10)
+    await catch_up(feed.url(), store)
+    feed.audit(store).check()
+
+
+async def test_no_key_or_property_stops_its_neighbours(pulsar, store):
+    topic, seen = pulsar.create_topic(partitions=0), []
+    producer = pulsar.producer(topic, batching_enabled=False)
+    for properties in ({"a": "b"}, {"a": b"\xff", "c": "d"}, {b"\xff": "b"}, {"a": "b"}):
+        producer.send(b"{}", properties=properties)
+    producer._producer.send(MessageBuilder().content(b"{}").partition_key(b"\xfe").build())
+    await catch_up(pulsar.url(topic), lambda batch, tx: seen.extend(batch), name="n", metastore=store.url)
+    assert [(list(each.headers), each.key) for each in seen] == [
+        ([("a", b"b")], None),
+        ([("a", b"\xff"), ("c", b"d")], None),
+        ([("\ufffd", b"b")], None),
+        ([("a", b"b")], None),
+        ([], b"\xfe"),
+    ]
 
 
 @pytest.mark.parametrize("query", ["", "?admin_url=http://{address}"], ids=["broker", "admin"])

@@ -10,6 +10,7 @@ import pytest
 
 import headrace
 from headrace.testing.servers.secured_kafka import SecuredKafka
+from headrace_kafka import dialer
 from integration_tests import secured
 from integration_tests.harness import Feed, create_table
 from integration_tests.secured import WRONG, ingests, refusal
@@ -95,6 +96,33 @@ async def test_a_token(server, feed, at, sqlite_store, certificates, caplog):
         assert "refused the token" in await refusal(url, token=wrong)
     await ingests(feed, url, sqlite_store, token=token)
     assert token not in caplog.text
+
+
+async def test_sasl_extensions_go_with_the_token(server, feed, at, sqlite_store, certificates, monkeypatch):
+    sent, step = [], dialer._Bearer.step
+
+    async def noted(*arguments):
+        sent.append(await step(*arguments))
+        return sent[-1]
+
+    monkeypatch.setattr(dialer._Bearer, "step", noted)
+    url = f"{at('sasl')}?tls_ca={certificates.ca}"
+    await ingests(feed, url, sqlite_store, token=server.token(), sasl_extensions="logicalCluster=lkc-1")
+    assert sent[0][0].endswith(b"\x01logicalCluster=lkc-1\x01\x01")
+
+
+async def test_throttled_logins_are_an_outage(server, at, certificates, monkeypatch):
+    """Amazon MSK's words, put in the place of this broker's answer."""
+    step = dialer._Bearer.step
+
+    async def throttled(bearer, answer):
+        return await step(bearer, answer if answer is None else b"[id]: Too many connects")
+
+    monkeypatch.setattr(dialer._Bearer, "step", throttled)
+    source = secured.source_at(at("sasl"), tls_ca=certificates.ca, token=server.token())
+    with pytest.raises(headrace.Unavailable, match="throttles"):
+        await source.describe()
+    await source.close()
 
 
 @pytest.mark.parametrize("kind", ["plain", "async"])

@@ -35,6 +35,12 @@ async def test_tls_is_verified(start, sqlite_store, certificates):
     await ingests(feed, url, sqlite_store)
 
 
+async def test_the_scheme_tls(start, sqlite_store):
+    _, feed, url = start("tls")
+    assert "cannot be trusted" in await refusal(feed.url().replace("nats:", "tls:"))
+    await ingests(feed, url.replace("nats:", "tls:"), sqlite_store, request_timeout="30s")
+
+
 async def test_tls_is_never_given_up(nats):
     assert "does not speak TLS" in await refusal(nats.url("ORDERS"), tls=True, token=WRONG)
 

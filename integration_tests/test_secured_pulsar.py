@@ -84,6 +84,33 @@ async def test_a_token(server, feed, url, admin_url, sqlite_store, certificates,
     assert server.token() not in caplog.text
 
 
+async def test_the_scheme_with_ssl(server, feed, url, sqlite_store, certificates):
+    url = url.replace("pulsar:", "pulsar+ssl:")
+    assert "cannot be trusted" in await refusal(url, token=server.token())
+    await ingests(
+        feed, url, sqlite_store, token=server.token(), tls_ca=certificates.ca, request_timeout="30s"
+    )
+
+
+async def test_a_token_follows_a_redirect_only_to_a_trusted_host(server, feed):
+    class Redirecting(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(307)
+            self.send_header("Location", server.admin_url + self.path)
+            self.end_headers()
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Redirecting) as front:
+        threading.Thread(target=front.serve_forever, args=(0.05,)).start()
+        url = f"pulsar://localhost:{server.port}/{feed.topic}?admin_url=http://localhost:{front.server_port}"
+        try:
+            assert "add it to trusted_hosts" in await refusal(url, token=server.token())
+            source = secured.source_at(url, token=server.token(), trusted_hosts="127.0.0.1")
+            assert all((await source.describe()).topics.values())
+            await source.close()
+        finally:
+            front.shutdown()
+
+
 async def test_a_token_at_the_admin_url(server, url, admin_url, certificates):
     url += f"?tls_ca={certificates.ca}&admin_url={admin_url}"
     assert f"admin API at {admin_url} refused the token" in await refusal(url, token=WRONG)

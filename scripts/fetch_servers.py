@@ -9,6 +9,7 @@ from headrace.testing.servers.promtool import promtool
 try:
     for server in (Postgres, SeaweedFS, Nats, Kafka, SchemaRegistry, Pulsar):
         server(backend="process").fetch()
+    Nats(version="2.14.5").fetch()  # The last that can change a stream's creation time.
     promtool()
 except ServerUnavailable as error:
     sys.exit(str(error))

@@ -2,12 +2,16 @@
 
 import asyncio
 import contextlib
+import json
 import shlex
 import sqlite3
 import subprocess
 import time
 
+import pytest
+
 import headrace
+from headrace.cli import main
 from headrace_checkpoint import Metastore
 
 
@@ -42,6 +46,35 @@ def ids(store, table="events"):
 def remedy(error):
     """The arguments of the command that ends an error's message."""
     return [*shlex.split(str(error).strip().splitlines()[-1])[1:], "--yes"]
+
+
+def send(memory, numbers, topic="events"):
+    records = [{"id": number} for number in numbers]
+    memory.produce(topic, [json.dumps(record).encode() for record in records])
+    return records
+
+
+async def operate(*arguments, status=0):
+    """Run the command in this process."""
+    assert await asyncio.to_thread(main, list(map(str, arguments))) == status
+
+
+async def reset(source, store, to, name="events"):
+    await operate(
+        "checkpoint", "reset", store.url, f"--name={name}", f"--source={source}", f"--to={to}", "--yes"
+    )
+
+
+async def stops(source, sink, error, match, **options):
+    """The error that keeps an ingest from catching up."""
+    with pytest.raises(error, match=match) as caught:
+        await catch_up(source, sink, **options)
+    return caught.value
+
+
+async def resolve(error):
+    """Run the command that ends an error's message."""
+    await operate(*remedy(error))
 
 
 def process_state(pid):
@@ -83,7 +116,8 @@ class Store:
     def count(self, table="events"):
         """0 for a table that is not there yet."""
         catalog = "sqlite_master WHERE name" if self.dialect == "sqlite" else "pg_tables WHERE tablename"
-        exists = self.execute(f"SELECT 1 FROM {catalog} = '{table}'")
+        nocase = " COLLATE NOCASE" * (self.dialect == "sqlite")
+        exists = self.execute(f"SELECT 1 FROM {catalog} = '{table}'{nocase}")
         return self.execute(f'SELECT count(*) FROM "{table}"')[0][0] if exists else 0
 
     def metastore(self):

@@ -4,7 +4,7 @@ import pytest
 
 import headrace
 from headrace.control.recovery import with_remedy
-from headrace.pipeline.ingest import plan_of
+from headrace.pipeline import plan_of
 from headrace_checkpoint.postgres_login import defaults, login_failure
 
 KAFKA, PULSAR, NATS = (f"{scheme}://127.0.0.1/t" for scheme in ("kafka", "pulsar", "nats"))
@@ -100,3 +100,32 @@ def test_what_is_asked_of_libpq(given, expected, monkeypatch):
 def test_an_outage_does_not_pass_for_a_wrong_login(cause):
     message = f'connection failed: connection to server at "db", port 5432 failed: {cause}'
     assert isinstance(login_failure(message, "PostgreSQL", is_mistake=False), headrace.Unavailable)
+
+
+AWAY = "broker.invalid"
+IN_THE_CLEAR = {
+    "kafka password": (f"kafka://me:secret@{AWAY}/t", {}),
+    "kafka token": (f"kafka://127.0.0.1,{AWAY}/t", {"token": "secret"}),
+    "nats password": (f"nats://me:secret@{AWAY}/T", {}),
+    "nats token": (f"nats://secret@{AWAY}/T", {}),
+    "pulsar token": (f"pulsar://{AWAY}/t", {"token": "secret"}),
+    "pulsar admin": ("pulsar://localhost/t", {"token": "secret", "admin_url": f"http://{AWAY}"}),
+    "oauth2": (
+        "pulsar://localhost/t",
+        {"oauth2_issuer": f"http://{AWAY}", "oauth2_client_id": "me", "oauth2_client_secret": "s3cret"},
+    ),
+    "registry": ("kafka://localhost/t", {"format": "avro", "schema_registry": f"http://me:secret@{AWAY}"}),
+}
+
+
+@pytest.mark.parametrize(("source", "options"), IN_THE_CLEAR.values(), ids=list(IN_THE_CLEAR))
+def test_a_secret_leaves_the_machine_in_the_clear_only_if_that_is_allowed(source, options):
+    def plan(source, **more):
+        options_now = {key: value.replace(AWAY, more.get("host", AWAY)) for key, value in options.items()}
+        ingest = headrace.Ingest(source, "sqlite:///t.db", **options_now, allow_cleartext="allow" in more)
+        return plan_of(ingest).source()
+
+    with pytest.raises(headrace.ConfigError, match=f"would go to {AWAY}.*allow_cleartext"):
+        plan(source)
+    plan(source, allow=True)
+    plan(source.replace(AWAY, "[::1]"), host="[::1]")

@@ -67,6 +67,25 @@ class TestHandlers:
         assert store.execute("SELECT n FROM bills ORDER BY n") == [(0,), (2,), (4,), (6,), (8,), (9,)]
         assert (await consume(handler)).records == 0
 
+    @pytest.mark.parametrize("how", ["never awaited", "left to a task"])
+    async def test_a_forgotten_await_commits_nothing(self, consume, bill, store, how):
+        async def handler(batch, tx):
+            if how == "never awaited":
+                tx.executemany(f"INSERT INTO bills VALUES ({store.mark})", [(1,)])
+            else:
+                asyncio.ensure_future(bill(batch, tx))  # noqa: RUF006
+
+        with pytest.raises(headrace.UserCodeError, match="missing `await`"):
+            await consume(handler)
+        self.assert_untouched(store)
+
+    async def test_a_mistake_that_the_driver_finds_is_no_outage(self, consume, store):
+        def handler(batch, connection):
+            connection.execute(f"INSERT INTO bills VALUES ({store.mark})", [object()])
+
+        with pytest.raises(headrace.UserCodeError, match="ProgrammingError"):
+            await consume(handler)
+
     async def test_a_plain_handler_gets_the_connection(self, consume, store):
         def handler(batch, connection):
             connection.execute(f"INSERT INTO bills VALUES ({store.mark})", [len(batch)])

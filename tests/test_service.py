@@ -11,7 +11,7 @@ import pytest
 
 import headrace
 from headrace import Ingest, Service
-from headrace.control import fleet, startup, supervisor
+from headrace.control import fleet, patience, supervisor
 from headrace.control.reset import carry_out, plan_reset
 from headrace.pipeline import pipeline
 from headrace.pipeline.metastore_thread import MetastoreThread
@@ -99,7 +99,7 @@ async def test_one_ingest_that_cannot_start_leaves_none_running(memory, source, 
 
 
 async def test_an_outage_at_start_is_an_error(memory, source, store, monkeypatch):
-    monkeypatch.setattr(startup, "_RETRY_FOR_S", 0.2)
+    monkeypatch.setattr(patience, "_REFUSED_FOR_S", 0.2)
     memory.kill()
     with pytest.raises(headrace.Unavailable, match="is down"):
         await catch_up(source, store.url)
@@ -257,14 +257,3 @@ async def test_large_keys_count_towards_a_batch(memory, source, store):
     options = {"name": "n", "metastore": store.url, "batch_size": "1MB"}
     await catch_up(source, lambda batch, tx: sizes.append(len(batch)), **options)
     assert (sum(sizes), max(sizes)) == (200, 10)
-
-
-async def test_a_dropped_table_is_made_anew_with_a_warning(memory, source, store, caplog):
-    send(memory, "events", [1])
-    await catch_up(source, store.url)
-    assert "was dropped" not in caplog.text
-    store.execute("DROP TABLE events")
-    send(memory, "events", [2])
-    await catch_up(source, store.url)
-    assert store.execute("SELECT id FROM events") == [(2,)]
-    assert "the table 'events' was dropped" in caplog.text

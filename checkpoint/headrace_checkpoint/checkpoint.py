@@ -63,6 +63,7 @@ class Checkpoint:
     that is its floor, and `sequences` holds what is published above it. `topics` maps each topic to the id
     that it had when it was first seen, or to "" if its broker gave none. `marks` has the latest mark of those
     partitions that have one, and `truncations` the positions at which a partition's log was ever rewound.
+    An ingest that was renamed has a `first_name`, which its subscription keeps.
     """
 
     epoch: str
@@ -71,6 +72,7 @@ class Checkpoint:
     topics: Mapping[str, str] = field(default_factory=dict)
     marks: Mapping[str, Mark] = field(default_factory=dict)
     truncations: Mapping[str, Sequence[Position]] = field(default_factory=dict)
+    first_name: str | None = None
 
     def position(self, partition: str) -> Position:
         return self.positions.get(partition, ())

@@ -1,7 +1,7 @@
 """What the metastore and the table sinks need from a database, whichever one it is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, ClassVar
 
@@ -28,6 +28,8 @@ class Database(ABC):
         self._connection: Any = None
         # Queries that stand in for the tables of an older format, by the tables' names.
         self.views: Mapping[str, str] = {}
+        # During a dry run: what stands in for a transaction.
+        self.nested: Callable[[], AbstractContextManager[None]] | None = None
 
     @property
     def connection(self) -> Any:
@@ -44,7 +46,7 @@ class Database(ABC):
         `Unavailable` it is unknown whether the commit happened.
         """
         try:
-            with self._transaction(read_only):
+            with self.nested() if self.nested else self._transaction(read_only):
                 yield
         except self.driver_error as error:
             raise self.outage(error) or self._refusal(error) from error
@@ -72,6 +74,10 @@ class Database(ABC):
             for table, view in self.views.items():
                 sql = sql.replace(f"FROM {table}", f"FROM ({view}) AS {table}")
         return list(self.connection.execute(self._render(sql), parameters).fetchall())
+
+    def can_store(self, text: str) -> bool:
+        """Whether the database's encoding has all of its characters."""
+        return True
 
     def exists(self) -> bool:
         """False where connecting would create it."""

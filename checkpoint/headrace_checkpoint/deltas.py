@@ -12,11 +12,11 @@ _BLOCKS_PER_QUERY = 900
 
 
 def read_checkpoint(database: Database, ingest: str) -> Checkpoint | None:
-    query = "SELECT epoch, topics, truncations FROM headrace_ingests WHERE ingest = ?"
+    query = "SELECT epoch, topics, truncations, first_name FROM headrace_ingests WHERE ingest = ?"
     found = database.rows(query, (ingest,))
     if not found:
         return None
-    [(epoch, topics, truncations)] = found
+    [(epoch, topics, truncations, first_name)] = found
     rows = database.rows("SELECT part, position, mark FROM headrace_positions WHERE ingest = ?", (ingest,))
     positions = {partition: parse_position(text) for partition, text, _ in rows if text}
     blocks: dict[str, dict[int, int]] = {}
@@ -31,6 +31,7 @@ def read_checkpoint(database: Database, ingest: str) -> Checkpoint | None:
     }
     return Checkpoint(
         epoch=epoch,
+        first_name=first_name,
         positions=positions,
         sequences=sequences,
         topics=json.loads(topics),
@@ -52,15 +53,19 @@ def apply_delta(database: Database, ingest: str, delta: Delta) -> bool:
     if not all(_add_sequences(database, ingest, partition, delta) for partition in shared):
         return False
     for partition in sorted(delta.marks.keys() - delta.spans.keys()):
-        _set_mark(database, ingest, partition, delta.marks[partition])
+        set_mark(database, ingest, partition, delta.marks[partition])
     return True
 
 
 def skip_to(database: Database, ingest: str, partition: str, position: Position) -> None:
-    """Move a partition over records that are lost, under the lock on its ingest. Its mark goes with them."""
+    """Move a partition forward with no publish, under the lock on its ingest.
+
+    Where there is nothing to move over, it is the mark that raised the alarm, and that goes.
+    """
     _ensure_rows(database, ingest, [partition])
-    query = "UPDATE headrace_positions SET position = ?, mark = NULL WHERE ingest = ? AND part = ?"
-    database.run(query, (format_position(position), ingest, partition))
+    query = """UPDATE headrace_positions SET position = ?, mark = CASE WHEN position <> ? THEN mark END
+        WHERE ingest = ? AND part = ?"""
+    database.run(query, (written := format_position(position), written, ingest, partition))
 
 
 def store_sequences(database: Database, ingest: str, partition: str, sequences: Sequences) -> None:
@@ -93,7 +98,7 @@ def _move_positions(database: Database, ingest: str, delta: Delta) -> bool:
     return moved == len(spans)
 
 
-def _set_mark(database: Database, ingest: str, partition: str, mark: Mark) -> None:
+def set_mark(database: Database, ingest: str, partition: str, mark: Mark) -> None:
     _ensure_rows(database, ingest, [partition])
     where, key = "WHERE ingest = ? AND part = ?", (ingest, partition)
     [(stored,)] = database.rows(f"SELECT mark FROM headrace_positions {where} {{lock}}", key)

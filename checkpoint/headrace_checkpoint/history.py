@@ -46,6 +46,13 @@ class History:
         """The latest ones, oldest first."""
         return self._read(ingest, "<>", most)[::-1]
 
+    def details(self, act: str, ingest: str | None = None) -> list[Mapping[str, Any]]:
+        """Those of the latest acts of one kind, of one ingest or of all, newest first."""
+        query = """SELECT detail FROM headrace_history WHERE act = ? AND ingest = coalesce(?, ingest)
+            ORDER BY id DESC LIMIT ?"""
+        with self._database.transaction(read_only=True):
+            return [json.loads(text) for (text,) in self._database.rows(query, (act, ingest, _KEPT_ACTS))]
+
     def _read(self, ingest: str, comparison: str, most: int) -> list[Act]:
         query = f"""SELECT at, {{now}} - at, act, detail FROM headrace_history
             WHERE ingest = ? AND act {comparison} ? ORDER BY id DESC LIMIT ?"""

@@ -17,6 +17,7 @@ class Version(NamedTuple):
     timestamp_ms: int | None
     ingest: str
     epoch: str
+    is_delete: bool = False
 
     def supersedes(self, stored: "Version") -> bool:
         """Whether this record is not older. The same record is applied again, so a reset can mend a table."""
@@ -29,6 +30,11 @@ class Version(NamedTuple):
             return self.position >= stored.position or (self.epoch != stored.epoch and lead_ms > 0)
         if self.topic_id == stored.topic_id:
             return self.position >= stored.position
+        (topic, _, rewinds), (their_topic, _, their_rewinds) = (
+            v.topic_id.partition("~") for v in (self, stored)
+        )
+        if topic == their_topic and self.ingest == stored.ingest:
+            return int(rewinds or 0) > int(their_rewinds or 0)
         # Within one ingest the topic was made anew. Two ingests read namesakes in two clusters.
         return self.ingest == stored.ingest or lead_ms >= 0
 
@@ -55,6 +61,12 @@ def store_versions(database: Database, destination: str, versions: Mapping[str, 
 
 def forget_versions(database: Database, destination: str) -> None:
     database.run("DELETE FROM headrace_key_versions WHERE destination = ?", (destination,))
+
+
+def claim_rows(database: Database, destination: str) -> bool:
+    """Whether any key's last change wrote a row."""
+    query = "SELECT 1 FROM headrace_key_versions WHERE destination = ? AND version NOT LIKE ? LIMIT 1"
+    return bool(database.rows(query, (destination, "%,true]")))
 
 
 def _upsert(database: Database) -> str:

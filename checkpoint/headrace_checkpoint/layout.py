@@ -65,6 +65,7 @@ _ADDED = (
     _Column("headrace_ingests", "started_from", "TEXT"),
     _Column("headrace_ingests", "truncations", "TEXT"),
     _Column("headrace_ingests", "has_transform", "INTEGER"),
+    _Column("headrace_ingests", "first_name", "TEXT"),
     _Column("headrace_positions", "mark", "TEXT"),
     _Column("headrace_dead_letters", "had_transform", "INTEGER"),
 )
@@ -78,6 +79,8 @@ _INDEXES = (
     "headrace_dead_letters_by_id ON headrace_dead_letters (ingest, id)",
     "headrace_dead_letters_by_position ON headrace_dead_letters (ingest, part, position)",
 )
+# No destination may take one of these.
+RESERVED_NAMES = frozenset(definition.split()[0] for definition in (*_TABLES, *_INDEXES))
 
 
 def mint_id() -> str:

@@ -6,15 +6,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from . import layout
-from .checkpoint import Checkpoint, Conflict, Delta, mint_epoch
+from .checkpoint import Checkpoint, Conflict, Delta, Mark, mint_epoch
 from .database import ANY_CLIENT, Database, open_database
 from .dead_letters import DeadLetters
 from .decisions import Decisions
-from .deltas import apply_delta, read_checkpoint, skip_to, store_sequences
+from .deltas import apply_delta, read_checkpoint, set_mark, skip_to, store_sequences
 from .errors import CheckpointGone, ConfigError
 from .heartbeats import Heartbeats
 from .history import History
+from .homes import Homes
 from .positions import Position, format_position
+from .sequences import Sequences
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -48,6 +50,7 @@ class Metastore:
         self.decisions = Decisions(self.database)
         self.heartbeats = Heartbeats(self.database)
         self.history = History(self.database)
+        self.homes = Homes(self.database)
 
     def install(self) -> None:
         layout.install(self.database)
@@ -148,6 +151,28 @@ class Metastore:
             self.database.run(query, (json.dumps(merged), ingest))
             self._seed(ingest, positions)
 
+    def relabel(self, ingest: str, destination: str) -> None:
+        """Note that the ingest's destination is spelled in another way now."""
+        identity = {**(self.identity(ingest) or {}), "destination": destination}
+        with self.database.transaction():
+            query = "UPDATE headrace_ingests SET identity = ? WHERE ingest = ?"
+            self.database.run(query, (json.dumps(identity), ingest))
+
+    def set_baseline(
+        self, ingest: str, epoch: str, partition: str, mark: Mark, through: Position, absent: Sequences
+    ) -> None:
+        """Give a partition its first mark, and cover the positions that never had a record to read."""
+        with self.database.transaction():
+            stored = self._lock(ingest)
+            if stored.epoch != epoch or partition in stored.marks:
+                return
+            if through > stored.position(partition):
+                skip_to(self.database, ingest, partition, through)
+            if absent:
+                published = stored.sequences.get(partition, Sequences())
+                store_sequences(self.database, ingest, partition, published | absent)
+            set_mark(self.database, ingest, partition, mark)
+
     def load(self, ingest: str) -> Checkpoint:
         """Raises `CheckpointGone` if there is none."""
         with self.database.transaction(read_only=True):
@@ -207,15 +232,19 @@ class Metastore:
         skipping: Collection[str] = (),
         truncating: Mapping[str, Position] | None = None,
         loss: str | None = None,
+        epoch: str | None = None,
     ) -> Checkpoint:
         """Move these partitions, in either direction, and record it. The new epoch fences every pipeline.
 
         For those among `skipping`, whatever is published beyond the new position stays published. The logs
         of those in `truncating` were rewound to the position given there, so what is published up to it stays
-        published. With a `loss`, the history has it as that and not as someone's act.
+        published. With a `loss`, the history has it as that and not as someone's act. Given an `epoch`, it
+        raises `Conflict` unless that is still the checkpoint's.
         """
         with self.database.transaction():
             before = self._lock(ingest)
+            if epoch not in (None, before.epoch):
+                raise Conflict(before)
             truncating = truncating or {}
             cuts = {
                 **before.truncations,
@@ -233,8 +262,11 @@ class Metastore:
                 query = f"DELETE FROM {table} WHERE ingest = ? AND part = ?"
                 self.database.run_many(query, ((ingest, partition) for partition in partitions))
             self._seed(ingest, positions)
+            for part in skipping:
+                if part in before.marks and positions[part] > before.position(part):
+                    set_mark(self.database, ingest, part, before.marks[part])
             for part, at in truncating.items():
-                if part in before.sequences and positions[part] == before.position(part):
+                if at and part in before.sequences and positions[part] == before.position(part):
                     store_sequences(self.database, ingest, part, before.sequences[part].through(at[0]))
             moves = {part: {"from": before.position(part), "to": to} for part, to in positions.items()}
             detail = {"partitions": moves, **({"cause": loss} if loss else {})}
@@ -245,6 +277,7 @@ class Metastore:
         """Remove the checkpoint, and record it. Dead letters stay, since they may be the only copy."""
         with self.database.transaction():
             before = self._lock(ingest)
+            [(minted,)] = self.database.rows("SELECT id FROM headrace_ingests WHERE ingest = ?", (ingest,))
             for table in (
                 "headrace_ingests",
                 "headrace_positions",
@@ -252,7 +285,7 @@ class Metastore:
                 "headrace_decisions",
             ):
                 self.database.run(f"DELETE FROM {table} WHERE ingest = ?", (ingest,))
-            self.history.record(ingest, "delete", {"positions": dict(before.positions)})
+            self.history.record(ingest, "delete", {"positions": dict(before.positions), "id": minted})
 
     def _read(self, ingest: str) -> Checkpoint:
         if (checkpoint := read_checkpoint(self.database, ingest)) is None:

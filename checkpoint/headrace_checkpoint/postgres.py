@@ -134,6 +134,9 @@ class Postgres(Database):
             return Overtime(
                 f"{self.label} gave up: {cause}. Raise its statement_timeout, or lower batch_size"
             )
+        # The driver's own complaint about a statement says nothing of the server.
+        if not state and not isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
+            return None
         if self._connection is None or self._connection.closed or state.startswith(_OUTAGES):
             if self._connection is not None and self._connection.has_stalled:
                 cause = "the connection had stalled"
@@ -143,6 +146,16 @@ class Postgres(Database):
 
     def _render(self, sql: str) -> str:
         return super()._render(sql).replace("?", "%s")
+
+    def can_store(self, text: str) -> bool:
+        if text.isascii():
+            return True
+        name = (self.connection.info.parameter_status("server_encoding") or "").replace("WIN", "cp")
+        try:
+            text.encode("utf-8" if name == "SQL_ASCII" else name)
+        except (UnicodeEncodeError, LookupError):
+            return False
+        return True
 
     def has_table(self, name: str) -> bool:
         # Not to_regclass: its cache can miss a table that was made while we waited for the lock.
@@ -154,7 +167,7 @@ class Postgres(Database):
         return bool(self.rows(query, (table,))[0][0])
 
     def home(self) -> Mapping[str, str]:
-        found = {}
+        found: dict[str, str] = {}
         for fact, query in _HOME.items():
             # Hosted servers withhold some of these functions, and a standby has no timeline of its own.
             with suppress(psycopg.ProgrammingError, psycopg.NotSupportedError), self.connection.transaction():

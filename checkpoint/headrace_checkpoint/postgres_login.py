@@ -7,6 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from psycopg.conninfo import make_conninfo
+from psycopg.pq import PGconn
+
 from .errors import ConfigError, HeadraceError, Unavailable
 
 _LOGIN = "Check the user, password, database and options in the URL, or the PG* variables."
@@ -41,7 +44,7 @@ def defaults(given: Mapping[str, Any]) -> dict[str, Any]:
         return str(given.get(key) or os.environ.get(variable or f"PG{key.upper()}", ""))
 
     if setting("service"):
-        return {}  # Ours would override what its file says.
+        return _for_service(setting("service"), setting("host"), setting("sslmode"))
     chosen = {}
     hosts, addresses = setting("host").split(","), setting("hostaddr").split(",")
     if max(len(hosts), len(addresses)) > 1 and not setting("target_session_attrs", "PGTARGETSESSIONATTRS"):
@@ -65,6 +68,17 @@ def login_failure(message: str, label: str, *, is_mistake: bool) -> HeadraceErro
     if is_mistake:
         return ConfigError(f"cannot log in to {label}: {causes[0]}. {_LOGIN}")
     return Unavailable(f"cannot reach {label}: {causes[0]}. Check the address, and that it is running.")
+
+
+def _for_service(service: str, host: str, sslmode: str) -> dict[str, Any]:
+    """Ours would override what its file says, so only keep a password from going out in the clear."""
+    # libpq shows what the file says only on a connection. This one is never polled, so it sends nothing.
+    connection = PGconn.connect_start(make_conninfo(service=service).encode())
+    said = {option.keyword: (option.val or b"").decode() for option in connection.info}
+    connection.finish()
+    hosts = f"{host or said.get(b'host', '')},{said.get(b'hostaddr', '')}".split(",")
+    is_exposed = not sslmode and said.get(b"sslmode") == "prefer" and not all(map(_is_local, hosts))
+    return {"sslmode": "require"} if is_exposed else {}
 
 
 def _has_own_authority() -> bool:

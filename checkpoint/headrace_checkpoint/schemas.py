@@ -1,5 +1,7 @@
 """What all pipelines have agreed about a destination's schema. Both calls run in the caller's transaction."""
 
+import json
+
 from .database import Database
 
 
@@ -13,5 +15,10 @@ def write_definition(database: Database, destination: str, definition: str) -> N
     database.run(
         """INSERT INTO headrace_schemas VALUES (?, ?)
         ON CONFLICT (destination) DO UPDATE SET definition = excluded.definition""",
-        (destination, definition),
+        (destination, ascii_json(definition)),
     )
+
+
+def ascii_json(document: str) -> str:
+    """The same JSON in characters that any database's encoding has."""
+    return json.dumps(json.loads(document))

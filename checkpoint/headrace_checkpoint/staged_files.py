@@ -3,6 +3,8 @@
 Both flips start from `staged`, so only one wins. A published file is moved and never deleted, and an
 abandoned one is deleted and never moved. Recovery can therefore run beside live pipelines: a wrong guess
 that a pipeline is dead only makes it stage its files again.
+
+A published file is `moving` from just before it may appear in the folder, where the user can remove it.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +22,7 @@ class StagedFile(NamedTuple):
 
     name: str
     target: str
-    state: Literal["staged", "published", "abandoned"]
+    state: Literal["staged", "published", "moving", "abandoned"]
     ingest: str
     owner: str
     age_s: float
@@ -66,6 +68,14 @@ class StagedFiles:
         if orphans := [file.name for file in old if file.owner not in alive]:
             self.abandon(orphans)
         return bool(orphans)
+
+    def begin_move(self, names: Sequence[str], *, owner: str) -> None:
+        with self._database.transaction():
+            self._database.run_many(
+                """UPDATE headrace_staged_files SET state = 'moving', owner = ?, at = {now}
+                WHERE destination = ? AND name = ? AND state = 'published'""",
+                ((owner, self._destination, name) for name in sorted(names)),
+            )
 
     def forget(self, names: Sequence[str]) -> None:
         """For files that have been moved or deleted, durably."""

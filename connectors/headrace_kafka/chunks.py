@@ -5,7 +5,7 @@ from typing import Any
 
 from aiokafka import TopicPartition
 
-from headrace import RECORD_OVERHEAD_BYTES, Chunk, Envelope
+from headrace import RECORD_OVERHEAD_BYTES, Chunk, Envelope, Mark
 
 from .partitions import name_of, position_before
 
@@ -27,7 +27,11 @@ class Taken:
         beside = RECORD_OVERHEAD_BYTES + _envelope(records[0]).size_bytes() if records else 0
         return sum(map(len, filter(None, payloads))) + len(records) * beside
 
-    def chunk(self, partition: TopicPartition, reached: int) -> Chunk:
+    @property
+    def last(self) -> Any:
+        return self._records[-1] if self._records else None
+
+    def chunk(self, partition: TopicPartition, reached: int, mark: Mark | None = None) -> Chunk:
         records = self._records
         is_dense = bool(records) and records[-1].offset - records[0].offset == len(records) - 1
         return Chunk(
@@ -42,6 +46,7 @@ class Taken:
             messages=records,
             open_envelope=_envelope,
             through=position_before(reached),
+            mark=mark,
         )
 
 

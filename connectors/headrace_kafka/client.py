@@ -33,6 +33,11 @@ def is_connected(client: AIOKafkaClient, node: int) -> bool:
     return connection is not None and connection.connected()
 
 
+def answers_of(consumer: AIOKafkaConsumer) -> Answers:
+    answers: Answers = consumer._fetcher._records
+    return answers
+
+
 def has_error_waiting(consumer: AIOKafkaConsumer, partition: Any) -> bool:
     return isinstance(consumer._fetcher._records.get(partition), FetchError)
 
@@ -50,7 +55,7 @@ async def start_consumer(*, login: Login, **settings: Any) -> AIOKafkaConsumer:
     # Ask a broker for more only once its last answer is used up. Otherwise a paused pipeline goes on
     # fetching until it holds an answer for every partition.
     consumer._fetcher._prefetch_backoff = 86400
-    consumer._fetcher._records = Answers()
+    consumer._fetcher._records = Answers(consumer._client)
     if commit := getattr(consumer._coordinator, "_do_commit_offsets", None):
         consumer._coordinator._do_commit_offsets = partial(_commit_heard, commit)
     return consumer

@@ -12,17 +12,21 @@ from aiokafka import TopicPartition, errors
 from aiokafka.client import CoordinationType
 from aiokafka.protocol.admin import DeleteGroupsRequest, DescribeGroupsRequest
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
+from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.group import LeaveGroupRequest
 from aiokafka.protocol.offset import OffsetRequest
 
+from .batches import Record, headers_in, records_in
 from .client import is_connected, make_client
+from .epochs import EndOfEpoch
 from .errors import check, translated
 from .topic_ids import DescribeTopics
 
 OLDEST, END = -2, -1
 
-_REQUEST_TIMEOUT_S = 4.0
-_QUESTION_TIMEOUT_S = 10.0
+# A question may try a broker that is down before one that answers.
+REQUESTS_PER_QUESTION = 2.5
+_UNCOMMITTED, _COMMITTED = 0, 1
 # What a group answers to an outsider's commit while it has members.
 _HAS_MEMBERS = (errors.UnknownMemberIdError, errors.RebalanceInProgressError, errors.IllegalGenerationError)
 
@@ -34,10 +38,12 @@ class Topology:
     cluster_id: str
     topic_ids: Mapping[str, str]
     leaders: Mapping[TopicPartition, int]
+    epochs: Mapping[TopicPartition, int]
 
 
 class Cluster:
-    def __init__(self, connection: Mapping[str, Any], topics: Sequence[str]) -> None:
+    def __init__(self, connection: Mapping[str, Any], topics: Sequence[str], timeout_s: float) -> None:
+        self._timeout_s = timeout_s
         self.address = ",".join(connection["bootstrap_servers"])
         self._connection = connection
         self._topics = list(topics)
@@ -52,30 +58,65 @@ class Cluster:
             ]
             for topic in found:
                 check(topic["error_code"], topic["topic"])
+        partitions = {TopicPartition(t["topic"], p["partition"]): p for t in found for p in t["partitions"]}
         return Topology(
             cluster_id=answer["cluster_id"] or "",
             topic_ids={topic["topic"]: topic.get("topic_id", "") for topic in found},
-            leaders={
-                TopicPartition(topic["topic"], partition["partition"]): partition["leader"]
-                for topic in found
-                for partition in topic["partitions"]
-            },
+            leaders={partition: facts["leader"] for partition, facts in partitions.items()},
+            epochs={partition: facts.get("leader_epoch", -1) for partition, facts in partitions.items()},
         )
 
-    async def offsets(self, topology: Topology, at: int) -> dict[TopicPartition, int]:
+    async def offsets(
+        self, topology: Topology, at: int, isolation: int = _COMMITTED
+    ) -> dict[TopicPartition, int]:
         """OLDEST, END (the last stable offset), or the first at a time in ms: -1 if there is none."""
-        by_leader: dict[int, list[TopicPartition]] = defaultdict(list)
-        for partition, leader in topology.leaders.items():
-            by_leader[leader].append(partition)
         found = {}
         async with self._asking() as client:
-            for leader, partitions in by_leader.items():
-                request = OffsetRequest(-1, 1, _by_topic((p, (p.partition, at)) for p in partitions))
+            for leader, partitions in _by_leader(topology, topology.leaders).items():
+                request = OffsetRequest(-1, isolation, _by_topic((p, (p.partition, at)) for p in partitions))
                 for topic, answers in (await client.send(leader, request)).topics:
                     for number, code, _, offset, *_ in answers:
                         check(code, topic)
                         found[TopicPartition(topic, number)] = offset
         return found
+
+    async def log_ends(self, topology: Topology) -> dict[TopicPartition, int]:
+        return await self.offsets(topology, END, _UNCOMMITTED)
+
+    async def epoch_ends(
+        self, topology: Topology, epochs: Mapping[TopicPartition, int]
+    ) -> dict[TopicPartition, int]:
+        """The offset after each of these leader epochs. Nothing from a broker that is too old to say."""
+        found = {}
+        async with self._asking() as client:
+            for leader, partitions in _by_leader(topology, epochs).items():
+                request = EndOfEpoch(
+                    _by_topic((p, (p.partition, topology.epochs[p], epochs[p])) for p in partitions)
+                )
+                with suppress(errors.IncompatibleBrokerVersion, NotImplementedError):
+                    for topic, answers in (await client.send(leader, request)).topics:
+                        for code, number, _, end in answers:
+                            check(code, topic)
+                            found[TopicPartition(topic, number)] = end
+        return found
+
+    async def batch_at(
+        self, topology: Topology, partition: TopicPartition, offset: int
+    ) -> tuple[int, Record | None] | None:
+        """The leader epoch of the batch that spans an offset, if there is one, and any record there."""
+        # A broker sends the first batch whole, however little it is asked for.
+        request = FetchRequest(0, 0, 1, _UNCOMMITTED, [(partition.topic, [(partition.partition, offset, 1)])])
+        async with self._asking() as client:
+            [(_, [(_, code, *_, data)])] = (await client.send(topology.leaders[partition], request)).topics
+            with suppress(errors.OffsetOutOfRangeError):
+                check(code, partition.topic)
+        header = next(headers_in(data or b""), None)
+        if header is None or header.first > offset:
+            return None
+        try:
+            return header.epoch, next((r for r in records_in(data, header) if r.offset == offset), None)
+        except Exception:  # It is damaged, and was skipped.
+            return header.epoch, None
 
     async def committed(self, group: str, topology: Topology) -> dict[TopicPartition, int]:
         request = OffsetFetchRequest(group, _by_topic((p, p.partition) for p in topology.leaders))
@@ -127,9 +168,9 @@ class Cluster:
         async with self._lock:
             try:
                 with translated(self.address):
-                    async with asyncio.timeout(_QUESTION_TIMEOUT_S):
+                    async with asyncio.timeout(REQUESTS_PER_QUESTION * self._timeout_s):
                         if self._client is None:
-                            timeout_ms = _REQUEST_TIMEOUT_S * 1000
+                            timeout_ms = round(self._timeout_s * 1000)
                             self._client = make_client(**self._connection, request_timeout_ms=timeout_ms)
                             await self._client.bootstrap()
                         try:
@@ -155,6 +196,13 @@ async def _ask_any_broker(client: Any, request: Any) -> dict[str, Any]:
 
 async def _ask_coordinator(client: Any, group: str, request: Any) -> Any:
     return await client.send(await client.coordinator_lookup(CoordinationType.GROUP, group), request)
+
+
+def _by_leader(topology: Topology, partitions: Iterable[TopicPartition]) -> dict[int, list[TopicPartition]]:
+    grouped: dict[int, list[TopicPartition]] = defaultdict(list)
+    for partition in partitions:
+        grouped[topology.leaders[partition]].append(partition)
+    return grouped
 
 
 def _by_topic(items: Iterable[tuple[TopicPartition, Any]]) -> list[tuple[str, list[Any]]]:

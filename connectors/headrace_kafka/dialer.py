@@ -9,6 +9,7 @@ import logging
 import re
 import ssl
 import struct
+from collections.abc import Mapping
 from typing import Any
 
 from aiokafka import errors
@@ -17,7 +18,7 @@ from aiokafka.conn import AIOKafkaConnection
 from aiokafka.protocol.admin import SaslAuthenticateRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
-from headrace import ConfigError, HeadraceError
+from headrace import ConfigError, HeadraceError, Unavailable
 
 from .frames import receive_in_place
 from .login import Login
@@ -25,6 +26,8 @@ from .login import Login
 _FAILURES = (errors.KafkaError, OSError)
 # A SaslHandshake for no mechanism. Every listener answers it, and one with SASL lists what it takes.
 _HELLO = struct.pack(">ihhihh", 12, 17, 1, 0, 0, 0)
+# How Amazon MSK refuses a login that comes too soon after others.
+_THROTTLED = re.compile("too many connects", re.IGNORECASE)
 _WANTS_SASL = struct.pack(">h", errors.UnsupportedSaslMechanismError.errno)
 
 
@@ -40,14 +43,14 @@ logging.getLogger("aiokafka.conn").addFilter(_holds_no_secret)
 class _Bearer:
     """The client's side of OAUTHBEARER (RFC 7628), in which any answer but an empty one is a refusal."""
 
-    def __init__(self, token: str) -> None:
-        self._token = token
+    def __init__(self, token: str, extensions: Mapping[str, str]) -> None:
+        self._pairs = {"auth": f"Bearer {token}", **extensions}
 
     async def step(self, answer: bytes | None) -> tuple[bytes, bool] | None:
         if answer is None:
-            return f"n,,\x01auth=Bearer {self._token}\x01\x01".encode(), True
+            return b"n,,\x01%b\x01" % "".join(f"{k}={v}\x01" for k, v in self._pairs.items()).encode(), True
         if answer:
-            raise errors.SaslAuthenticationFailed
+            raise errors.SaslAuthenticationFailed(answer.decode(errors="replace"))
         return None
 
 
@@ -73,7 +76,7 @@ class Dialer:
         for host, port, _ in client.hosts:
             try:
                 metadata = await self._first_metadata(host, port)
-            except ConfigError as error:
+            except (ConfigError, Unavailable) as error:
                 refusal = error  # Another host may let us in.
             except _FAILURES:
                 continue
@@ -121,6 +124,7 @@ class Dialer:
 
     async def _connect(self, host: str, port: int, **more: Any) -> Any:
         client, login = self._client, self._login
+        login.require_protected(_address(host, port))  # A broker may advertise any other.
         transport = "SSL" if self._context else "PLAINTEXT"
         connection = AIOKafkaConnection(
             host,
@@ -136,13 +140,15 @@ class Dialer:
         )
         connection._sasl_mechanism = login.mechanism
         if login.mechanism == "OAUTHBEARER":
-            bearer = _Bearer(await login.token())
+            bearer = _Bearer(await login.token(), login.extensions)
             connection.authenticator_oauth = lambda: bearer
         try:
             await connection.connect()
         except (TimeoutError, ConnectionRefusedError):
             raise
         except (*_FAILURES, ValueError) as error:
+            if isinstance(error, errors.SaslAuthenticationFailed) and _THROTTLED.search(str(error)):
+                raise Unavailable(f"Kafka at {_address(host, port)} throttles logins just now") from None
             if refusal := self._refusal(error, f"Kafka at {_address(host, port)}"):
                 raise refusal from None
             await self._examine(host, port)
@@ -158,7 +164,10 @@ class Dialer:
                     f"{server} refused the user or password, by {login.mechanism}. Check username, password "
                     "and sasl_mechanism."
                 )
-            return ConfigError(f"{server} refused the token. Check that it is in date and for this cluster.")
+            more = ", and sasl_extensions" if login.extensions else ""
+            return ConfigError(
+                f"{server} refused the token. Check that it is in date and for this cluster{more}."
+            )
         if isinstance(error, errors.IllegalSaslStateError):
             return ConfigError(f"{server} takes no SASL login. Use its SASL port, or remove the credentials.")
         return login.tls.refusal(error, server) or login.tls.refusal(error.__cause__, server)

@@ -42,6 +42,21 @@ _REFUSED = {
     ),
 }
 
+
+def _extensions(value: object) -> dict[str, str]:
+    pairs = (
+        value.items()
+        if isinstance(value, Mapping)
+        else (p.partition("=")[::2] for p in str(value).split(","))
+    )
+    found = {str(name).strip(): str(setting).strip() for name, setting in pairs}
+    if not all(
+        re.fullmatch("[A-Za-z]+", n) and n != "auth" and re.fullmatch("[ -~]+", v) for n, v in found.items()
+    ):
+        raise ValueError("a table, or name=value,name=value, such as logicalCluster=lkc-1")
+    return found
+
+
 OPTIONS = (
     *Tls.options,
     Option("username", "The user, for SASL PLAIN or SCRAM.", Option.text),
@@ -57,6 +72,7 @@ OPTIONS = (
         "With a password: plain (the default), scram-sha-256 or scram-sha-512. With a token: oauthbearer.",
         Option.choice(*_MECHANISMS),
     ),
+    Option("sasl_extensions", "What to send with a token, as a table or name=value,name=value.", _extensions),
     Option.client_options("aiokafka's consumer", _PASSED_ON, _REFUSED),
 )
 
@@ -81,6 +97,15 @@ class Login:
             needed = "token or token_callback" if mechanism == "oauthbearer" else "username and password"
             raise ConfigError(f"sasl_mechanism={mechanism} needs {needed}")
         self.mechanism: str | None = mechanism and mechanism.upper()
+        self.extensions: Mapping[str, str] = settings["sasl_extensions"] or {}
+        if self.extensions and mechanism != "oauthbearer":
+            raise ConfigError("sasl_extensions go with a token. Set token or token_callback, or remove them.")
+        for address in url.hosts(9092):
+            self.require_protected(address)
+
+    def require_protected(self, address: str) -> None:
+        if self.mechanism in ("PLAIN", "OAUTHBEARER"):  # SCRAM sends no password.
+            self.tls.require_protected(address, "password" if self.password else "token")
 
     async def token(self) -> str:
         """What the callback raises is known by its type alone, since its text may quote a secret."""

@@ -8,7 +8,7 @@ The callbacks do no I/O, since records flow while they run and their exceptions 
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
@@ -19,15 +19,15 @@ from headrace import (
     Context,
     Reader,
     RecordsLost,
-    SourceChanged,
     TopicReplaced,
 )
 
 from .chunks import Taken
-from .client import check_login, has_error_waiting
-from .cluster import END, OLDEST, Cluster, Topology
+from .client import answers_of, check_login, has_error_waiting
+from .cluster import OLDEST, Cluster, Topology
 from .errors import translated
 from .partitions import name_of, next_offset
+from .rewinds import Evidence, find_rewinds
 
 # Records are decompressed as they are taken, so taking few at a time keeps a read near its bound in bytes.
 _MOST_PER_STEP = 512
@@ -48,6 +48,11 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
         # Per partition, the offset after all that this reader has returned or found published.
         self._next: dict[TopicPartition, int] = {}
         self._committed: dict[TopicPartition, int] = {}
+        self._answers = answers_of(consumer)
+        # Per partition, what the log had where this reader is, and the latest leader epoch that it was true
+        # in.
+        self._evidence: dict[TopicPartition, Evidence] = {}
+        self._true_in: dict[TopicPartition, int] = {}
         self._commit_is_owed = False
         self._verified_at = -_VERIFY_IDLE_S
 
@@ -66,11 +71,18 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
                 await self._seek()
             if self._commit_is_owed:
                 await self._commit()
+            for partition, (offset, failure) in self._answers.failures.items():
+                if self._is_sought() and offset == self._next.get(partition):
+                    raise failure
+            before = self._evidence.copy()
             chunks = await self._fetch(max_bytes, timeout_s)
         # Second, so that records fetched from a topic made anew are not taken for the old one's. aiokafka
         # retries a dead broker in silence, so this is also how an outage shows.
-        if time.monotonic() - self._verified_at > (_VERIFY_BUSY_S if chunks else _VERIFY_IDLE_S):
-            await self._verify_topics()
+        has_new_epoch = any(now.epoch > self._true_in.get(p, -1) for p, now in self._evidence.items())
+        if has_new_epoch or time.monotonic() - self._verified_at > (
+            _VERIFY_BUSY_S if chunks else _VERIFY_IDLE_S
+        ):
+            await self._verify_logs(await self._verify_topics(), before)
         return chunks
 
     async def ack(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> None:
@@ -87,11 +99,17 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
             return
         for partition in self._consumer.assignment():
             # What we returned earlier is still on its way to the checkpoint, and need not be read twice.
-            self._next[partition] = max(next_offset(checkpoint, partition), self._next.get(partition, 0))
+            if (stored := next_offset(checkpoint, partition)) > self._next.get(partition, -1):
+                self._next[partition] = stored
+                mark = checkpoint.marks.get(name_of(partition))
+                self._evidence[partition] = Evidence.of(mark) if mark else Evidence(stored - 1)
+                self._true_in.pop(partition, None)
             self._consumer.seek(partition, self._next[partition])
+        self._answers.failures.clear()
         self._sought_at = rebalances
         self._committed.clear()
         self._commit_is_owed = True
+        self._verified_at = -_VERIFY_IDLE_S
 
     async def _fetch(self, max_bytes: int, timeout_s: float) -> list[Chunk]:
         try:
@@ -115,7 +133,10 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
             reached = await self._consumer.position(partition)
             if reached > self._next[partition]:
                 self._next[partition] = reached
-                chunks.append(taken.get(partition, Taken()).chunk(partition, reached))
+                records, epoch = taken.get(partition, Taken()), self._answers.epoch_at(partition, reached - 1)
+                evidence = self._evidence[partition]._replace(reached=reached - 1, epoch=epoch)
+                self._evidence[partition] = evidence.with_record(records.last) if records.last else evidence
+                chunks.append(records.chunk(partition, reached, self._evidence[partition].mark()))
         return chunks
 
     async def _await_assignment(self, timeout_s: float) -> None:
@@ -174,6 +195,14 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
         self._verified_at = asked_at
         return topology
 
+    async def _verify_logs(self, topology: Topology, evidence: Mapping[TopicPartition, Evidence]) -> None:
+        """A log can lose its end only when its leader changes."""
+        epochs = {p: max(topology.epochs.get(p, -1), now.epoch) for p, now in self._evidence.items()}
+        doubted = {p: then for p, then in evidence.items() if epochs[p] > self._true_in.get(p, -2)}
+        for rewind in await find_rewinds(self._cluster, topology, doubted):
+            raise rewind
+        self._true_in |= epochs
+
     async def _explain(self, partition: TopicPartition) -> None:
         """Raise the reason why a partition's next offset is out of range, unless it no longer is."""
         topology = await self._verify_topics()
@@ -181,13 +210,9 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
         name = name_of(partition)
         if needed < (oldest := (await self._cluster.offsets(topology, OLDEST))[partition]):
             raise RecordsLost.between(name, (needed,), (oldest - 1,), cause="the topic's retention")
-        if needed > (end := (await self._cluster.offsets(topology, END))[partition]):
-            evidence = f"{name} ends at offset {end}, and the checkpoint is at {needed}"
-            if not topology.topic_ids[partition.topic]:
-                raise TopicReplaced.of(partition.topic, evidence)
-            raise SourceChanged(
-                f"{evidence}, so the broker has lost records, probably in an unclean leader election. "
-                "Any that were sent since then took offsets that count as published, and need a backfill.",
-                partition=name,
-                resume="latest",
-            )
+        evidence = self._evidence[partition]
+        for rewind in await find_rewinds(self._cluster, topology, {partition: evidence}):
+            raise rewind
+        if needed > (await self._cluster.log_ends(topology))[partition]:  # Ahead of its mark, after a skip.
+            for rewind in await find_rewinds(self._cluster, topology, {partition: Evidence(needed - 1)}):
+                raise rewind

@@ -9,7 +9,7 @@ from aiokafka import TopicPartition
 from headrace import Chunk
 
 from .chunks import Taken
-from .client import start_consumer, stop_consumer
+from .client import answers_of, start_consumer, stop_consumer
 
 _TIMEOUT_S = 20.0
 _FETCH_TIMEOUT_MS = 5000
@@ -32,6 +32,8 @@ async def sample(
             for partition, offset in offsets.items():
                 consumer.seek(partition, offset)
             found = await consumer.getmany(timeout_ms=_FETCH_TIMEOUT_MS, max_records=most)
+            for _, failure in answers_of(consumer).failures.values():
+                raise failure
         finally:
             await stop_consumer(consumer)
     taken = {partition: Taken() for partition in found}

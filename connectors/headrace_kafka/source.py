@@ -9,6 +9,7 @@ from typing import Any
 from aiokafka import TopicPartition
 
 from headrace import (
+    Baseline,
     Chunk,
     ConfigError,
     Context,
@@ -16,6 +17,7 @@ from headrace import (
     Extent,
     Option,
     Position,
+    RecordsLost,
     Source,
     Subscription,
     Url,
@@ -23,13 +25,14 @@ from headrace import (
 
 from . import sampling
 from .client import start_consumer, stop_consumer
-from .cluster import END, OLDEST, Cluster, Topology
+from .cluster import END, OLDEST, REQUESTS_PER_QUESTION, Cluster, Topology
 from .errors import translated
 from .login import OPTIONS, Login
 from .partitions import name_of, next_offset, position_before
 from .reader import KafkaReader
+from .rewinds import Evidence, evidence_at, find_rewinds
 
-_CONNECT_TIMEOUT_S = 10.0
+_FETCH_TIMEOUT_S = 40.0  # aiokafka's own.
 _TUNING: dict[str, Any] = {
     "heartbeat_interval_ms": 500,  # How soon a rebalance is noticed.
     "metadata_max_age_ms": 5000,  # How soon an added partition is.
@@ -48,6 +51,7 @@ class KafkaSource(Source):
     options = (
         # The least that a broker allows by default; after kill -9 of a whole runner, it is the pause.
         Option("session_timeout", "How long the group waits for a silent pipeline.", Option.duration, "6s"),
+        Option("request_timeout", "How long to wait for a broker's answer.", Option.duration, "4s"),
         *OPTIONS,
     )
 
@@ -59,7 +63,8 @@ class KafkaSource(Source):
             "client_id": "headrace",
             "login": login,
         }
-        self._cluster = Cluster(self._connection, self.topics)
+        self.request_timeout_s = self.settings["request_timeout"]
+        self._cluster = Cluster(self._connection, self.topics, self.request_timeout_s)
 
     async def describe(self) -> Description:
         topology = await self._topology()
@@ -78,6 +83,27 @@ class KafkaSource(Source):
             },
             blind_spots=[] if all(topology.topic_ids.values()) else [_NO_TOPIC_IDS],
         )
+
+    async def losses(self, subscription: Subscription, description: Description) -> Sequence[RecordsLost]:
+        checkpoint, topology = subscription.checkpoint, await self._topology()
+        evidence = {
+            p: Evidence.of(mark) if (mark := checkpoint.marks.get(name_of(p))) else Evidence(offset - 1)
+            for p in topology.leaders
+            if (offset := next_offset(checkpoint, p))
+        }
+        rewinds = await find_rewinds(self._cluster, topology, evidence)
+        rewound = {rewind.partition for rewind in rewinds}
+        removed = await super().losses(subscription, description)
+        return [*rewinds, *(loss for loss in removed if loss.partition not in rewound)]
+
+    async def baselines(self, subscription: Subscription) -> Mapping[str, Baseline]:
+        checkpoint, topology = subscription.checkpoint, await self._topology()
+        return {
+            name_of(p): Baseline(mark=evidence.mark())
+            for p in topology.leaders
+            if name_of(p) not in checkpoint.marks and (offset := next_offset(checkpoint, p))
+            if (evidence := await evidence_at(self._cluster, topology, p, offset - 1))
+        }
 
     async def sample(
         self, after: Mapping[str, Position], most: int, *, wants_schemas: bool
@@ -125,8 +151,11 @@ class KafkaSource(Source):
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[KafkaReader]:
         connection: dict[str, Any] = self._connection | {"client_id": context.consumer}
+        tuning: dict[str, Any] = _TUNING | {
+            "request_timeout_ms": round(max(self.request_timeout_s, _FETCH_TIMEOUT_S) * 1000)
+        }
         with translated(self._cluster.address):
-            async with asyncio.timeout(_CONNECT_TIMEOUT_S):
+            async with asyncio.timeout(REQUESTS_PER_QUESTION * self.request_timeout_s):
                 consumer = await start_consumer(
                     **connection,
                     group_id=context.subscription.name,
@@ -135,7 +164,7 @@ class KafkaSource(Source):
                     isolation_level="read_committed",
                     session_timeout_ms=round(self.settings["session_timeout"] * 1000),
                     consumer_timeout_ms=1000,
-                    **_TUNING | (self.settings["client_options"] or {}),
+                    **tuning | (self.settings["client_options"] or {}),
                 )
         try:
             reader = KafkaReader(consumer, self._cluster, context)

@@ -15,7 +15,6 @@ from .login import Login
 from .messages import reply_of, status_of
 from .wire import Message, Wire
 
-_TIMEOUT_S = 4.0
 _OLDEST_SERVER = (2, 10)
 
 
@@ -32,7 +31,8 @@ class Listener:
 class Connection:
     """Everything arrives under one inbox: answers go to their requests, and the rest to `listener`."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
         self._address = address
         self._client = Client()
         self._wire = Wire(self._client, self._receive)
@@ -50,10 +50,13 @@ class Connection:
         settings = await asyncio.to_thread(login.keywords)
         self._inbox = f"{settings.get('inbox_prefix', '_INBOX')}.{secrets.token_hex(11)}".encode()
         try:
-            async with asyncio.timeout(_TIMEOUT_S):
+            async with asyncio.timeout(self._timeout_s):
                 await self._client.connect(
                     **settings,
                     name=name,
+                    connect_timeout=max(
+                        round(self._timeout_s / 2), 1
+                    ),  # So that a second server gets its turn.
                     allow_reconnect=False,
                     max_reconnect_attempts=1,
                     reconnect_time_wait=0,
@@ -100,11 +103,11 @@ class Connection:
         self._requests[inbox] = answer
         try:
             self.publish(subject, body, reply=inbox)
-            await asyncio.wait([answer], timeout=_TIMEOUT_S)
+            await asyncio.wait([answer], timeout=self._timeout_s)
         finally:
             del self._requests[inbox]
         if not answer.done():
-            self._fail(self._unavailable(f"no answer in {_TIMEOUT_S:g} s"))
+            self._fail(self._unavailable(f"no answer in {self._timeout_s:g} s"))
         self.check()
         return answer.result()
 
@@ -165,6 +168,7 @@ class Link:
 
     def __init__(self, login: Login, name: str) -> None:
         self.address = login.address
+        self.api_prefix = login.api_prefix
         self._login = login
         self._name = name
         self._lock = asyncio.Lock()
@@ -175,7 +179,7 @@ class Link:
             if self._connection is None or self._connection.failure:
                 with _keeping_cancellation():
                     await self.close()
-                    connection = Connection(self.address)
+                    connection = Connection(self.address, self._login.timeout_s)
                     try:
                         await connection.open(self._login, self._name)
                     except BaseException:

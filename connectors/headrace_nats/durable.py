@@ -12,16 +12,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from headrace import RECORD_OVERHEAD_BYTES, Checkpoint, ConfigError, Subscription, Unavailable
+from headrace import RECORD_OVERHEAD_BYTES, Checkpoint, ConfigError, Subscription, TopicReplaced, Unavailable
 
+from .marks import Evidence, find_rewind
 from .messages import reply_for
-from .stream import Refused, Stream, StreamState
+from .stream import NO_STREAM, Refused, Stream, StreamState
 
 ACK, NAK, IN_PROGRESS = b"", b"-NAK", b"+WPI"
 
 _NOT_FOUND, _EXISTS, _GONE, _TOO_MANY_PENDING, _QUEUE_IS_TAKEN = 10014, 10148, 10149, 10121, (10099, 10100)
 # In the durable's metadata: whose it is, and the stream's last sequence when it became so.
 _EPOCH, _SINCE = "headrace.epoch", "headrace.since"
+# Also there, if an interest stream was without it for a time: the last sequence that may have been dropped.
+_UNWATCHED = "headrace.unwatched"
 # A runner does not know of the others. Pulls bound what a pipeline holds, so room to spare costs nothing.
 _RUNNERS = 8
 _REPLIES_AT_ONCE = 16_384
@@ -78,6 +81,10 @@ class DurableState:
         """The stream has kept every later message for this durable, unless a limit removed it."""
         return int(self._metadata[_SINCE]) if _SINCE in self._metadata else None
 
+    @property
+    def unwatched(self) -> int:
+        return int(self._metadata.get(_UNWATCHED, 0))
+
     def window(self, after: int) -> range:
         """The first sequences above `after` that may be outstanding."""
         return range(after + 1, self.delivered + 1)[: _MOST_ON_BEHALF if self.unacknowledged else 0]
@@ -128,6 +135,30 @@ class Durable:
                 raise
             return None
 
+    async def stream_for(self, checkpoint: Checkpoint) -> StreamState:
+        """The stream's state, provided that it is still the one that `checkpoint` was made for."""
+        try:
+            state = await self._stream.state()
+        except Refused as error:
+            if error.code == NO_STREAM:
+                raise TopicReplaced.of(self._stream.name, "it has been deleted") from None
+            raise
+        if not await self.is_same_stream(checkpoint, state):
+            raise TopicReplaced.anew(self._stream.name, checkpoint.topics[self._stream.name], state.created)
+        return state
+
+    async def is_same_stream(self, checkpoint: Checkpoint, stream: StreamState) -> bool:
+        """Up to 2.14.5, a server can give a stream a new creation time when it restarts."""
+        times = (checkpoint.topics.get(self._stream.name) or stream.created, stream.created)
+        if times[0] == times[1] or times in self._stream.aliases:
+            return True
+        state, then = await self.state(), Evidence.of(checkpoint, self._stream.name)
+        if (state and state.epoch == checkpoint.epoch) or (
+            then and await self._stream.stored_at(then.sequence) == then.stored_ns
+        ):
+            self._stream.aliases.add(times)
+        return times in self._stream.aliases
+
     def check(self, state: DurableState, stream: StreamState) -> None:
         if found := list(objections(state.config, self._stream.subjects, stream.retention)):
             raise ConfigError(
@@ -135,11 +166,19 @@ class Durable:
                 "consumer_limits, or delete it so that Headrace makes its own."
             )
 
-    async def ensure(self, subscription: Subscription, *, take_over: bool = False) -> DurableState:
-        """Create or adopt it. `take_over` allows one that has served another checkpoint."""
+    async def ensure(
+        self, subscription: Subscription, *, take_over: bool = False, replaces: DurableState | None = None
+    ) -> DurableState:
+        """Create or adopt it. `take_over` allows one that has served another checkpoint.
+
+        It `replaces` a durable that has kept the messages until now.
+        """
         checkpoint = subscription.checkpoint
-        stream = await self._stream.state_for(checkpoint)
-        state = await self.state() or await self._create(checkpoint, stream)
+        stream, state = await self.stream_for(checkpoint), await self.state()
+        # Before anything is acknowledged, which would delete the new log's messages from a work queue.
+        if rewind := await find_rewind(self._stream, checkpoint, stream, state.delivered if state else 0):
+            raise rewind
+        state = state or await self._create(checkpoint, stream)
         self.check(state, stream)
         if state.epoch not in (None, checkpoint.epoch) and not take_over:
             raise ConfigError(
@@ -153,7 +192,10 @@ class Durable:
         if 0 < now < wanted:
             config["max_ack_pending"] = wanted
         if state.epoch != checkpoint.epoch:
-            marks = {_EPOCH: checkpoint.epoch, _SINCE: str((await self._stream.state_for(checkpoint)).last)}
+            last = (await self.stream_for(checkpoint)).last
+            marks = {_EPOCH: checkpoint.epoch, _SINCE: str(last)}
+            if stream.retention == "interest" and self._stream.name in checkpoint.marks:
+                marks[_UNWATCHED] = str(replaces.unwatched if replaces else last)
             config["metadata"] = (config.get("metadata") or {}) | marks
         return state if config == state.config else await self._update(config)
 
@@ -166,14 +208,14 @@ class Durable:
 
     async def rewind(self, subscription: Subscription) -> None:
         """Make it anew, just above the checkpoint's floor."""
-        stream = await self._stream.state_for(subscription.checkpoint)
+        stream, state = await self.stream_for(subscription.checkpoint), await self.state()
         stand_in = None
         if stream.retention == "interest":
             # It drops a message as soon as no consumer wants it. Another pipeline may be rewinding too.
             stand_in = Durable(self._stream, f"headrace-rewinding-{secrets.token_hex(4)}", ack_wait_s=1)
             await stand_in._create(subscription.checkpoint, stream, inactive_threshold=_STAND_IN_LIFE_NS)
         await self.delete()
-        await self.ensure(subscription)
+        await self.ensure(subscription, replaces=state)
         if stand_in:
             await stand_in.delete()
 

@@ -8,13 +8,16 @@ is compared with the stored checkpoint, and each gap in it needs an explanation.
 
 import itertools
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from headrace import Checkpoint, Context, RecordsLost, SourceChanged, Unavailable
+from headrace import Context, Unavailable
 
 from .durable import Durable, DurableState
+from .losses import Gap, Watch
+from .marks import Evidence, find_rewind
 from .stream import Stream, StreamState
 
 log = logging.getLogger("headrace")
@@ -24,9 +27,13 @@ _GRACE_S = 3.0
 # Each answer about a gap carries a whole message.
 _PROBE_BYTES = 16 << 20
 _PROBE_ROUNDS = 256
+# How seldom other subjects' traffic, and the mere passing of time, make an idle ingest write.
+_TAIL_INTERVAL_S, _MARK_INTERVAL_S = 5.0, 60.0
 
 
 class Floor:
+    """`evidence` is about the highest message seen, and is due to be stored if `has_news`."""
+
     def __init__(
         self,
         stream: Stream,
@@ -34,6 +41,7 @@ class Floor:
         opened: DurableState,
         context: Context,
         held: Callable[[], set[int]],
+        has_kept_up: Callable[[int], bool],
     ) -> None:
         """`held` gives the sequences that this pipeline has received and not acknowledged."""
         self._stream = stream
@@ -42,46 +50,52 @@ class Floor:
         self._context = context
         self._held = held
         self._missing: tuple[int, float] | None = None
-        self._tail_passed_at: int | None = None
+        self._tail_passed: tuple[int, float] | None = None
+        self._marked_at_s = time.monotonic()
         self._ran_ahead = False
         self.checkpoint = context.subscription.checkpoint
         self.value = self._stored
-
-    @property
-    def suspects_loss(self) -> bool:
-        return self._missing is not None
+        self.evidence = Evidence.of(self.checkpoint, stream.name) or Evidence(0, 0, 0)
+        self.has_news = self.must_pause = False
+        self._watch = Watch(stream, self.checkpoint, has_kept_up)
 
     @property
     def _stored(self) -> int:
         return max(self.checkpoint.floor(self._stream.name), 0)
 
-    async def look(self) -> None:
+    async def look(self, *, is_last: bool = False) -> None:
         """Raise `value` as far as is safe, or raise the reason why the reader must not go on."""
         earlier = self.checkpoint
         self.value = max(self.value, self._stored)
         durable, stream = await self._states()
-        self._check_end(earlier, stream)
-        target = durable.settled
+        if max(self._stored, self.evidence.sequence) > stream.last:
+            await self.check_log(durable.delivered)
         is_idle = not (durable.unacknowledged or durable.undelivered)
-        # Once for each burst, or other subjects' traffic would keep an idle ingest writing.
-        if is_idle and self._tail_passed_at != target:
-            self._tail_passed_at = target
-            if target < stream.last:
-                # The count of undelivered messages trails the stream, so ask the stream itself.
-                following = await self._stream.next_from(target + 1)
-                target = stream.last if following is None else following - 1
-                stream = await self._stream.state_for(earlier)
-        watched = self._watched(durable, stream)
-        if max(target, watched.stop - 1) <= self.value:
-            self._missing = None
+        target = durable.settled
+        if is_idle and target < stream.last and (is_last or self._is_tail_due(target, stream)):
+            target = await self._pass_tail(target, stream)
+            stream = await self._durable.stream_for(earlier)
+        removed = self._watch.removed(durable, stream)
+        self._note_time(stream, is_last=is_last)
+        if max(target, removed) <= self.value:
+            self._missing, self.must_pause = None, False
             return
         # After the server's answers, so that it covers all that had been acknowledged by then.
         self.checkpoint = await self._context.reload()
         self.value = max(self.value, self._stored)
-        safe = await self._verify(min(target, self._check_removed(watched, target)), stream)
+        verified = await self._verify(target, stream)
+        gaps = await self._watch.suspects(self.checkpoint, self.value, verified, durable, stream)
+        self._check_gaps(gaps, stream)
+        safe = min(verified, gaps[0][0] - 1) if gaps else verified
         if safe < target:
-            self._tail_passed_at = None
+            self._tail_passed = None
         self.value = max(self.value, safe)
+
+    async def check_log(self, delivered: int = 0) -> None:
+        """Raise `LogRewound` if the stream is no longer the log that was read."""
+        checkpoint = await self._context.reload()
+        if rewind := await find_rewind(self._stream, checkpoint, await self._stream.state(), delivered):
+            raise rewind
 
     async def rewind_if_ahead(self) -> None:
         """As the reader closes. Any earlier, the pull that it ends would close the reader half way."""
@@ -95,34 +109,36 @@ class Floor:
             durable = await self._durable.state()
         finally:
             # Second, so that it shows every removal that the ack floor has passed. It also explains an error.
-            stream = await self._stream.state_for(self.checkpoint)
+            stream = await self._durable.stream_for(self.checkpoint)
         if durable is None or (durable.created, durable.epoch) != (self._opened.created, self._opened.epoch):
             raise Unavailable(f"{self._durable} was deleted or made anew")
         self._durable.check(durable, stream)
         return durable, stream
 
-    def _check_end(self, checkpoint: Checkpoint, stream: StreamState) -> None:
-        name = self._stream.name
-        above = checkpoint.sequences.get(name)
-        if checkpoint.floor(name) > stream.last or (above and above.above(stream.last)):
-            raise SourceChanged(
-                f"{name} ends at sequence {stream.last}, and the checkpoint is beyond that, so the server "
-                "has lost messages, probably in a power cut. Any that were sent since then took sequences "
-                "that count as published, and need a backfill.",
-                partition=name,
-                resume="latest",
-            )
+    def _is_tail_due(self, target: int, stream: StreamState) -> bool:
+        """After each burst, and before the stream can remove what lies beyond the floor."""
+        passed_from, passed_at_s = self._tail_passed or (None, -math.inf)
+        is_near = 2 * self.value < stream.removed + stream.last
+        is_late = time.monotonic() - passed_at_s > _TAIL_INTERVAL_S
+        return passed_from != target or (self.value < stream.last and (is_near or is_late))
 
-    def _watched(self, durable: DurableState, stream: StreamState) -> range:
-        """The removed sequences that are known to have been ours to read."""
-        after = 0 if stream.retention == "limits" else durable.since
-        if self._stream.subjects or stream.limits_subjects or after is None or after >= stream.removed:
-            return range(0)
-        return range(after + 1, stream.removed + 1)
+    async def _pass_tail(self, target: int, stream: StreamState) -> int:
+        self._tail_passed = target, time.monotonic()
+        # The count of undelivered messages trails the stream, so ask the stream itself.
+        following = await self._stream.next_from(target + 1)
+        target = stream.last if following is None else following - 1
+        if target > self.evidence.sequence and (stored_ns := await self._stream.stored_at(target)):
+            self.evidence = self.evidence._replace(sequence=target, stored_ns=stored_ns)
+        return target
 
-    def _check_removed(self, watched: range, target: int) -> int:
-        """The highest floor that hides no loss."""
-        gaps = list(self._gaps(max(self.value, watched.start - 1), watched.stop - 1))
+    def _note_time(self, stream: StreamState, *, is_last: bool) -> None:
+        self.evidence = self.evidence._replace(seen_ns=self._watch.seen_ns)
+        interval_s = min(_MARK_INTERVAL_S, stream.max_age_ns / 3e9)
+        if self._watch.goes_by_age(stream) and (is_last or time.monotonic() - self._marked_at_s > interval_s):
+            self.has_news, self._marked_at_s = True, time.monotonic()
+
+    def _check_gaps(self, gaps: list[Gap], stream: StreamState) -> None:
+        """Raise the loss, once the gaps have stayed unexplained for long enough."""
         held = self._held() if gaps else set()
         missing = next((n for first, last in gaps for n in range(first, last + 1) if n not in held), None)
         if missing is None:
@@ -130,15 +146,15 @@ class Floor:
         elif self._missing is None or self._missing[0] != missing:
             self._missing = missing, time.monotonic()
         elif time.monotonic() - self._missing[1] > _GRACE_S:
-            cause = "the stream's limits or a purge"
-            raise RecordsLost.between(self._stream.name, (missing,), (gaps[-1][1],), cause=cause)
-        return gaps[0][0] - 1 if gaps else target
+            raise self._watch.loss(missing, gaps, stream)
+        # Holes further on are worth reading up to, so that one remedy covers them all.
+        self.must_pause = missing is not None and missing <= stream.removed and not self._context.skips_losses
 
     async def _verify(self, target: int, stream: StreamState) -> int:
         """How far towards `target` the gaps hold no message of ours. If one does, the reader must close."""
         # Where gaps are the rule, asking about each would cost more than reading. What the durable has passed
         # since this reader joined it, with its settings watched, was acknowledged after a publish.
-        has_many_gaps = self._stream.subjects or stream.limits_subjects
+        has_many_gaps = self._stream.is_filtered(stream) or stream.limits_subjects
         doubted = min(target, self._opened.delivered) if has_many_gaps else target
         gaps = self._gaps(max(self.value, stream.removed), doubted)
         at_once = max(_PROBE_BYTES // (await self._stream.link.connection()).max_payload, 1)
@@ -154,5 +170,5 @@ class Floor:
                     )
         return some[-1][1]
 
-    def _gaps(self, after: int, through: int) -> Iterator[tuple[int, int]]:
+    def _gaps(self, after: int, through: int) -> Iterator[Gap]:
         return self.checkpoint.gaps(self._stream.name, after, through)

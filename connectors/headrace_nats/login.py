@@ -53,6 +53,9 @@ OPTIONS = (
     Option("token", "A token to log in with.", Option.text, secret=True),
     Option("nkey_seed", "The seed of a user's NKey, which starts with SU.", Option.text, secret=True),
     Option("credentials_file", "A .creds file, with a user's JWT and seed.", Option.file),
+    Option("domain", "The JetStream domain that the stream is in, as behind a leaf node.", _subject),
+    Option("api_prefix", "The prefix under which another account's JetStream API is imported.", _subject),
+    Option("request_timeout", "How long to wait for the server's answer.", Option.duration, "4s"),
     Option.client_options("nats-py's connection", _PASSED_ON, _REFUSED),
 )
 
@@ -62,7 +65,15 @@ class Login:
 
     def __init__(self, url: Url, settings: Mapping[str, Any]) -> None:
         self.address = url.authority
+        if url.scheme == "tls":
+            if settings["tls"] is False:
+                raise ConfigError("the URL starts with tls://, but tls is false. Remove one of the two.")
+            settings = {**settings, "tls": True}
         self.tls = Tls(settings)
+        self.timeout_s: float = settings["request_timeout"]
+        if (domain := settings["domain"]) and settings["api_prefix"]:
+            raise ConfigError("domain and api_prefix are two ways to say where JetStream is. Keep one.")
+        self.api_prefix: str = settings["api_prefix"] or (f"$JS.{domain}.API" if domain else "$JS.API")
         self._hosts = url.hosts(4222)
         self._settings = settings = dict(settings)
         self._passed_on: Mapping[str, Any] = settings["client_options"] or {}
@@ -77,6 +88,9 @@ class Login:
         if len(ways) > 1:
             raise ConfigError(f"{ways[0]} and {ways[1]} are two ways to log in. Keep one.")
         self.way = ways[0] if ways else None
+        if self.way in ("password", "token"):  # A seed only signs what the server sends.
+            for address in self._hosts:
+                self.tls.require_protected(address, self.way)
 
     def keywords(self) -> dict[str, Any]:
         """Those of nats-py's `connect`. Blocks to read files, so that each connection has what is in them."""

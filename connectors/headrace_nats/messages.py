@@ -3,7 +3,9 @@
 A reply subject is `$JS.ACK[.domain.account].stream.durable.deliveries.sequence.delivery.time.left[.more]`.
 """
 
+import re
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from operator import itemgetter
 
 from headrace import Envelope, Position
@@ -18,6 +20,20 @@ reply_of = itemgetter(1)
 def positions_of(messages: Iterable[Message]) -> list[Position]:
     replies = (reply.split(b".") for _, reply, _ in messages)
     return [(int(tokens[5 if len(tokens) == _SHORT_FORM else 7]),) for tokens in replies]
+
+
+def stored_of(message: Message) -> tuple[int, int, int]:
+    """Its sequence, when it was stored in nanoseconds, and how many were left to deliver after it."""
+    tokens = message[1].split(b".")
+    sequence, _, stored_ns, left = tokens[5:] if len(tokens) == _SHORT_FORM else tokens[7:11]
+    return int(sequence), int(stored_ns), int(left)
+
+
+def nanoseconds(time: str) -> int:
+    """Of a time as the API writes it, which a `datetime` would cut to microseconds."""
+    fraction = re.search(r"\.(\d+)", time)
+    seconds = datetime.fromisoformat(time).replace(microsecond=0) - datetime.fromtimestamp(0, UTC)
+    return int(seconds.total_seconds()) * 10**9 + int((fraction[1] if fraction else "").ljust(9, "0"))
 
 
 def reply_for(stream: str, durable: str, sequence: int, delivery: int) -> bytes:

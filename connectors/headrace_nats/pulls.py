@@ -12,6 +12,7 @@ from typing import Any
 from headrace import RECORD_OVERHEAD_BYTES, Unavailable
 
 from .connection import Connection, Listener
+from .messages import stored_of
 from .wire import Message
 
 # A pull cannot be withdrawn, so a drain may have to wait this long for it.
@@ -36,13 +37,16 @@ class _Pull:
 
 
 class Puller(Listener):
-    def __init__(self, connection: Connection, stream: str, durable: str, config: Mapping[str, Any]) -> None:
+    def __init__(self, connection: Connection, subject: str, config: Mapping[str, Any]) -> None:
         self._connection = connection
-        self._subject = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{durable}".encode()
+        self._subject = subject.encode()
         self._config = config
         self._clock = asyncio.get_running_loop().time
         self._pull: _Pull | None = None
         self._next_is_large = False
+        self._ended_at = self._clock()
+        self._longest_pause_s = 0.0
+        self._longest_queue = 0
         self._refusal: str | None = None
         self._changed = asyncio.Event()
         self._payloads: list[bytes] = []
@@ -53,6 +57,12 @@ class Puller(Listener):
     def is_pulling(self) -> bool:
         pull = self._pull
         return pull is not None and self._clock() < pull.overdue_at and not self._connection.failure
+
+    def has_kept_up(self, longest_queue: int) -> bool:
+        """Whether, since it was last asked, it was always pulling and never far behind."""
+        pause_s = max(self._longest_pause_s, 0 if self.is_pulling else self._clock() - self._ended_at)
+        queue, self._longest_pause_s, self._longest_queue = self._longest_queue, 0.0, 0
+        return pause_s < _EXPIRES_S and queue <= longest_queue
 
     def check(self) -> None:
         self._connection.check()
@@ -72,6 +82,7 @@ class Puller(Listener):
         request = {"batch": pull.messages, "max_bytes": pull.size or 0, "expires": expires_ns}
         self._connection.publish(self._subject, json.dumps(request).encode(), reply=pull.inbox)
         self._pull = pull
+        self._longest_pause_s = max(self._longest_pause_s, self._clock() - self._ended_at)
 
     async def wait(self, deadline: float) -> None:
         """Until the first message, the pull's end, a failure, `wake` or `deadline`."""
@@ -105,6 +116,7 @@ class Puller(Listener):
             return
         if not self.messages:
             self.wake()
+        self._longest_queue = max(self._longest_queue, stored_of(messages[0])[2], stored_of(messages[-1])[2])
         self.messages += messages
         self._payloads += payloads
         if pull := self._pull:
@@ -132,5 +144,5 @@ class Puller(Listener):
         self.wake()
 
     def _end(self) -> None:
-        self._pull = None
+        self._pull, self._ended_at = None, self._clock()
         self.wake()

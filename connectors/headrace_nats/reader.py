@@ -15,7 +15,7 @@ from headrace import Checkpoint, Chunk, Context, HeadraceError, Reader
 from .connection import Connection
 from .durable import ACK, IN_PROGRESS, NAK, Durable, DurableState
 from .floor import Floor
-from .messages import envelope, positions_of, reply_of
+from .messages import envelope, positions_of, reply_of, stored_of
 from .pulls import Puller
 from .stream import Stream
 from .wire import Message
@@ -35,8 +35,12 @@ class NatsReader(Reader):
         self._durable = durable
         self._ack_wait_s = state.ack_wait_s
         self.max_unacknowledged = state.pending_share(context.subscription.max_pipelines)
-        self._puller = Puller(connection, stream.name, durable.name, state.config)
-        self._floor = Floor(stream, durable, state, context, self._held_sequences)
+        self._puller = Puller(
+            connection,
+            f"{stream.link.api_prefix}.CONSUMER.MSG.NEXT.{stream.name}.{durable.name}",
+            state.config,
+        )
+        self._floor = Floor(stream, durable, state, context, self._held_sequences, self._puller.has_kept_up)
         self._told = self._floor.value
         # What `read` has returned and `ack` has not got back, by the identity of the chunk's list.
         self._held: dict[int, Sequence[Message]] = {}
@@ -64,24 +68,41 @@ class NatsReader(Reader):
             if self._error:
                 raise self._error
             puller.check()
-            if not self._floor.suspects_loss:
+            if not self._floor.must_pause:
                 puller.pull(max_bytes)
-            if puller.messages or self._has_risen() or clock() >= deadline:
+            if puller.messages or self._has_risen() or self._floor.has_news or clock() >= deadline:
                 break
             await puller.wait(deadline)
         if puller.messages:
             await puller.finish(_LINGER_S)
+            await self._check_first()
         return self._chunks(max_bytes)
 
     async def finish(self) -> Sequence[Chunk]:
         await self._puller.finish()
-        return [] if self._error else self._chunks(None)
+        if self._error:
+            return []
+        if self._puller.messages:
+            await self._check_first()
+        if self._stream.subjects:
+            # So that a prompt restart has little to doubt of what other subjects have removed.
+            with suppress(HeadraceError, TimeoutError):
+                async with asyncio.timeout(_HAND_BACK_TIMEOUT_S):
+                    await self._floor.look(is_last=True)
+        return self._chunks(None)
 
     async def ack(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> None:
         await self._durable.reply(ACK, _replies(chunk.messages for chunk in chunks))
         for chunk in chunks:
             if self._held.pop(id(chunk.messages), None):
                 self._acknowledged.set()
+
+    async def _check_first(self) -> None:
+        """A message that is newer than one with a higher sequence would pass for a repeat."""
+        sequence, stored_ns, _ = stored_of(self._puller.messages[0])
+        if sequence <= self._floor.evidence.sequence and stored_ns > self._floor.evidence.stored_ns:
+            state = await self._durable.state()
+            await self._floor.check_log(state.delivered if state else 0)
 
     def _has_risen(self) -> bool:
         return self._floor.value > self._told
@@ -93,18 +114,24 @@ class NatsReader(Reader):
         if self._has_risen() and not self._puller.messages:
             self._told = self._floor.value
             through = (self._told,)
+        floor, positions = self._floor, positions_of(messages)
         if messages:
             self._held[id(messages)] = messages
-        elif not through:
+            sequence, stored_ns, _ = stored_of(messages[positions.index(max(positions))])
+            if sequence > floor.evidence.sequence:
+                floor.evidence = floor.evidence._replace(sequence=sequence, stored_ns=stored_ns)
+        elif not (through or floor.has_news):
             return []
+        floor.has_news = False
         chunk = Chunk(
             topic=self._stream.name,
             partition=self._stream.name,
-            positions=positions_of(messages),
+            positions=positions,
             payloads=payloads,
             messages=messages,
             open_envelope=envelope,
             through=through,
+            mark=floor.evidence.mark(),
         )
         return [chunk]
 

@@ -1,10 +1,12 @@
-"""nats://host:4222[,host:4222]/STREAM"""
+"""nats://host:4222[,host:4222]/STREAM, or tls:// for the same with TLS"""
 
+import logging
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
 
 from headrace import (
+    Baseline,
     Chunk,
     ConfigError,
     Context,
@@ -12,6 +14,7 @@ from headrace import (
     Extent,
     Option,
     Position,
+    RecordsLost,
     Source,
     Subscription,
     Url,
@@ -21,12 +24,17 @@ from . import sampling
 from .connection import Link
 from .durable import Durable
 from .login import OPTIONS, Login
+from .marks import Evidence, find_rewind
+from .messages import nanoseconds
 from .reader import NatsReader
 from .stream import Stream, StreamState
 from .subjects import NAME_RULE, is_name, overlap, parse_filter
 
+log = logging.getLogger("headrace")
+
 
 class NatsSource(Source):
+    scheme = "nats"
     ordered = False
     subscription_word = "durable"
     client_loggers = ("nats",)
@@ -34,6 +42,12 @@ class NatsSource(Source):
         Option("subject", "Read only these subjects: orders.*.paid, or several with commas.", parse_filter),
         # After kill -9 of a whole runner, it is the pause.
         Option("ack_wait", "How long the server waits for a silent pipeline.", Option.duration, "5s"),
+        Option(
+            "delete_skipped",
+            "Let start pass messages of a work queue, which deletes them.",
+            Option.flag,
+            False,
+        ),
         *OPTIONS,
     )
 
@@ -47,6 +61,7 @@ class NatsSource(Source):
         if not is_name(self.settings["durable"] or "default"):
             raise ConfigError(f"option durable: a durable's name has {NAME_RULE}")
         self._login = Login(url, self.settings)
+        self.request_timeout_s = self._login.timeout_s
         self._stream = self._connect("headrace")
 
     async def describe(self) -> Description:
@@ -59,13 +74,73 @@ class NatsSource(Source):
             blind_spots=list(self._blind_spots(state)),
         )
 
+    def overlaps(self, ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
+        one, other = (each.get("subject filter", ">").split(",") for each in (ours, theirs))
+        return any(overlap(subject, another) for subject in one for another in other)
+
+    async def is_same_topic(self, topic: str, subscription: Subscription) -> bool:
+        return await self._durable(subscription.name).is_same_stream(
+            subscription.checkpoint, await self._stream.state()
+        )
+
+    async def check_start(self, positions: Mapping[str, Position]) -> None:
+        name, state = self._stream.name, await self._stream.state()
+        if state.retention != "workqueue" or self.settings["start"] in ("earliest", "committed"):
+            return
+        first, last = await self._stream.next_from(1), positions[name][0]
+        if first is None or first > last:
+            return
+        if not self.settings["delete_skipped"]:
+            raise ConfigError(
+                f"{name} is a work queue, so starting after sequence {last} deletes its messages from "
+                f"{first} to there, unread. Set delete_skipped=true if that is meant, or leave start out."
+            )
+        log.warning("%s: starting after sequence %d deletes its messages from %d to there", name, last, first)
+
+    async def losses(self, subscription: Subscription, description: Description) -> Sequence[RecordsLost]:
+        checkpoint, name = subscription.checkpoint, self._stream.name
+        stream, durable = await self._stream.state(), await self._durable(subscription.name).state()
+        if rewind := await find_rewind(self._stream, checkpoint, stream, durable.delivered if durable else 0):
+            return [rewind]
+        # Elsewhere what is gone may be another's, or have been acknowledged since the checkpoint was read.
+        is_certain = stream.retention == "limits" and not (
+            self._stream.is_filtered(stream) or stream.limits_subjects
+        )
+        gaps = list(checkpoint.gaps(name, 0, stream.removed)) if is_certain else []
+        if not gaps or await self._stream.last_rollup(stream):
+            return []
+        return [
+            RecordsLost.between(name, (gaps[0][0],), (gaps[-1][1],), cause="the stream's limits or a purge")
+        ]
+
+    async def baselines(self, subscription: Subscription) -> Mapping[str, Baseline]:
+        checkpoint, name = subscription.checkpoint, self._stream.name
+        if name in checkpoint.marks:
+            return {}
+        stream, durable = await self._stream.state(), await self._durable(subscription.name).state()
+        floor, since = max(checkpoint.floor(name), 0), (durable and durable.since) or 0
+        is_whole = not (self._stream.is_filtered(stream) or stream.limits_subjects)
+        stored_ns = await self._stream.stored_at(floor)
+        evidence = Evidence(floor, stored_ns, stream.now_ns) if stored_ns else Evidence(0, 0, stream.now_ns)
+        # What went before the durable was made was never there to read, unless only a limit can have taken
+        # it.
+        through = (
+            stream.removed
+            if not is_whole
+            else 0
+            if stream.retention == "limits"
+            else min(stream.removed, since)
+        )
+        holes = [n for n in await self._stream.holes(stream) if floor < n <= since] if is_whole else []
+        return {name: Baseline(mark=evidence.mark(), through=(through,), absent=holes)}
+
     async def sample(
         self, after: Mapping[str, Position], most: int, *, wants_schemas: bool
     ) -> Sequence[Chunk]:
         return [await sampling.sample(self._stream, (after[self._stream.name] or (0,))[0], most)]
 
     async def locate(self, moment: datetime) -> Mapping[str, Position]:
-        return {self._stream.name: (await self._stream.last_before(moment),)}
+        return {self._stream.name: (await self._stream.last_before(nanoseconds(moment.isoformat())),)}
 
     async def committed(self, subscription: str) -> Mapping[str, Position]:
         durable = self._durable(subscription)
@@ -87,8 +162,10 @@ class NatsSource(Source):
         if old == new.name:
             await self._durable(old).rewind(new)
             return
+        replaced = await self._durable(old).state()
         if (await self._stream.state()).retention == "workqueue":
             await self.unsubscribe(old)  # It allows one consumer, and keeps its messages without any.
+        await self._durable(new.name).ensure(new, replaces=replaced)
         await super().resubscribe(old, new)
 
     async def can_resubscribe_live(self) -> bool:
@@ -96,8 +173,9 @@ class NatsSource(Source):
         return (await self._stream.state()).retention != "workqueue"
 
     async def lag(self, subscription: Subscription) -> Mapping[str, int] | None:
-        await self._stream.state_for(subscription.checkpoint)
-        state = await self._durable(subscription.name).state()
+        durable = self._durable(subscription.name)
+        await durable.stream_for(subscription.checkpoint)
+        state = await durable.state()
         return None if state is None else {self._stream.name: state.undelivered + state.unacknowledged}
 
     async def evict(self, subscription: Subscription, consumer: str) -> None:
@@ -142,9 +220,8 @@ class NatsSource(Source):
                 )
 
     def _blind_spots(self, state: StreamState) -> Iterator[str]:
-        if self._stream.subjects:
-            yield "with a subject filter, messages that the stream removes before they are read go unnoticed"
-        elif state.limits_subjects:
-            yield "with max_msgs_per_subject, messages that are removed before they are read go unnoticed"
-        if state.retention == "interest":
-            yield "an interest stream drops unread messages, unnoticed, if the durable is deleted"
+        if self._stream.is_filtered(state) or state.limits_subjects:
+            yield (
+                "with a subject filter or max_msgs_per_subject, an unread message that is deleted by hand "
+                "or by its own TTL goes unnoticed, since gaps are the rule"
+            )

@@ -34,6 +34,16 @@ def overlap(one: str, other: str) -> bool:
     return True
 
 
+def covers(wider: str, other: str) -> bool:
+    """Whether every subject that matches `other` matches `wider`."""
+    for ours, theirs in itertools.zip_longest(wider.split("."), other.split(".")):
+        if ours == ">" and theirs is not None:
+            return True
+        if ours is None or theirs in (None, ">") or ours not in ("*", theirs):
+            return False
+    return True
+
+
 def _is_subject(subject: str) -> bool:
     tokens = subject.split(".")
     return all(tokens) and ">" not in tokens[:-1] and " " not in subject and subject.isprintable()

@@ -1,11 +1,9 @@
 """Questions for the broker's REST API, which the binary protocol cannot answer. It changes nothing."""
 
 import asyncio
-import json
 import ssl
-import urllib.error
+from contextlib import suppress
 from http import HTTPStatus
-from http.client import HTTPException
 from typing import Any
 from urllib.parse import quote, unquote_plus, urlsplit
 
@@ -13,7 +11,9 @@ from headrace import ConfigError, Position, Unavailable
 
 from .login import Login
 from .topics import Topic
-from .web import fetch
+from .web import causes, client, require_https
+
+_MOST_REDIRECTS = 10
 
 
 def admin_url(value: object) -> str:
@@ -64,26 +64,21 @@ class Admin:
                 return ledger, entry + 1
         return None
 
+    async def last_written(self, partition: str) -> Position:
+        """The last entry that it was given, still there or not. The entry's number is -1 if unknown."""
+        stats = await self._get(Topic.parse(partition), "/internalStats") or {}
+        return tuple(map(int, stats.get("lastConfirmedEntry", "-1:-1").split(":")))
+
     async def _get(self, topic: Topic, rest: str) -> dict[str, Any] | None:
+        import httpx
+
         path = quote(f"persistent/{topic.namespace}/{topic.local_name}")
         server = f"Pulsar's admin API at {self.url}"
         try:
-            answer = json.loads(await asyncio.to_thread(self._fetch, f"{self.url}/admin/v2/{path}{rest}"))
-        except urllib.error.HTTPError as error:
-            # It answers 401 to a role that lacks a permission too, but then gives its reason as JSON.
-            is_unknown = error.headers.get_content_type() != "application/json"
-            error.close()
-            if error.code == HTTPStatus.NOT_FOUND:
-                return None
-            said = f"{server} answered {error.code} for {topic.name}"
-            if error.code == HTTPStatus.UNAUTHORIZED and is_unknown:
-                raise self._login.refused_by(server) from None
-            if error.code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-                raise ConfigError(f"{said}. Let it show the topic's stats, or leave admin_url out.") from None
-            raise Unavailable(f"{said}. Check the broker's log.") from None
-        except (OSError, HTTPException) as error:
+            response = await asyncio.to_thread(self._fetch, f"{self.url}/admin/v2/{path}{rest}")
+        except httpx.RequestError as error:
             self._context = None  # The files may have been renewed.
-            if refusal := self._login.tls.refusal(error.__context__ or error, server):
+            for refusal in filter(None, (self._login.tls.refusal(cause, server) for cause in causes(error))):
                 raise refusal from None
             if self._login.tls.enabled and (parts := urlsplit(self.url)).scheme == "https":
                 # A write that fails hides the alert that says why.
@@ -93,15 +88,40 @@ class Admin:
                 f"cannot reach {server} ({type(error).__name__}). Check admin_url, "
                 "and that the broker is running."
             ) from error
-        except ValueError:
-            answer = None
-        if not isinstance(answer, dict):
-            raise ConfigError(
-                f"{self.url} is not Pulsar's admin API. Check admin_url; its port is often 8080."
-            )
-        return answer
+        code, said = response.status_code, f"{server} answered {response.status_code} for {topic.name}"
+        if code == HTTPStatus.NOT_FOUND:
+            return None
+        # It answers 401 to a role that lacks a permission too, but then gives its reason as JSON.
+        if code == HTTPStatus.UNAUTHORIZED and "json" not in response.headers.get("content-type", ""):
+            raise self._login.refused_by(server)
+        if code in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            raise ConfigError(f"{said}. Let it show the topic's stats, or leave admin_url out.")
+        if not response.is_success:
+            raise Unavailable(f"{said}. Check the broker's log.")
+        with suppress(ValueError):
+            if isinstance(answer := response.json(), dict):
+                return answer
+        raise ConfigError(f"{self.url} is not Pulsar's admin API. Check admin_url; its port is often 8080.")
 
-    def _fetch(self, url: str) -> bytes:
-        self._context = context = self._context or self._login.tls.context()
-        token = self._login.token(context)
-        return fetch(url, context, headers={"Authorization": f"Bearer {token}"} if token else None)
+    def _fetch(self, url: str) -> Any:
+        """A broker sends us on to a topic's owner, which needs the token too."""
+        login = self._login
+        self._context = context = self._context or login.tls.context()
+        headers = {"Authorization": f"Bearer {token}"} if (token := login.token(context)) else {}
+        for _ in range(_MOST_REDIRECTS):
+            response = client(context).get(url, headers=headers, timeout=login.timeout_s)
+            if response.next_request is None:
+                break
+            onward = response.next_request.url
+            if token:
+                is_own = onward.host == urlsplit(self.url).hostname
+                if not (is_own or login.trusts(onward.host, is_encrypted=onward.scheme == "https")):
+                    raise ConfigError(
+                        f"Pulsar's admin API at {self.url} redirects to {onward.host}, and the token was not "
+                        "sent there. If that is one of the cluster's brokers, add it to trusted_hosts."
+                    )
+                if url.startswith("https:") and onward.scheme != "https":
+                    raise ConfigError(f"{self.url} redirects from HTTPS to HTTP. Fix the brokers' addresses.")
+                require_https(login.tls, str(onward), "token")
+            url = str(onward)
+        return response

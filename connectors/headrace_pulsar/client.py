@@ -6,6 +6,7 @@ has no batch receive and drops a message when a receive is cancelled. So this us
 
 import asyncio
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,9 +22,9 @@ from .errors import failure
 from .login import Login
 from .positions import last_whole_entry, position_of
 
-REQUEST_TIMEOUT_S = 5
 _TAKE_BYTES = 1 << 20
 _TAKE_WAIT_MS = 1
+_UNREADABLE = "headrace-properties-incomplete"
 
 
 class Received(NamedTuple):
@@ -40,12 +41,7 @@ class Client:
         self._opened: Any = None
         self._examining = asyncio.Lock()
         self._is_examined = self._has_answered = False
-        self.address = login.address
-
-    async def partitions(self, topic: str) -> int:
-        """0 for a plain topic, and for one that does not exist."""
-        names = await self.ask(topic, self._native.get_topic_partitions_async, topic)
-        return len(names) if "-partition-" in names[0].rpartition("/")[2] else 0
+        self.address, self.timeout_s = login.address, login.timeout_s
 
     async def join(self, partition: str, subscription: str, *, name: str, prefetch: int) -> "Consumer":
         """Become one of the subscription's Failover consumers."""
@@ -57,6 +53,13 @@ class Client:
         settings.batch_receive_policy(_pulsar.BatchReceivePolicy(-1, _TAKE_BYTES, _TAKE_WAIT_MS))
         return await self._subscribe(partition, subscription, settings)
 
+    async def attend(self, partition: str, subscription: str) -> "Consumer":
+        """Join a subscription only to acknowledge on it, beside any others who do."""
+        settings = _pulsar.ConsumerConfiguration()
+        settings.consumer_type(_pulsar.ConsumerType.Failover)
+        settings.receiver_queue_size(0)
+        return await self._subscribe(partition, subscription, settings)
+
     async def borrow(self, partition: str, subscription: str) -> "Consumer":
         """Hold a subscription alone, receiving nothing. If it is `InUse`, its consumers notice nothing."""
         settings = _pulsar.ConsumerConfiguration()
@@ -64,11 +67,14 @@ class Client:
         settings.receiver_queue_size(0)
         return await self._subscribe(partition, subscription, settings)
 
-    async def scan(self, partition: str, start: Position | None, *, prefetch: int = 1) -> "Scan":
+    async def scan(
+        self, partition: str, start: Position | None, *, prefetch: int = 1, compacted: bool = False
+    ) -> "Scan":
         """Read from the first record of the entry at `start`, or with None from the partition's end."""
         settings = _pulsar.ReaderConfiguration()
         settings.receiver_queue_size(prefetch)
         settings.start_message_id_inclusive(True)
+        settings.read_compacted(compacted)
         settings.crypto_failure_action(_pulsar.ConsumerCryptoFailureAction.CONSUME)
         first = _pulsar.MessageId.latest if start is None else _entry_id(start)
         opened = await self.ask(partition, self._native.create_reader_async, partition, first, settings)
@@ -113,7 +119,7 @@ class Client:
     async def _ask(self, subject: str, request: Callable[..., None], *arguments: object) -> Any:
         try:
             # The client times out by itself, except when it is retrying a request of its own.
-            async with asyncio.timeout(REQUEST_TIMEOUT_S + 1):
+            async with asyncio.timeout(self.timeout_s + 1):
                 begin = _begin_on_thread if self._login.oauth2 else _begin
                 return self.check(subject, *await begin(request, *arguments))
         except TimeoutError:
@@ -129,8 +135,6 @@ class Client:
         if self._opened is None:
             self._opened = pulsar.Client(
                 **self._login.keywords(),
-                operation_timeout_seconds=REQUEST_TIMEOUT_S,
-                connection_timeout_ms=REQUEST_TIMEOUT_S * 1000,
                 stats_interval_in_seconds=0,
                 # The default writes to standard output, and a Python logger can deadlock at exit.
                 logger=pulsar.FileLogger(pulsar.LoggerLevel.Error, os.devnull),
@@ -265,8 +269,21 @@ def envelope_of(message: Any) -> Envelope:
     return Envelope(
         key=_raw(message.partition_key) or None,
         timestamp_ms=message.publish_timestamp(),
-        headers=[(name, value.encode()) for name, value in message.properties().items()],
+        headers=_properties(message),
     )
+
+
+def _properties(message: Any) -> list[tuple[str, bytes]]:
+    try:
+        return [(name, value.encode()) for name, value in message.properties().items()]
+    except UnicodeDecodeError as error:
+        offending = error.object
+    # The binding gives none if one is not UTF-8. Only the message's printed form has them, up to ten.
+    printed = _raw(partial(str, message)).partition(b" props={")[2].removesuffix(b"})")
+    pairs = re.findall(rb"'(.*?)':'(.*?)'(?:, (?=')| \.\.\.$|$)", printed, re.DOTALL)
+    properties = [(name.decode(errors="replace"), value) for name, value in pairs]
+    # What may be incomplete says so.
+    return properties + [(_UNREADABLE, offending)] * (printed.endswith(b"...") or not pairs)
 
 
 def _raw(text: Callable[[], str]) -> bytes:

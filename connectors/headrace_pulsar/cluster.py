@@ -5,10 +5,13 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
-from headrace import Checkpoint, ConfigError, Position, TopicReplaced, Unavailable
+from headrace import Checkpoint, ConfigError, Mark, Position, RecordsLost, TopicReplaced, Unavailable
 
 from .admin import Admin
-from .client import REQUEST_TIMEOUT_S, Client, Scan
+from .client import Client
+from .inspector import Inspector
+from .login import Login
+from .losses import empty_mark, find_loss, held_mark
 from .positions import end_of_entry, position_of
 from .tasks import for_each
 from .topics import Topic, topic_of
@@ -27,27 +30,33 @@ class Topology:
 
 
 class Cluster:
-    def __init__(self, client: Client, admin: Admin | None, topics: Sequence[Topic]) -> None:
-        self.client = client
+    def __init__(self, login: Login, admin: Admin | None, topics: Sequence[Topic]) -> None:
+        self.client, self.inspector = Client(login), Inspector(login)
+        self._may_leak = login.has_token and not login.tls.enabled
         self._admin = admin
         self._topics = topics
 
+    async def close(self) -> None:
+        self.inspector.close()
+        await self.client.close()
+
     async def topology(self) -> Topology:
-        """Without the admin API, a missing topic passes for a plain one."""
-        if (admin := self._admin) is None:
-            counts = await for_each(self._topics, lambda topic: self.client.partitions(topic.name))
-            return Topology(counts, {topic.name: "" for topic in counts})
-        found = await for_each(self._topics, admin.partitions)
+        admin = self._admin
+        found = await for_each(self._topics, (admin or self.inspector).partitions)
         counts = {topic: count for topic, count in found.items() if count is not None}
-        ids = await for_each(counts, lambda topic: admin.topic_id(topic, counts[topic]))
-        return Topology(counts, {topic.name: topic_id for topic, topic_id in ids.items()})
+        ids = await for_each(counts, lambda topic: admin.topic_id(topic, counts[topic])) if admin else {}
+        topology = Topology(counts, {topic.name: ids.get(topic, "") for topic in counts})
+        if self._may_leak:
+            await for_each(topology.partitions, self.inspector.check_owner)
+            self._may_leak = False
+        return topology
 
     async def whole_topology(self) -> Topology:
         topology = await self.topology()
         if missing := [topic.name for topic in self._topics if topic not in topology.counts]:
             raise ConfigError(
                 f"Pulsar at {self.client.address} has no topic {missing[0]!r}. Check the spelling and "
-                "admin_url, or create it: Headrace never does."
+                "any admin_url, or create it: Headrace never does."
             )
         return topology
 
@@ -66,18 +75,61 @@ class Cluster:
         return topology
 
     async def end(self, partition: str) -> Position:
-        last = await self._last_message(partition)
-        return () if last is None else end_of_entry(position_of(last.message_id()))
+        if (last := await self._last_message(partition)) is not None:
+            return end_of_entry(position_of(last.message_id()))
+        return (await self.inspector.bounds(partition)).last  # It may be compacted, or a chunk.
+
+    async def first_entry(self, partition: str, start: Position = ()) -> Position:
+        entries = await self.inspector.entries(partition, start, ())
+        return entries[0].id if entries else ()
+
+    async def is_compacted(self, partition: str) -> bool:
+        """Whether it has records that only its compacted form still holds."""
+        async with aclosing(await self.client.scan(partition, (), compacted=True)) as scan:
+            message = await scan.first(self.client.timeout_s) if await scan.has_more() else None
+        if message is None:
+            return False
+        first = await self.first_entry(partition)
+        return not first or position_of(message.message_id())[:2] < first
+
+    async def loss(self, partition: str, position: Position, mark: Mark | None) -> RecordsLost | None:
+        if mark is None and not position:
+            return None
+        first = await self.first_entry(partition)
+        if (first and position and first[0] <= position[0]) or await self.is_compacted(partition):
+            return None
+        oldest, last = await self.inspector.bounds(partition)
+        if not first and last:  # Its first record has just come.
+            first = await self.first_entry(partition)
+        last_written = await self._admin.last_written(partition) if self._admin else ()
+        if not first and last_written[1:] >= (0,):
+            first = await self.first_entry(partition)
+        return find_loss(partition, position, mark, first=first, oldest=oldest, last_written=last_written)
+
+    async def baseline(self, partition: str, position: Position) -> Mark:
+        oldest = (await self.inspector.bounds(partition)).oldest
+        first = await self.first_entry(partition, position)
+        return held_mark(max(first, position)) if first else empty_mark(position, oldest)
 
     async def locate(self, partition: str, moment_ms: int) -> Position:
         """The position that covers everything sent before the moment."""
         if (last := await self._last_message(partition)) is None:
+            # Neither a compacted record nor a chunk can be found by its time.
+            if await self.end(partition):
+                raise ConfigError(
+                    f"{partition} is compacted or chunked, so it cannot start at a time. Use earliest or "
+                    "latest."
+                )
             return ()
         if last.publish_timestamp() < moment_ms:
             return end_of_entry(position_of(last.message_id()))
         async with aclosing(await self.client.scan(partition, ())) as scan:
             await scan.seek(moment_ms)
-            return position_of((await _first(scan, partition)).message_id())[:2]
+            if (message := await scan.first(self.client.timeout_s)) is None:
+                raise Unavailable(
+                    f"Pulsar has a record in {partition} that it did not deliver. Check its log."
+                )
+            return position_of(message.message_id())[:2]
 
     async def _last_message(self, partition: str) -> Any:
         async with aclosing(await self.client.scan(partition, None)) as from_end:
@@ -87,13 +139,4 @@ class Cluster:
                     if not await from_start.has_more():
                         return None
                 await from_end.has_more()  # The partition's first record may have come in between.
-            return await _first(from_end, partition)
-
-
-async def _first(scan: Scan, partition: str) -> Any:
-    if (message := await scan.first(REQUEST_TIMEOUT_S)) is None:
-        raise Unavailable(
-            f"Pulsar has a record in {partition} that it did not deliver. Check the broker's log, and that "
-            "no producer sends chunked messages."
-        )
-    return message
+            return await from_end.first(self.client.timeout_s)

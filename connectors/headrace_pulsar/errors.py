@@ -10,7 +10,7 @@ _REMEDIES = {
     "InvalidTopicName": "Check the topic's name.",
     "InvalidUrl": "Check the address.",
     "NotAllowedError": "Check the subscription's name, and that the namespace allows Failover and Exclusive.",
-    "SubscriptionNotFound": "It creates no subscriptions: create one, and name it with subscription=.",
+    "SubscriptionNotFound": "It creates none: create NAME and NAME-hold, and set subscription=NAME.",
     "TopicNotFound": _NO_TOPIC,
 }
 

@@ -8,16 +8,13 @@ import json
 import ssl
 import threading
 import time
-import urllib.error
 from collections.abc import Mapping
 from http import HTTPStatus
-from http.client import HTTPException
 from typing import Any
-from urllib.parse import urlencode
 
 from headrace import ConfigError, Option, Tls, Unavailable
 
-from .web import fetch
+from .web import causes, client, require_https
 
 _LONGEST_KEPT_S = 300.0
 _PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
@@ -46,6 +43,8 @@ class OAuth2:
             raise ConfigError(f"OAuth2 needs {' and '.join(missing)} too")
         self._tls = tls
         self._issuer: str = settings["oauth2_issuer"]
+        self._timeout_s: float = settings["request_timeout"]
+        require_https(tls, self._issuer, "client secret")
         self._client = {key: settings[f"oauth2_{key}"] for key in ("client_id", "client_secret")}
         self._wishes = {key: value for key in ("audience", "scope") if (value := settings[f"oauth2_{key}"])}
         self._lock = threading.Lock()
@@ -65,22 +64,26 @@ class OAuth2:
             return self._token
 
     def _fetch(self, context: ssl.SSLContext) -> tuple[str, float]:
-        server = f"the OAuth2 issuer {self._issuer}"
-        form = urlencode({"grant_type": "client_credentials", **self._client, **self._wishes}).encode()
+        import httpx
+
+        server, http = f"the OAuth2 issuer {self._issuer}", client(context)
+        form = {"grant_type": "client_credentials", **self._client, **self._wishes}
         try:
-            about = json.loads(fetch(f"{self._issuer}/.well-known/openid-configuration", context))
-            answer = json.loads(fetch(about["token_endpoint"], context, form=form))
+            discovery = f"{self._issuer}/.well-known/openid-configuration"
+            about = http.get(discovery, timeout=self._timeout_s).raise_for_status().json()
+            require_https(self._tls, endpoint := about["token_endpoint"], "client secret")
+            answer = http.post(endpoint, data=form, timeout=self._timeout_s).raise_for_status().json()
             return Option.text(answer["access_token"]), float(answer.get("expires_in", 60))
-        except urllib.error.HTTPError as error:
-            error.close()
-            if error.code >= HTTPStatus.INTERNAL_SERVER_ERROR or error.code in _PASSING:
-                raise Unavailable(f"{server} answered {error.code}. Check its log.") from None
+        except httpx.HTTPStatusError as error:
+            if (code := error.response.status_code) >= HTTPStatus.INTERNAL_SERVER_ERROR or code in _PASSING:
+                raise Unavailable(f"{server} answered {code}. Check its log.") from None
             raise ConfigError(
-                f"{server} refused us with {error.code}. Check oauth2_issuer, oauth2_client_id, "
+                f"{server} refused us with {code}. Check oauth2_issuer, oauth2_client_id, "
                 "oauth2_client_secret, and the audience and scope."
             ) from None
-        except (OSError, HTTPException) as error:
-            raise self._tls.refusal(error.__context__, server) or Unavailable(
+        except httpx.TransportError as error:
+            refusals = filter(None, (self._tls.refusal(cause, server) for cause in causes(error)))
+            raise next(refusals, None) or Unavailable(
                 f"cannot reach {server} ({type(error).__name__}). Check oauth2_issuer."
             ) from None
         except (ValueError, KeyError, TypeError):

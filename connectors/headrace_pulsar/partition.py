@@ -8,22 +8,27 @@ Whatever else the subscription delivers only says how far to scan.
 
 import asyncio
 import logging
+import math
 import time
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
-from operator import itemgetter
+from itertools import takewhile
+from operator import attrgetter, itemgetter
 from typing import Any
 
-from headrace import Chunk, Context, Position, RecordsLost, SourceChanged, TopicReplaced
+from headrace import Chunk, Context, Mark, Position, SourceChanged, TopicReplaced, Unavailable
 
-from .client import REQUEST_TIMEOUT_S, Client, Consumer, Received, Scan, envelope_of
-from .positions import Run, end_of_entry, follows, is_chunked, is_record, position_of, runs_of
+from .client import Client, Consumer, Received, Scan, envelope_of
+from .cluster import Cluster
+from .inspector import Entry
+from .losses import RENEW_AFTER_S, Empty, empty_mark, held_mark, hidden
+from .positions import Run, follows, is_chunked, is_record, position_of, runs_of, written
 from .prefetch import Appetite, Prefetch, Shape
 from .stall import Stall, Step
-from .subscriptions import once_free
+from .subscriptions import hold_name, once_free
 from .topics import topic_of
 
 log = logging.getLogger("headrace")
@@ -34,6 +39,8 @@ _AT_END_S = 1.5
 # How long a busy partition goes without a look at its last record.
 _BUSY_S = 5.0
 _SAMPLE_TIMEOUT_S = 1.0
+# A record cannot come, expire and be deleted within this time of a look that found nothing to read.
+_WATCHED_FOR_S = 10.0
 # Another runner's supervisor holds the subscription for a moment when it starts and when it ends.
 _JOIN_TIMEOUT_S = 3.0
 # The broker's activeConsumerFailoverDelayTimeMillis, by default.
@@ -46,7 +53,7 @@ _MOST_BRIDGED = 5000
 class Shared:
     """What the partitions of one pipeline have in common."""
 
-    client: Client
+    cluster: Cluster
     context: Context
     most_prefetch: int
     prefetch_bytes: int
@@ -56,6 +63,10 @@ class Shared:
     appetite: Appetite = field(default_factory=Appetite)
     # Held from taking records until they are handed over, so that memory does not grow with the partitions.
     turn: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
+
+    @property
+    def client(self) -> Client:
+        return self.cluster.client
 
     @property
     def share_bytes(self) -> int:
@@ -77,27 +88,35 @@ class PartitionReader:
         self._overtaken = False
         self._stall = Stall()
         self._consumer: Consumer | None = None
+        self._hold: Consumer | None = None
         self._scan: Scan | None = None
+        self._mark: Mark | None = None
+        self._at_end_s = -math.inf
+        self._has_own_entry = False
         self._prefetch: Prefetch
 
-    def cover(self, published: Position) -> None:
+    def cover(self, published: Position, mark: Mark | None) -> None:
         """Learn from the checkpoint, whoever moved it, and acknowledge that."""
+        self._mark = mark
         if published > self._reached:
             self._reached, self._overtaken = published, True
         if published > self._published:
             self._published = published
-            if self._consumer is not None:
-                self._consumer.ack(published)
+            self._acknowledge()
 
     async def open(self) -> None:
         shared = self._shared
         self._prefetch = Prefetch(
             await self._sample(), share_bytes=shared.share_bytes, most=shared.most_prefetch
         )
+        attend = partial(shared.client.attend, self._name, hold_name(shared.context.subscription.name))
+        self._hold = await once_free(attend, _JOIN_TIMEOUT_S)
         await self._last_position(await self._join())
 
     async def run(self) -> None:
         """Hand over records until cancelled."""
+        if not self._has_own_entry:
+            await self._check_front()
         looked_at, is_at_end = time.monotonic(), False
         while True:
             consumer = self._consumer or await self._rejoin()
@@ -113,7 +132,14 @@ class PartitionReader:
                 looked_at = time.monotonic()
 
     async def close(self) -> None:
-        await asyncio.gather(self._leave(), self._close_scan())
+        await asyncio.gather(
+            self._leave(), self._close_scan(), *([self._hold.aclose()] if self._hold else [])
+        )
+
+    def _acknowledge(self) -> None:
+        for consumer, position in ((self._hold, self._published[:2]), (self._consumer, self._published)):
+            if consumer is not None:
+                consumer.ack(position)
 
     async def _sample(self) -> Shape:
         async with aclosing(await self._shared.client.scan(self._name, self._reached)) as scan:
@@ -121,8 +147,7 @@ class PartitionReader:
         if message is None:
             return Shape()
         position = position_of(message.message_id())
-        # A partition's oldest record follows nothing, and this saves scanning for it again.
-        self._reached = self._reached or position[:2]
+        self._has_own_entry = position[:2] == self._reached[:2]
         size_bytes = message.length() + envelope_of(message).size_bytes()
         return Shape(record_bytes=size_bytes, entry_records=position[3])
 
@@ -136,7 +161,7 @@ class PartitionReader:
             prefetch=self._prefetch.count,
         )
         self._consumer = await once_free(join, _JOIN_TIMEOUT_S)
-        self._consumer.ack(self._published)
+        self._acknowledge()
         return self._consumer
 
     async def _rejoin(self) -> Consumer:
@@ -194,8 +219,48 @@ class PartitionReader:
             self._scan = await self._shared.client.scan(
                 self._name, self._reached, prefetch=self._prefetch.count
             )
-        while self._reached < through and not self._overtaken and await self._scan.wait(REQUEST_TIMEOUT_S):
+        while self._reached < through and not self._overtaken and await self._is_coming(self._scan, through):
             await self._receive_scanned(self._scan)
+
+    async def _is_coming(self, scan: Scan, through: Position) -> bool:
+        if await scan.wait(self._shared.client.timeout_s):
+            return True
+        entries = await self._shared.cluster.inspector.entries(self._name, self._reached, through)
+        # One that is merely late is not to be blamed, so only a chunk is.
+        if chunks := list(takewhile(attrgetter("is_chunk"), (e for e in entries if self._is_unread(e.id)))):
+            raise hidden(self._name, chunks)
+        return False
+
+    def _is_unread(self, entry: Position) -> bool:
+        return (*entry, 0) > self._reached
+
+    async def _check_front(self) -> None:
+        """When the entry at `reached` is gone: read what compaction has kept, or raise the loss."""
+        cluster = self._shared.cluster
+        if await cluster.is_compacted(self._name):
+            await self._read_compacted(await cluster.first_entry(self._name))
+        elif time.monotonic() - self._at_end_s > _WATCHED_FOR_S:
+            # Another pipeline may move the checkpoint, and let the ledgers go, while the broker is asked.
+            while loss := await cluster.loss(self._name, *(asked := (self._reached, self._mark))):
+                await self._shared.reload()
+                if asked == (self._reached, self._mark):
+                    raise loss
+
+    async def _read_compacted(self, until: Position) -> None:
+        """Up to that entry, or without one to the end. Its gaps are records that were superseded."""
+        opening = self._shared.client.scan(
+            self._name, self._reached, prefetch=self._prefetch.count, compacted=True
+        )
+        async with aclosing(await opening) as scan:
+            while await scan.has_more():
+                if not await scan.wait(self._shared.client.timeout_s):
+                    raise Unavailable(
+                        f"Pulsar does not deliver the compacted records of {self._name}. Check its log."
+                    )
+                for run in runs_of((received := await scan.take()).messages):
+                    if until and run.positions[0] >= until:
+                        return
+                    await self._hand_over(received, run)
 
     async def _receive_scanned(self, scan: Scan) -> int:
         """Returns how many records came."""
@@ -204,15 +269,23 @@ class PartitionReader:
         return len(received.messages)
 
     async def _hand_over_scanned(self, received: Received) -> None:
-        for run in runs_of(received.messages):
+        """The scan shows that no record lies in its gaps. The broker shows whether something else does."""
+        runs = runs_of(received.messages)
+        entries: list[Entry] | None = None
+        for run in runs:
             if (first := run.positions[0]) > self._reached and not follows(self._reached, first):
                 self._refuse_unsupported(received.messages[run.start])
-                if is_record(self._reached) and self._reached < (last := end_of_entry(self._reached)):
-                    ledger, entry, index, size = self._reached
-                    lost = (ledger, entry, index + 1, size)
-                    raise RecordsLost.between(
-                        self._name, lost, last, cause="the namespace's retention or TTL"
-                    )
+                start, until = self._reached, runs[-1].positions[0]
+                if entries is None:
+                    entries = await self._shared.cluster.inspector.entries(self._name, start, until)
+                    if not entries or entries[-1].id < until[:2]:
+                        raise Unavailable(f"Pulsar no longer delivers {written(until)} of {self._name}")
+                    if not start or entries[0].id[0] > start[0]:
+                        await self._check_front()
+                if unseen := [
+                    entry for entry in entries if self._is_unread(entry.id) and entry.id < first[:2]
+                ]:
+                    raise hidden(self._name, unseen)
             await self._hand_over(received, run)
 
     async def _hand_over(self, received: Received, run: Run) -> None:
@@ -241,6 +314,7 @@ class PartitionReader:
             payloads=values,
             messages=messages,
             open_envelope=envelope_of,
+            mark=held_mark(positions[-1]),
         )
 
     def _adapt_prefetch(self, received: Received, runs: list[Run]) -> bool:
@@ -253,8 +327,11 @@ class PartitionReader:
 
     async def _look_at_tail(self, consumer: Consumer) -> Position:
         """No later record will reveal a gap at the end of a quiet partition. This also shows an outage."""
-        consumer.ack(self._published)  # The last one may have gone down with its connection.
-        last = await self._last_position(consumer)
+        self._acknowledge()  # The last one may have gone down with its connection.
+        if not (last := await self._last_position(consumer)):
+            await self._note_empty()
+        if last <= self._reached:
+            self._at_end_s = time.monotonic()
         step = self._stall.step(reached=self._reached, last=last, now_s=time.monotonic())
         if step is Step.ASK_AGAIN:
             consumer.ask_again()
@@ -262,12 +339,20 @@ class PartitionReader:
             await self._fill(last)
         return last
 
+    async def _note_empty(self) -> None:
+        empty = Empty.of(self._mark, self._reached)
+        if empty is None or time.time() - empty.at_s > RENEW_AFTER_S:
+            await self._check_front()
+            oldest = (await self._shared.cluster.inspector.bounds(self._name)).oldest
+            self._mark = mark = empty_mark(self._reached, oldest)
+            await self._shared.hand_over(Chunk(topic=topic_of(self._name), partition=self._name, mark=mark))
+
     async def _last_position(self, consumer: Consumer) -> Position:
         published = self._published  # First, or it could be newer than the answer.
         last = await consumer.last_position()
         # Ledger ids only rise within a cluster. Going on would drop every new record as a repeat.
         if last and is_record(published) and published[:2] > last[:2]:
-            evidence = f"{self._name} ends at {_written(last)}, before the checkpoint's {_written(published)}"
+            evidence = f"{self._name} ends at {written(last)}, before the checkpoint's {written(published)}"
             raise TopicReplaced.of(topic_of(self._name), evidence)
         return last
 
@@ -278,13 +363,9 @@ class PartitionReader:
             problem = "is encrypted, and Headrace has no keys. Turn encryption off"
         else:
             return
-        position = _written(position_of(message.message_id()))
+        position = written(position_of(message.message_id()))
         raise SourceChanged(
             f"the message at {position} of {self._name} {problem} in its producer, and send it again.",
             partition=self._name,
             resume=position,
         )
-
-
-def _written(position: Position) -> str:
-    return ":".join(map(str, position))

@@ -7,11 +7,13 @@ keeps to itself, so a record that is not the successor may still be next; only t
 (ledger, entry) alone is no record. It sorts just before that entry, and so covers all that came earlier.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
 from headrace import Position
+
+from .protocol import decode
 
 # Fields of the protocol's MessageIdData that the Python client has no accessor for.
 _BATCH_SIZE, _FIRST_CHUNK = 6, 7
@@ -55,16 +57,20 @@ def last_whole_entry(position: Position) -> tuple[int, int] | None:
     return (ledger, entry) if entry >= 0 else None
 
 
+def written(position: Position) -> str:
+    return ":".join(map(str, position))
+
+
 def position_of(message_id: Any) -> Position:
     if (index := message_id.batch_index()) < 0:
         return message_id.ledger_id(), message_id.entry_id(), 0, 1
     # A partition's last id comes without a size, and is the last of its entry.
-    size = dict(_fields(message_id.serialize())).get(_BATCH_SIZE) or index + 1
+    size = decode(message_id.serialize()).get(_BATCH_SIZE) or index + 1
     return message_id.ledger_id(), message_id.entry_id(), index, size
 
 
 def is_chunked(message_id: Any) -> bool:
-    return _FIRST_CHUNK in dict(_fields(message_id.serialize()))
+    return _FIRST_CHUNK in decode(message_id.serialize())
 
 
 def runs_of(messages: Sequence[Any]) -> list[Run]:
@@ -90,22 +96,3 @@ def _rest_of_entry(messages: Sequence[Any], at: int) -> list[Position]:
         if (last.ledger_id(), last.entry_id(), last.batch_index()) == (ledger, entry, index + count - 1):
             return list(zip(repeat(ledger), repeat(entry), range(index, index + count), repeat(size)))
     return [first]
-
-
-def _fields(serialized: bytes) -> Iterator[tuple[int, int]]:
-    """The number and value of each field. All are varints but the last, which gives its length."""
-    varints = _varints(serialized)
-    for tag in varints:
-        yield tag >> 3, next(varints)
-        if tag >> 3 == _FIRST_CHUNK:
-            return
-
-
-def _varints(serialized: bytes) -> Iterator[int]:
-    value = shift = 0
-    for byte in serialized:
-        value |= (byte & 0x7F) << shift
-        shift += 7
-        if byte < 0x80:
-            yield value
-            value = shift = 0

@@ -33,7 +33,7 @@ class PulsarReader(Reader):
         self._left_over: Chunk | None = None
         self._schemas = Schemas(cluster.client) if context.wants_schemas else None
         self._shared = Shared(
-            client=cluster.client,
+            cluster=cluster,
             context=context,
             most_prefetch=most_prefetch,
             prefetch_bytes=prefetch_bytes,
@@ -73,7 +73,7 @@ class PulsarReader(Reader):
     def _cover(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         for name, partition in self._partitions.items():
-            partition.cover(checkpoint.position(name))
+            partition.cover(checkpoint.position(name), checkpoint.marks.get(name))
 
     async def _reload(self) -> None:
         self._cover(await self._context.reload())

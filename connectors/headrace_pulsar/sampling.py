@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace import Chunk, Position
 
-from .client import REQUEST_TIMEOUT_S, Client, envelope_of
+from .client import Client, envelope_of
 from .positions import position_of
 from .topics import topic_of
 
@@ -23,7 +23,7 @@ async def _of_partition(client: Client, partition: str, after: Position, most: i
     messages: list[Any] = []
     async with aclosing(await client.scan(partition, after, prefetch=_PREFETCH)) as scan:
         while len(messages) < most and await scan.has_more():
-            if (message := await scan.first(REQUEST_TIMEOUT_S)) is None:
+            if (message := await scan.first(client.timeout_s)) is None:
                 break
             messages.append(message)
     return Chunk(

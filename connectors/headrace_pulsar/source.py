@@ -1,4 +1,4 @@
-"""pulsar://host:6650[,host:6650]/[tenant/namespace/]topic[,topic]"""
+"""pulsar://host:6650[,host:6650]/[tenant/namespace/]topic[,topic], or pulsar+ssl:// with TLS"""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from headrace import (
+    Baseline,
     Chunk,
     ConfigError,
     Context,
@@ -13,6 +14,7 @@ from headrace import (
     Extent,
     Option,
     Position,
+    RecordsLost,
     Source,
     Subscription,
     Url,
@@ -20,28 +22,25 @@ from headrace import (
 
 from . import sampling, subscriptions
 from .admin import Admin, admin_url
-from .client import Client
 from .cluster import Cluster
 from .login import OPTIONS, Login
 from .reader import PulsarReader
 from .schemas import Schemas
 from .tasks import for_each
-from .topics import topic_of, topics_in
+from .topics import Topic, topic_of, topics_in
 
-_NO_ADMIN = (
-    "without admin_url, a mistyped topic may be created and not refused, a topic that is made anew may pass "
-    "for the old one, and lag is known only as the age of records"
+_MAY_CREATE = (
+    "this broker is too old to say that a topic is missing, so without admin_url a mistyped one is created"
 )
-_MAY_CREATE = "without admin_url, reading a mistyped topic could create it, so the topic was not looked at"
-_NO_TOPIC_IDS = "this broker does not say when a topic was created, so one made anew may pass for the old one"
 
 
 class PulsarSource(Source):
+    scheme = "pulsar"
     offers_schemas = True
     options = (
         Option(
             "admin_url",
-            "The broker's REST API, for lag and to notice a topic that is missing or made anew.",
+            "The broker's REST API, for lag and to notice a topic that was recreated.",
             admin_url,
         ),
         Option("prefetch", "The most records to fetch ahead in each partition.", Option.count, 1000),
@@ -54,8 +53,9 @@ class PulsarSource(Source):
         self._login = Login(url, self.settings)
         self._topics = topics_in(url.path)
         self._admin = Admin(self.settings["admin_url"], self._login) if self.settings["admin_url"] else None
-        self._client = Client(self._login)
-        self._cluster = Cluster(self._client, self._admin, self._topics)
+        self._cluster = Cluster(self._login, self._admin, self._topics)
+        self._client = self._cluster.client
+        self.request_timeout_s = self._login.timeout_s
 
     @property
     def topics(self) -> Sequence[str]:
@@ -64,20 +64,33 @@ class PulsarSource(Source):
     async def describe(self) -> Description:
         topology = await self._cluster.whole_topology()
         ends = await for_each(topology.partitions, self._cluster.end)
-        blind_spot = _NO_TOPIC_IDS if self._admin else _NO_ADMIN
         return Description(
             identity={},  # A cluster has only a name, and most are called the same.
             topics=topology.topic_ids,
             partitions={name: Extent(topic=topic_of(name), oldest=(), end=end) for name, end in ends.items()},
-            blind_spots=[] if all(topology.topic_ids.values()) else [blind_spot],
+            blind_spots=[] if self._cluster.inspector.can_tell_missing else [_MAY_CREATE],
         )
 
     async def probe(self) -> str | None:
         if self._admin is not None:
             return None
-        # Asking about a topic can create it. Asking about a partition of it cannot.
-        await self._client.partitions(self._topics[0].partitions(1)[0])
-        return _MAY_CREATE
+        # Asking an old broker about a topic can create it. Asking about a partition of it cannot.
+        await self._cluster.inspector.partitions(Topic.parse(self._topics[0].partitions(1)[0]))
+        return None if self._cluster.inspector.can_tell_missing else _MAY_CREATE
+
+    async def losses(self, subscription: Subscription, description: Description) -> Sequence[RecordsLost]:
+        checkpoint = subscription.checkpoint
+        found = await for_each(
+            description.partitions,
+            lambda p: self._cluster.loss(p, checkpoint.position(p), checkpoint.marks.get(p)),
+        )
+        return list(filter(None, found.values()))
+
+    async def baselines(self, subscription: Subscription) -> Mapping[str, Baseline]:
+        checkpoint = subscription.checkpoint
+        unmarked = [p for p in (await self._cluster.topology()).partitions if p not in checkpoint.marks]
+        marks = await for_each(unmarked, lambda p: self._cluster.baseline(p, checkpoint.position(p)))
+        return {partition: Baseline(mark=mark) for partition, mark in marks.items()}
 
     async def sample(
         self, after: Mapping[str, Position], most: int, *, wants_schemas: bool
@@ -132,14 +145,13 @@ class PulsarSource(Source):
         return lag
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._cluster.close()
 
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[PulsarReader]:
         # A client of its own, since closing that also ends a request to subscribe that was given up.
-        client = Client(self._login)
+        cluster = Cluster(self._login, self._admin, self._topics)
         try:
-            cluster = Cluster(client, self._admin, self._topics)
             reader = PulsarReader(
                 cluster,
                 context,
@@ -150,7 +162,7 @@ class PulsarSource(Source):
                 await reader.start()
                 yield reader
         finally:
-            await client.close()
+            await cluster.close()
 
 
 def estimate_lag(stats: Mapping[str, Any], subscription: str) -> int | None:

@@ -19,23 +19,34 @@ _LEAVE_TIMEOUT_S = 20.0
 _RETRY_S = 0.1
 
 
+def hold_name(subscription: str) -> str:
+    """Of the second subscription, which keeps the checkpoint's own entry."""
+    return f"{subscription}-hold"
+
+
 async def ensure(client: Client, partition: str, subscription: str, covered: Position) -> None:
-    with suppress(InUse):  # Then it exists, and its pipelines acknowledge whatever checkpoint they find.
-        async with aclosing(await client.borrow(partition, subscription)) as consumer:
-            consumer.ack(covered)
+    # The hold first, or the other's acknowledgement could let that entry go.
+    for name, position in ((hold_name(subscription), covered[:2]), (subscription, covered)):
+        with suppress(InUse):  # Then it exists, and its pipelines acknowledge whatever checkpoint they find.
+            async with aclosing(await client.borrow(partition, name)) as consumer:
+                consumer.ack(position)
 
 
 async def rewind(client: Client, partition: str, subscription: str) -> None:
-    borrow = partial(client.borrow, partition, subscription)
-    async with aclosing(await once_free(borrow, _LEAVE_TIMEOUT_S)) as consumer:
-        await consumer.rewind()
+    for name in (hold_name(subscription), subscription):
+        async with aclosing(
+            await once_free(partial(client.borrow, partition, name), _LEAVE_TIMEOUT_S)
+        ) as consumer:
+            await consumer.rewind()
 
 
 async def delete(client: Client, partition: str, subscription: str) -> None:
     # Not by force: a consumer that is thrown out reconnects, and so makes the subscription again.
-    borrow = partial(client.borrow, partition, subscription)
-    async with aclosing(await once_free(borrow, _LEAVE_TIMEOUT_S)) as consumer:
-        await consumer.unsubscribe()
+    for name in (subscription, hold_name(subscription)):
+        async with aclosing(
+            await once_free(partial(client.borrow, partition, name), _LEAVE_TIMEOUT_S)
+        ) as consumer:
+            await consumer.unsubscribe()
 
 
 async def once_free(subscribe: Callable[[], Awaitable[Consumer]], timeout_s: float) -> Consumer:

@@ -1,18 +1,26 @@
 """`headrace checkpoint`: its flags, and `show`."""
 
 import argparse
+import asyncio
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from headrace.control.overview import in_order
 from headrace_checkpoint import Metastore, format_position
 
+from . import transfers
 from .moves import TO, delete, reset
 from .output import emit, table, timestamp
 from .selection import add_selection, each_ingest, select
 
 _MOST_ACTS = 20
 _MOST_MOVES_SHOWN = 4
+_TRANSFERS = {
+    "rename": "give a stopped ingest another name",
+    "move": "move the checkpoint of a folder to another metastore",
+    "adopt": "go on in a copied or restored database, in the original's place",
+    "unsubscribe": "remove the subscription that an ingest left when its database moved",
+}
 
 
 def add_to(commands: Any) -> None:
@@ -37,15 +45,32 @@ def add_to(commands: Any) -> None:
         "letters stay. It refuses beside a running ingest, asks first, and the metastore records it.",
     )
     deleting.set_defaults(command=delete)
-    for parser in (resetting, deleting):
+    renaming, moving, adopting, leaving = (
+        _add_transfer(commands, act, purpose) for act, purpose in _TRANSFERS.items()
+    )
+    for parser in (resetting, deleting, renaming, moving, adopting, leaving):
         add_selection(parser, name="The ingest.")
+        parser.add_argument("--yes", action="store_true", help="Do not ask.")
+    renaming.add_argument("--to", required=True, help="Its new name.")
+    moving.add_argument("--to", required=True, help="The new metastore's URL, or the folder's for its own.")
+    moving.add_argument("--sink", help="The folder's URL, unless METASTORE or --to is that.")
+    adopting.add_argument(
+        "--destination", action="store_true", help="Accept a table or folder that was dropped or replaced."
+    )
+    leaving.add_argument("--subscription", required=True, dest="left", help="As the log named it.")
+    for parser in (resetting, deleting, leaving):
         parser.add_argument("--source", help="Its source URL, which the metastore does not keep.")
         parser.add_argument("--source-file", metavar="FILE", help="A file that holds that URL.")
-        parser.add_argument("--yes", action="store_true", help="Do not ask.")
     resetting.add_argument("--to", required=True, help=TO.help)
     resetting.add_argument("--partition", action="append", default=[], help="Only this one. May be repeated.")
     resetting.add_argument("--topic", action="append", default=[], help="Only this one's. May be repeated.")
     deleting.add_argument("--keep-subscription", action="store_true", help="Do not connect to the broker.")
+
+
+def _add_transfer(commands: Any, act: str, purpose: str) -> Any:
+    parser = commands.add_parser(act, help=purpose, description=f"{purpose.capitalize()}. It asks first.")
+    parser.set_defaults(command=lambda arguments: asyncio.run(getattr(transfers, act)(arguments)) or 0)
+    return parser
 
 
 def _show(arguments: argparse.Namespace) -> int:
@@ -72,7 +97,12 @@ def _fields(metastore: Metastore, ingest: str) -> dict[str, Any]:
             for partition in in_order({*checkpoint.positions, *published})
         ],
         "history": [
-            {"at": timestamp(act.at), "act": act.act, "partitions": _moves(act.act, act.detail)}
+            {
+                "at": timestamp(act.at),
+                "act": act.act,
+                "partitions": _moves(act.act, act.detail),
+                "cause": act.detail.get("cause"),
+            }
             for act in metastore.history.acts(ingest, _MOST_ACTS)
         ],
     }

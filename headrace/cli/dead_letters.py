@@ -3,31 +3,57 @@
 import argparse
 import asyncio
 import base64
+from contextlib import suppress
 from dataclasses import asdict, replace
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
 from headrace.contracts import Option, Url
+from headrace.contracts.options import moment
 from headrace.control import replay
 from headrace.formats import FORMAT_OPTIONS
 from headrace.pipeline import Ingest
 from headrace.pipeline.settings import INGEST_OPTIONS
 from headrace.sinks.destinations import SINK_OPTIONS
 from headrace_checkpoint import format_position
-from headrace_checkpoint.dead_letters import Filed
+from headrace_checkpoint.dead_letters import Filed, Filter
 
+from .confirming import confirm, opened
 from .flags import add_flags
 from .options import METASTORE, SINK, SOURCE
-from .output import emit, timestamp
+from .output import emit, many, timestamp
 from .selection import add_selection, each_ingest, select, select_one
 from .settings import Settings
 
 _LIMIT = Option("limit", "List only so many of each ingest's, oldest first.", Option.count)
 _PREVIEW_BYTES = 200
+
+
+def _since(value: str) -> datetime:
+    with suppress(ValueError, OverflowError):
+        return (
+            datetime.now(UTC) - timedelta(seconds=Option.duration(value))
+            if not value.isdigit()
+            else moment(value)
+        )
+    try:
+        return moment(value)
+    except ValueError as error:
+        raise ValueError(f"an age such as 2h, or {error}") from None
+
+
+def _ids(values: list[str]) -> list[int]:
+    return [Option.count(part.strip().removeprefix("#")) for value in values for part in value.split(",")]
+
+
+_SINCE = Option("since", "Only those made since a time, or within an age such as 2h.", _since)
+_CAUSE = Option("cause", "Only those whose cause has this text in it.", Option.text)
+_ID = Option("id", "Only the one with this id. May be repeated.", _ids)
 _REPLAY_OPTIONS = (
     SOURCE,
     replace(SINK, help="The ingest's sink URL. By default, METASTORE."),
-    *(option for option in INGEST_OPTIONS if option.name == "transform"),
+    *(option for option in INGEST_OPTIONS if option.name in ("transform", "allow_cleartext")),
     *FORMAT_OPTIONS,
     *SINK_OPTIONS,
 )
@@ -54,21 +80,64 @@ def add_to(commands: Any) -> None:
     add_flags(replaying, "as for `headrace run`", _REPLAY_OPTIONS)
     replaying.set_defaults(command=_replay)
 
+    purging = commands.add_parser(
+        "purge",
+        help="delete them for good",
+        description="Delete dead letters, which may be the only copy of their records. It says how many and "
+        "asks first, and the metastore records it.",
+    )
+    add_selection(purging, name="The ingest.")
+    purging.add_argument("--yes", action="store_true", help="Do not ask.")
+    purging.set_defaults(command=lambda arguments: asyncio.run(_purge(arguments)))
+    for parser in (listing, replaying, purging):
+        parser.add_argument("--since", help=_SINCE.help)
+        parser.add_argument("--cause", help=_CAUSE.help)
+        parser.add_argument("--id", action="append", help=_ID.help)
+
+
+def _filter(arguments: argparse.Namespace) -> Filter:
+    return Filter(
+        since=_SINCE.read(arguments.since), cause=_CAUSE.read(arguments.cause), ids=_ID.read(arguments.id)
+    )
+
+
+async def _purge(arguments: argparse.Namespace) -> int:
+    which = _filter(arguments)
+    async with opened(select_one(arguments), None, needs_checkpoint=False) as (name, thread):
+        metastore = thread.metastore
+        count, highest = await thread.call(metastore.dead_letters.tally, name, which)
+
+        def purge() -> int:
+            with metastore.database.transaction():
+                purged = metastore.dead_letters.purge(name, replace(which, highest_id=highest))
+                metastore.history.record(name, "purge", {"dead_letters": purged})
+            return purged
+
+        if count:
+            lines = [f"{name}: {many(count, 'dead letter')} will be gone for good"]
+            await confirm(arguments, "Purge them?", {"ingest": name, "purged": count}, lines)
+            count = await thread.call(purge)
+        text = f"{name}: purged {many(count, 'dead letter')}"
+        emit({"ingest": name, "purged": count, "done": True}, [text], as_json=arguments.json)
+    return 0
+
 
 def _list(arguments: argparse.Namespace) -> int:
-    limit = _LIMIT.read(arguments.limit)
+    limit, which = _LIMIT.read(arguments.limit), _filter(arguments)
     # Dead letters outlive a deleted checkpoint.
     for ingest, metastore in each_ingest(select(arguments), also=lambda found: found.dead_letters.ingests()):
-        for filed in islice(metastore.dead_letters.each(ingest), limit):
+        for filed in islice(metastore.dead_letters.each(ingest, which), limit):
             emit(_as_object(ingest, filed), _as_text(ingest, filed), as_json=arguments.json)
     return 0
 
 
 def _replay(arguments: argparse.Namespace) -> int:
     ingest = _ingest(select_one(arguments))
-    totals = asyncio.run(replay(ingest))
+    which = _filter(arguments)
+    totals = asyncio.run(replay(ingest, since=which.since, cause=which.cause, ids=which.ids))
     outdated = f"; {totals.outdated:,} left, whose topic has been made anew" if totals.outdated else ""
-    text = f"{ingest.name}: {totals.cleared:,} cleared, {totals.rejected:,} rejected again{outdated}"
+    pending = f"; {totals.pending:,} left, which the ingest will read again" if totals.pending else ""
+    text = f"{ingest.name}: {totals.cleared:,} cleared, {totals.rejected:,} rejected again{outdated}{pending}"
     emit({"ingest": ingest.name, **asdict(totals)}, [text], as_json=arguments.json)
     return 0
 

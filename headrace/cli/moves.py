@@ -2,30 +2,24 @@
 
 import argparse
 import asyncio
-import sys
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from headrace.contracts import Option, Source
+from headrace.contracts import Option
 from headrace.contracts.options import moment
 from headrace.control.overview import in_order
+from headrace.control.recovery import HomeChanged
 from headrace.control.removal import Removal, plan_removal, remove
 from headrace.control.reset import Reset, carry_out, plan_reset
-from headrace.pipeline.metastore_thread import MetastoreThread
 from headrace_checkpoint import (
-    ConfigError,
-    HeadraceError,
-    Metastore,
     Position,
     format_position,
     parse_position,
 )
 
-from .console import Console
-from .options import NAME
-from .output import emit, many, printable
+from .confirming import confirm, opened
+from .output import emit, many
 from .selection import select_one
 from .settings import Settings
 
@@ -34,6 +28,7 @@ _EFFECTS = {
     "skip": "from {before} to {after}; what lies between is skipped",
     "repeat": "from {before} to {after}; what was published after that is read again, and stored again",
     "new_topic": "goes on from {after} of the new topic",
+    "rewound": "from {before} to {after} of its rewound log; what it has beyond that is read as new",
 }
 
 
@@ -64,12 +59,17 @@ def delete(arguments: argparse.Namespace) -> int:
 
 async def _reset(arguments: argparse.Namespace, settings: Settings) -> None:
     to, source = TO.read(arguments.to), settings.source()
-    async with _opened(settings, source) as (name, thread):
-        plan = await plan_reset(
-            thread, source, name, to, partitions=arguments.partition, topics=arguments.topic
-        )
+    async with opened(settings, source) as (name, thread):
+        try:
+            plan = await plan_reset(
+                thread, source, name, to, partitions=arguments.partition, topics=arguments.topic
+            )
+        except HomeChanged as error:
+            raise HomeChanged(
+                f"{error} If the original has ended, run `headrace checkpoint adopt` first."
+            ) from None
         fields = {"ingest": name, "partitions": _moves(plan), "replaced_topics": sorted(plan.replaced)}
-        await _confirm(arguments, "Reset the checkpoint?", fields, list(_reset_lines(fields)))
+        await confirm(arguments, "Reset the checkpoint?", fields, list(_reset_lines(fields)))
         epoch = (await carry_out(thread, source, plan)).epoch
         done = f"{name}: reset, with the new epoch {epoch}"
         emit({**fields, "done": True, "epoch": epoch}, [done], as_json=arguments.json)
@@ -77,28 +77,12 @@ async def _reset(arguments: argparse.Namespace, settings: Settings) -> None:
 
 async def _delete(arguments: argparse.Namespace, settings: Settings) -> None:
     source = None if arguments.keep_subscription else settings.source()
-    async with _opened(settings, source) as (name, thread):
+    async with opened(settings, source) as (name, thread):
         plan = await plan_removal(thread, source, name)
         fields = {"ingest": name, "subscription": plan.subscription, "dead_letters": plan.dead_letters}
-        await _confirm(arguments, "Delete the checkpoint?", fields, list(_removal_lines(plan)))
+        await confirm(arguments, "Delete the checkpoint?", fields, list(_removal_lines(plan)))
         await remove(thread, source, plan)
         emit({**fields, "done": True}, [f"{name}: deleted"], as_json=arguments.json)
-
-
-@asynccontextmanager
-async def _opened(settings: Settings, source: Source | None) -> AsyncIterator[tuple[str, MetastoreThread]]:
-    if (name := settings.name or settings.read(NAME)) is None:
-        raise ConfigError("name the ingest with --name. `headrace status METASTORE` lists them.")
-    console, thread = Console("warning"), MetastoreThread(Metastore(settings.metastore_url()))
-    console.quieten(source.client_loggers if source else ())
-    try:
-        with console.installed():
-            await thread.call(thread.metastore.require, name)
-            yield name, thread
-    finally:
-        await thread.close()
-        if source is not None:
-            await source.close()
 
 
 def _moves(plan: Reset) -> list[dict[str, str | None]]:
@@ -128,32 +112,3 @@ def _removal_lines(plan: Removal) -> Iterator[str]:
         yield f"The subscription {plan.subscription} goes too; the broker may then drop what is unread."
     else:
         yield "The subscription stays. Remove it with the broker's own tools, or it may hold records back."
-
-
-async def _confirm(
-    arguments: argparse.Namespace, question: str, fields: dict[str, Any], lines: list[str]
-) -> None:
-    print(*map(printable, lines), sep="\n", file=sys.stderr if arguments.json else sys.stdout, flush=True)
-    if arguments.yes:
-        return
-    can_ask = sys.stdin.isatty()
-    if can_ask:
-        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-        if (await _answer()).strip().lower() in ("y", "yes"):
-            return
-    if arguments.json:
-        emit({**fields, "done": False}, (), as_json=True)
-    if can_ask:
-        raise HeadraceError("nothing was changed")
-    raise ConfigError("nothing was changed, because there is no terminal to ask on. Add --yes.")
-
-
-async def _answer() -> str:
-    """Without blocking the loop, which keeps the broker's connection alive and hears Ctrl-C."""
-    loop, typed = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(sys.stdin, typed.set)
-    try:
-        await typed.wait()
-    finally:
-        loop.remove_reader(sys.stdin)
-    return sys.stdin.readline()

@@ -39,14 +39,18 @@ def progress_line(status: Status) -> str:
     if status.dead_letters:
         parts.append(many(status.dead_letters, "dead letter"))
     parts.append(many(status.pipelines, "pipeline") if status.state == "running" else status.state)
-    return f"{status.name}: {', '.join(parts)}"
+    return f"{status.name}: {', '.join([*parts, *status.problems])}"
 
 
 def summary(status: Status) -> str:
     parts = [many(status.rows, "row"), many(status.dead_letters, "dead letter")]
     if status.skipped:
         parts.append(f"{status.skipped:,} skipped")
+    if status.tombstones:
+        parts.append(f"with {many(status.tombstones, 'tombstone')} among them")
     left = "" if status.lag is None else f"; lag {status.lag:,}"
+    if status.losses:
+        left += f"; skipped {many(status.losses, 'range')} of lost records"
     return (
         f"{status.name}: {status.state} after {clock(status.elapsed_s)}; "
         f"{many(status.records, 'record')} published as {', '.join(parts)}{left}"

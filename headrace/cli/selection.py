@@ -43,7 +43,7 @@ def each_ingest(
     for settings in config.ingests:
         try:
             with closing(Metastore(settings.metastore_url(), read_only=True)) as metastore:
-                for name in _names(metastore, settings.name or settings.read(NAME), also):
+                for name in names_in(metastore, settings.name or settings.read(NAME), also):
                     yield name, metastore
         except HeadraceError as error:
             errors.append(error)
@@ -53,7 +53,7 @@ def each_ingest(
         raise errors[0]
 
 
-def _names(metastore: Metastore, name: str | None, also: Callable[[Metastore], list[str]]) -> list[str]:
+def names_in(metastore: Metastore, name: str | None, also: Callable[[Metastore], list[str]]) -> list[str]:
     if not metastore.is_installed():
         raise ConfigError(f"{metastore.database.label} holds no ingest. Check the URL.")
     known = sorted({*metastore.ingests(), *also(metastore)})

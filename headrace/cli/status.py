@@ -61,7 +61,7 @@ def _show(config: Config, *, as_json: bool) -> None:
 
 
 def _lines(fields: dict[str, Any]) -> Iterator[str]:
-    parts = [fields["state"]]
+    parts = [fields["state"], *fields["problems"]]
     if fields["runners"]:
         parts += [f"{fields['records_per_s']:,.0f} records/s", f"lag {_count(fields['lag'])}"]
     if fields["record_age_s"]:
@@ -70,7 +70,10 @@ def _lines(fields: dict[str, Any]) -> Iterator[str]:
         f"last publish {_ago(fields['last_publish_age_s'])}",
         many(fields["dead_letters"], "dead letter"),
     ]
+    if fields["tombstones"]:
+        parts.append(many(fields["tombstones"], "tombstone"))
     yield f"{fields['ingest']}: {', '.join(parts)}"
+    yield from (f"  {kind}: {text}" for kind, text in fields["problems"].items())
     if fields["error"]:
         yield from (f"  {line}" for line in fields["error"].split("\n"))
     if fields["subscription"]:

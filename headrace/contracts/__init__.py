@@ -14,12 +14,13 @@ from .errors import (
 )
 from .options import Option
 from .records import RECORD_OVERHEAD_BYTES, Chunk, Envelope, Record
-from .source import Context, Description, Extent, Reader, Source, Subscription
+from .source import Baseline, Context, Description, Extent, Reader, Source, Subscription
 from .tls import Tls, is_loopback
 from .urls import Url
 
 __all__ = [
     "RECORD_OVERHEAD_BYTES",
+    "Baseline",
     "Chunk",
     "Context",
     "Description",

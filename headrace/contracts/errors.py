@@ -46,8 +46,8 @@ class RecordsLost(SourceChanged):
     """The broker removed records before they were read, or may have.
 
     `first` and `last` are the ends of the range, where they are known. The remedy, which `on_loss=skip`
-    applies by itself, moves the checkpoint to `resume` if that is a position, or else to `last`. So raise it
-    only once every record that still exists up to there has been returned.
+    applies by itself, moves the checkpoint to `last`, or without one to `resume`. So raise it only
+    once every record that still exists up to there has been returned.
     """
 
     # Set by the core: the checkpoint that the reader had reached.
@@ -66,6 +66,8 @@ class RecordsLost(SourceChanged):
         super().__init__(message, topic=topic, partition=partition, resume=resume)
         self.first = first
         self.last = last
+        if last and resume == "earliest":
+            self.resume = format_position(last)
 
     @classmethod
     def between(cls, partition: str, first: Position, last: Position, *, cause: str) -> "RecordsLost":
@@ -81,21 +83,26 @@ class RecordsLost(SourceChanged):
 class LogRewound(RecordsLost):
     """The broker lost the end of a log, and gives those positions to other records.
 
-    `last` is the last position that the old log and the new one share, or `()` if they share none.
+    `last` is the last position that the old log and the new one share, or `()` if they share none. Unless it
+    `is_exact`, it is a guess that may store records twice, and `on_loss=skip` leaves it to a person.
     """
 
+    is_exact = True
+
     @classmethod
-    def at(cls, partition: str, last_shared: Position, cause: str) -> "LogRewound":
+    def at(cls, partition: str, last_shared: Position, cause: str, *, is_exact: bool = True) -> "LogRewound":
         """`cause` says how it was seen, and completes "the log was rewound: ..."."""
         where = f"position {format_position(last_shared)}" if last_shared else "its beginning"
-        return cls(
+        doubt = "" if is_exact else " The position is an estimate, so going on may store some records twice."
+        error = cls(
             f"the log of {partition} was rewound to {where}: {cause}. What it holds after that counts as "
             "published, but is other records. Those that it lost stay in the sink if they had been read; "
-            "backfill any others from their origin.",
+            f"backfill any others from their origin.{doubt}",
             partition=partition,
-            resume=format_position(last_shared) or "earliest",
             last=last_shared,
         )
+        error.is_exact = is_exact
+        return error
 
 
 class TopicReplaced(SourceChanged):

@@ -7,13 +7,13 @@ that is down, and none blocks the event loop.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, ClassVar
 
-from headrace_checkpoint import Checkpoint, ConfigError, Position, format_position
+from headrace_checkpoint import Checkpoint, ConfigError, Mark, Position, format_position
 
 from .errors import RecordsLost
 from .options import Option, moment, read_options, text
@@ -47,6 +47,18 @@ class Description:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Baseline:
+    """A partition as it is when an ingest begins to watch it for losses.
+
+    Up to `through`, and on a shared stream at the sequences in `absent`, there was no record to read by then.
+    """
+
+    mark: Mark
+    through: Position = ()
+    absent: Collection[int] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Subscription:
     """The group, subscription or durable that the pipelines of an ingest share.
 
@@ -69,6 +81,7 @@ class Context:
     consumer: str
     reload: Callable[[], Awaitable[Checkpoint]]
     wants_schemas: bool = False  # Of a source that `offers_schemas`: fill in each `Envelope.schema`.
+    skips_losses: bool = False  # The ingest will go on after a loss, so do not pause while one is in doubt.
 
 
 class Reader(ABC):
@@ -128,6 +141,8 @@ class Source(ABC):
     options: ClassVar[Sequence[Option]] = ()
     # Loggers that repeat, many times a second, what the core reports once. The command turns them down.
     client_loggers: ClassVar[Sequence[str]] = ()
+    # How long it waits for one answer. The core allows a start a few times as long.
+    request_timeout_s: float = 4.0
 
     def __init__(self, url: Url, options: Mapping[str, object]) -> None:
         self.url = url
@@ -192,6 +207,14 @@ class Source(ABC):
             if self.ordered and extent.topic in checkpoint.topics
             if (at := checkpoint.position(partition)) < extent.oldest
         ]
+
+    async def baselines(self, subscription: Subscription) -> Mapping[str, Baseline]:
+        """Just after `subscribe`: one for each partition whose checkpoint has no mark, if it can have one."""
+        return {}
+
+    def overlaps(self, ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
+        """Whether sources of these two identities read any of the same records of a topic that both name."""
+        return all(theirs.get(key, value) == value for key, value in ours.items())
 
     async def is_same_topic(self, topic: str, subscription: Subscription) -> bool:
         """Whether a topic whose id is not the checkpoint's is provably the same one all the same."""

@@ -2,12 +2,15 @@
 
 import asyncio
 import pickle
+import signal
 import socket
 from dataclasses import dataclass
 from typing import Any
 
 # Past this, the other end is frozen, and what can be spared is dropped.
 _MOST_UNSENT_BYTES = 1 << 20
+# Makes a child write its threads' stacks, when it can no longer send a message.
+STACKS_SIGNAL = signal.SIGUSR2
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,12 +2,13 @@
 
 import asyncio
 import ctypes
+import faulthandler
 import os
 import signal
 import socket
 import sys
 
-from .channel import Channel, Drain, Start
+from .channel import STACKS_SIGNAL, Channel, Drain, Start
 from .hosting import host
 
 _PR_SET_PDEATHSIG = 1
@@ -34,7 +35,9 @@ async def _run(start: Start, drain: asyncio.Event, channel: Channel) -> None:
 
 
 def main() -> None:
-    descriptor, supervisor_pid = map(int, sys.argv[1:])
+    descriptor, stacks, supervisor_pid = map(int, sys.argv[1:])
+    os.set_inheritable(stacks, False)
+    faulthandler.register(STACKS_SIGNAL, stacks)  # It needs neither the event loop nor the interpreter lock.
     # The closed channel tells a running child; only the kernel can end one that is frozen or stuck in C.
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -3,12 +3,15 @@
 import asyncio
 import importlib.util
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TypeAlias
 
 from headrace.contracts.options import Option, choice, text
-from headrace.pipeline import Assignment, Plan, Report, run_pipeline
+from headrace.pipeline import Assignment, Plan, Report
 from headrace_checkpoint import ConfigError
+
+from .tasks import run_in_task
 
 
 class Placement(Enum):
@@ -18,7 +21,17 @@ class Placement(Enum):
     PLACED = auto()
 
 
-Listener: TypeAlias = Callable[[Report | Placement], None]
+@dataclass(frozen=True, slots=True)
+class LastSeen:
+    """Where a silent pipeline was as it was killed, from an executor that can tell."""
+
+    place: str
+
+
+# The message with which a pipeline is cancelled when it has stopped reporting.
+FOR_SILENCE = "silence"
+
+Listener: TypeAlias = Callable[[Report | Placement | LastSeen], None]
 # Runs one pipeline, under the contract of `run_pipeline`. Cancelling it kills the pipeline.
 Executor: TypeAlias = Callable[[Assignment, asyncio.Event, Listener], Awaitable[None]]
 
@@ -38,7 +51,7 @@ RAY_ADDRESS = Option(
 def find_executor(name: str) -> Executor:
     match EXECUTOR.read(name):
         case "tasks":
-            return run_pipeline
+            return run_in_task
         case "ray":
             from .actors import run_as_actor
 

@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 
-from headrace.contracts import DrainFailed
+from headrace.contracts import DrainFailed, LogRewound, RecordsLost
 from headrace.pipeline import Assignment, Counts, Plan, Report, State
 from headrace.pipeline.retry import Backoff
+from headrace.pipeline.settings import SHORTEST_SILENCE_S
 from headrace_checkpoint import HeadraceError
 
-from .executors import Executor, Placement
+from .executors import FOR_SILENCE, Executor, LastSeen, Placement
+from .recovery import can_skip
 
 log = logging.getLogger("headrace")
 
@@ -39,13 +41,16 @@ class Member:
     silent_s: float = -_START_ALLOWANCE_S
     draining_s: float = 0.0
     killed_because: str | None = None
+    last_seen: str | None = None
 
     @property
     def is_draining(self) -> bool:
         return self.drain.is_set() or (self.report is not None and self.report.state is not State.RUNNING)
 
-    def hear(self, news: Report | Placement) -> None:
-        if isinstance(news, Placement):
+    def hear(self, news: Report | Placement | LastSeen) -> None:
+        if isinstance(news, LastSeen):
+            self.last_seen = news.place
+        elif isinstance(news, Placement):
             self.is_waiting = news is Placement.WAITING
             self.age_s, self.silent_s = 0.0, -_START_ALLOWANCE_S
         else:
@@ -77,6 +82,10 @@ class Fleet:
         self._closing = False
         self.members: list[Member] = []
         self.drains: Counter[str] = Counter()  # By outcome.
+        # Those that are yet to be skipped. No pipeline starts meanwhile, since it would only meet them again.
+        self.losses: list[RecordsLost] = []
+        # Why the last pipeline was killed for silence, until another has published.
+        self.last_hang: str | None = None
         # The first error that must stop the ingest.
         self.error: HeadraceError | None = None
 
@@ -88,6 +97,9 @@ class Fleet:
     def counts(self) -> Counts:
         return sum((member.report.counts for member in self.members if member.report), self._ended)
 
+    def count_losses(self, skipped: int) -> None:
+        self._ended += Counts(losses=skipped)
+
     def resize(self, target: int) -> None:
         """Drain those that are too many, or start those that are missing unless a back-off forbids.
 
@@ -96,7 +108,7 @@ class Fleet:
         running = sorted(self.running, key=lambda member: member.is_waiting)
         for member in running[target:]:
             member.drain.set()
-        if asyncio.get_running_loop().time() >= self._no_start_before:
+        if asyncio.get_running_loop().time() >= self._no_start_before and not self.losses:
             for _ in range(target - len(running)):
                 self._start()
 
@@ -118,8 +130,10 @@ class Fleet:
                 member.age_s += elapsed_s
                 member.silent_s += elapsed_s
             member.draining_s += elapsed_s * member.is_draining
-            if member.silent_s > settings["silence_timeout"]:
-                self._kill(member, f"it had not reported for {member.silent_s:.0f} s")
+            if member.report and member.report.counts.publishes and member.silent_s < SHORTEST_SILENCE_S:
+                self.last_hang = None
+            if member.silent_s > max(settings["silence_timeout"], SHORTEST_SILENCE_S):
+                self._kill(member, f"it had not reported for {member.silent_s:.0f} s", FOR_SILENCE)
             elif member.draining_s > settings["drain_timeout"] + _DEADLINE_ALLOWANCE_S:
                 self._kill(member, "it had overrun drain_timeout")
 
@@ -140,10 +154,10 @@ class Fleet:
         member.task = asyncio.create_task(self._attend(member), name=f"headrace {self._plan.name} {name}")
         self.members.append(member)
 
-    def _kill(self, member: Member, because: str) -> None:
+    def _kill(self, member: Member, because: str, message: str | None = None) -> None:
         if not member.task.cancelling():
             member.killed_because = because
-            member.task.cancel()
+            member.task.cancel(message)
 
     async def _attend(self, member: Member) -> None:
         outcome = State.FAILED
@@ -155,7 +169,11 @@ class Fleet:
         except asyncio.CancelledError:
             if member.killed_because is None:
                 raise
-            await self._bury(member, f"was killed because {member.killed_because}")
+            what = f"was killed because {member.killed_because}"
+            if member.last_seen:
+                what += f", in {member.last_seen}"
+                self.last_hang = f"a pipeline {what}"
+            await self._bury(member, what)
         except Exception as error:
             log.debug("a pipeline of %s crashed", self._plan.name, exc_info=True)
             await self._bury(member, f"crashed: {error or type(error).__name__}")
@@ -170,6 +188,10 @@ class Fleet:
         if isinstance(error, DrainFailed) and not self._closing:
             # The others take over its records, so the ingest can go on.
             log.error("%s %s: %s", self._plan.name, member.assignment.name, error)
+        elif isinstance(error, RecordsLost) and self._plan.settings["on_loss"] == "skip" and can_skip(error):
+            self.losses.append(error)
+            if isinstance(error, LogRewound):
+                self.resize(0)  # The subscription is about to be replaced.
         else:
             self.error = self.error or error
 

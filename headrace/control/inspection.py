@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace.contracts import Chunk, Description, RecordsLost, Source, SourceChanged
-from headrace.formats.batch import Records
+from headrace.contracts import Chunk, Description, Source
 from headrace.formats.schema import Type
 from headrace.pipeline import Plan
 from headrace.pipeline.metastore_thread import MetastoreThread
-from headrace.sinks.base import Sink
+from headrace.sinks.base import Preview
+from headrace.sinks.tables.sink import REFUSED
 from headrace_checkpoint import (
     Checkpoint,
     ConfigError,
@@ -21,8 +21,9 @@ from headrace_checkpoint import (
     format_position,
 )
 
-from .recovery import with_remedy
-from .startup import check_identity, check_topics, identity_of, positions_at
+from .identity import check_destination
+from .recovery import can_skip, with_remedy
+from .startup import examine
 
 _SAMPLE_RECORDS = 100
 _GIVE_UP_AFTER_S = 60.0
@@ -67,10 +68,8 @@ async def inspect(plan: Plan, config: Path | None = None) -> Findings:
         findings.error = Unavailable(
             f"{plan.url} or {thread.metastore.database.label} does not answer. Check both."
         )
-    except SourceChanged as error:
-        findings.error = with_remedy(error, plan, config)
     except HeadraceError as error:
-        findings.error = error
+        findings.error = with_remedy(error, plan, config)
     finally:
         await thread.close()
         await source.close()
@@ -88,33 +87,28 @@ async def _inspect(plan: Plan, source: Source, thread: MetastoreThread, findings
     await thread.call(plan.check_format)
     if not plan.destination.holds_metastore:
         await thread.call(metastore.check_usable)
-    await thread.call(sink.check)
     findings.has_checkpoint = plan.name in await thread.call(metastore.ingests)
-    if findings.has_checkpoint:
-        await check_identity(thread, plan.name, identity_of(plan, description))
-    chunks: Sequence[Chunk] = ()
-    if description is not None:
+    if description is None:
         if findings.has_checkpoint:
-            checkpoint = await thread.call(metastore.load, plan.name)
-            check_topics(checkpoint, description)
-            if source.ordered:  # On a shared stream, what was removed may never have been ours.
-                _check_retention(checkpoint, description)
-            positions = checkpoint.positions
-        else:
-            positions = await positions_at(source.settings["start"], source, description)
-        chunks = await _sample(plan, source, description, positions, findings)
-    await thread.call(_rehearse, sink, chunks, findings)
-
-
-def _check_retention(checkpoint: Checkpoint, description: Description) -> None:
-    for partition, extent in description.partitions.items():
-        if extent.topic in checkpoint.topics and (at := checkpoint.position(partition)) < extent.oldest:
-            raise RecordsLost(
-                f"the records of {partition} after {format_position(at) or 'its beginning'}, up to "
-                f"{format_position(extent.oldest)}, were removed before they were read. Backfill them from "
-                "their origin if you can.",
-                partition=partition,
-            )
+            await thread.call(check_destination, plan, metastore, sink)
+        await thread.call(sink.check)
+        return _note(await thread.call(sink.preview, (), Checkpoint(epoch="")), findings)
+    stored, starts, _ = await examine(plan, source, thread, sink, description)
+    checkpoint = stored or Checkpoint(epoch="", topics=description.topics)
+    for loss in await source.losses(plan.subscription(source, stored), description) if stored else ():
+        if plan.settings["on_loss"] == "stop" or not can_skip(loss):
+            raise loss
+    chunks = await _sample(plan, source, description, {**checkpoint.positions, **starts}, findings)
+    findings.sampled = sum(map(len, chunks))
+    preview = await thread.call(sink.preview, chunks, checkpoint)
+    # A record that is stored already meets its own row in a unique index.
+    now = await thread.call(metastore.load, plan.name) if stored else checkpoint
+    letters = [
+        letter
+        for letter in preview.dead_letters
+        if not (letter.cause.startswith(REFUSED) and now.covers(letter.partition, letter.position))
+    ]
+    return _note(preview._replace(dead_letters=letters), findings)
 
 
 async def _sample(
@@ -139,18 +133,15 @@ async def _sample(
     return ()
 
 
-def _rehearse(sink: Sink, chunks: Sequence[Chunk], findings: Findings) -> None:
-    records = Records(chunks)
-    findings.sampled = len(records)
-    before, rows = sink.rehearse(records)
-    existing = {column.name for column in before.columns}
+def _note(preview: Preview, findings: Findings) -> None:
+    existing = {column.name for column in preview.before.columns}
     findings.columns = [
         FoundColumn(column.name, _spell(column.type), column.name in existing)
-        for column in rows.layout.schema.columns
+        for column in preview.after.columns
     ]
     findings.rejected = [
         Rejected(letter.partition, format_position(letter.position), letter.cause)
-        for letter in records.dead_letters(rows.causes)
+        for letter in preview.dead_letters
     ]
     if findings.sampled and len(findings.rejected) == findings.sampled:
         raise ConfigError("every sampled record would be a dead letter. Check the format, and their causes.")

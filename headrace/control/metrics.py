@@ -12,6 +12,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from .roster import Roster
+from .status import PROBLEMS
 from .vitals import DRAIN_OUTCOMES, PIPELINE_STATES, Vitals
 
 _INGEST_STATES = ("starting", "running", "draining", "stopped", "failed")
@@ -37,6 +38,8 @@ _FIGURES = (
     _count("rows", "rows", "Rows stored."),
     _count("skipped_records", "skipped", "Records that rightly gave no row."),
     _count("dead_letters", "dead_letters", "Records that became dead letters."),
+    _count("tombstones", "tombstones", "Records that say that a key is deleted."),
+    _count("losses", "losses", "Ranges of lost records that on_loss=skip went past."),
     _count("repeated_records", "repeats", "Records read again, and dropped as published already."),
     _count("conflicts", "conflicts", "Publishes that the metastore refused."),
     _Figure(
@@ -56,6 +59,13 @@ _FIGURES = (
         "Pipelines of this runner.",
         lambda vitals: {state: vitals.pipelines[state] for state in PIPELINE_STATES},
         "state",
+    ),
+    _Figure(
+        "gauge",
+        "problem",
+        "1 while the ingest is stuck, retries, or rejects most of its records.",
+        lambda vitals: {kind: kind in vitals.status.problems for kind in PROBLEMS},
+        "kind",
     ),
     _Figure(
         "gauge",

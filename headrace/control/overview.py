@@ -25,12 +25,14 @@ def overview(metastore: Metastore, ingest: str) -> dict[str, Any]:
         "ingest": ingest,
         "state": state,
         "error": error,
+        "problems": {kind: text for problems in _known(live, "problems") for kind, text in problems.items()},
         "subscription": subscription,
         "records_per_s": round(sum(figures.get("records_per_s", 0) for figures in live), 1),
         "lag": measured.get("lag"),
         "record_age_s": _rounded(max(_known(live, "record_age_s"), default=None)),
         "last_publish_age_s": _rounded(min(ages.values(), default=None)),
         "dead_letters": metastore.dead_letters.tally(ingest)[0],
+        "tombstones": sum(_known(live or [_last_figures(metastore, ingest)], "tombstones")),
         "runners": list(map(_runner, beats, live)),
         "partitions": [
             {
@@ -63,6 +65,11 @@ def _condition(
         return "silent", error, figures.get(FIGURES, {}).get("subscription")
     figures = end.detail.get(FIGURES, {}) if end else {}
     return "failed" if figures.get("error") else "stopped", figures.get("error"), figures.get("subscription")
+
+
+def _last_figures(metastore: Metastore, ingest: str) -> Mapping[str, Any]:
+    end = metastore.history.last_end(ingest)
+    return end.detail.get(FIGURES, {}) if end else {}
 
 
 def _runner(beat: Heartbeat, figures: Mapping[str, Any]) -> dict[str, Any]:

@@ -125,6 +125,8 @@ class Post:
             rows=counts.rows,
             skipped=counts.skipped,
             dead_letters=counts.dead_letters,
+            tombstones=counts.tombstones,
+            losses=counts.losses,
         )
         if self.error:
             status = replace(status, state="failed", error=self.error)

@@ -7,6 +7,7 @@ Nothing secret is on the child's command line; the assignment goes over the chan
 import asyncio
 import logging
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -15,25 +16,29 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from headrace.pipeline import Assignment, Report
+from headrace.pipeline.stacks import Place, culprit
 
-from .channel import Channel, Drain, Ended, Start
+from .channel import STACKS_SIGNAL, Channel, Drain, Ended, Start
+from .executors import FOR_SILENCE, LastSeen, Listener
 from .relay import Crashed, conclude, log_levels, pack, pass_on
 
 # Imports make many objects and no garbage. The pipeline turns the collector on again.
 _MAIN = "import gc; gc.disable(); from headrace.control.child import main; main()"
+_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
+_STACKS_TIMEOUT_S = 1.0
 
 
-async def run_in_process(
-    assignment: Assignment, drain: asyncio.Event, report: Callable[[Report], None]
-) -> None:
+async def run_in_process(assignment: Assignment, drain: asyncio.Event, report: Listener) -> None:
     start = Start(sys.path, log_levels(), pack(assignment))
     ours, theirs = socket.socketpair()
     channel = await Channel.over(ours)
-    with theirs:
+    our_stacks, their_stacks = socket.socketpair()
+    with theirs, their_stacks:
+        descriptors = [theirs.fileno(), their_stacks.fileno()]
         # In a group of its own, Ctrl-C reaches only the supervisor, which then drains it.
         process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _MAIN, str(theirs.fileno()), str(os.getpid())],
-            pass_fds=[theirs.fileno()],
+            [sys.executable, "-P", "-c", _MAIN, *map(str, descriptors), str(os.getpid())],
+            pass_fds=descriptors,
             stdin=subprocess.DEVNULL,
             process_group=0,
         )
@@ -45,8 +50,13 @@ async def run_in_process(
             # Hanging up lets it exit in the usual way, flushing what the user's code has buffered.
             channel.close()
             await _wait(process, timeout_s=5)
+    except asyncio.CancelledError as cancelled:
+        if FOR_SILENCE in cancelled.args and (place := await _find_culprit(process, our_stacks)):
+            report(LastSeen(str(place)))
+        raise
     finally:
         asking.cancel()
+        our_stacks.close()
         channel.close()
         process.kill()
         await _wait(process, timeout_s=5)
@@ -64,6 +74,22 @@ async def _relay(channel: Channel, report: Callable[[Report], None]) -> Ended | 
                 return ended
             case _:
                 return None
+
+
+async def _find_culprit(process: "subprocess.Popen[bytes]", stacks: socket.socket) -> Place | None:
+    """The user's code that blocks a child's event loop, or holds its interpreter lock."""
+    process.send_signal(STACKS_SIGNAL)
+    stacks.setblocking(False)
+    dump = b""
+    with suppress(TimeoutError, OSError):
+        async with asyncio.timeout(_STACKS_TIMEOUT_S):
+            while piece := await asyncio.get_running_loop().sock_recv(stacks, 1 << 16):
+                dump += piece
+    for thread in reversed(dump.decode(errors="replace").split("\n\n")):  # The event loop's comes last.
+        stack = [Place(file, int(line), name) for file, line, name in reversed(_FRAME.findall(thread))]
+        if any(place.is_ours for place in stack) and (found := culprit(stack)):
+            return found
+    return None
 
 
 async def _ask_to_drain(channel: Channel, drain: asyncio.Event) -> None:

@@ -1,39 +1,76 @@
-"""The command that gets an ingest going again after its source has changed under it."""
+"""The commands that get an ingest going again after something has changed under it."""
 
 import re
 import shlex
 from pathlib import Path
 from urllib.parse import quote
 
-from headrace.contracts import SourceChanged, Url
+from headrace.contracts import DestinationChanged, RecordsLost, SourceChanged, Url
 from headrace.pipeline import Plan
+from headrace_checkpoint import HeadraceError
 
 _SECRET = re.compile("password|secret|scram_")  # Among libpq's keywords.
 
 
-def with_remedy(error: SourceChanged, plan: Plan, config: Path | None = None) -> SourceChanged:
-    """The same error, ending in the command that resolves it."""
-    words = ["headrace", "checkpoint", "reset"]
-    if config is None:
-        words += [_metastore(plan), *_flag("--name", plan.name), "--source", _source(plan)]
-    else:
-        words += ["--config", str(config), *_flag("--name", plan.name)]
-    if error.partition is not None:
-        words += _flag("--partition", error.partition)
-    elif error.topic is not None:
-        words += _flag("--topic", error.topic)
-    is_word = error.resume.isalpha()
-    where = f"from the {error.resume} record there is" if is_word else f"after {error.resume}"
+class HomeChanged(HeadraceError):
+    """The checkpoint is in a copy of its database, and cannot go on unless the original has ended."""
+
+
+# The errors that `with_remedy` has a command for.
+RESOLVABLE = (SourceChanged, DestinationChanged, HomeChanged)
+
+
+def with_remedy(error: HeadraceError, plan: Plan, config: Path | None = None) -> HeadraceError:
+    """The same error, ending in the command that resolves it, if there is one."""
     how = (
         "this, then reload or start again"
         if config
         else "this (with any credentials added), then start again"
     )
-    error.args = (
-        f"{error} To accept that and go on {where}, "
-        f"run {how}:\n  {shlex.join([*words, '--to', error.resume])}",
-    )
+    if isinstance(error, SourceChanged):
+        scope = (
+            ["--partition", error.partition]
+            if error.partition
+            else ["--topic", error.topic]
+            if error.topic
+            else []
+        )
+        where = (
+            f"from the {error.resume} record there is" if error.resume.isalpha() else f"after {error.resume}"
+        )
+        always = " (on_loss=skip accepts every such loss.)" if can_skip(error) else ""
+        resetting = command(plan, config, "reset", *scope, "--to", error.resume, with_source=True)
+        error.args = (f"{error}{always} To accept that and go on {where}, run {how}:\n  {resetting}",)
+    elif isinstance(error, DestinationChanged):
+        error.args = (
+            f"{error} Restore it, or choose one of these. To go on without the records that it held:\n"
+            f"  {command(plan, config, 'adopt', '--destination')}\n"
+            f"To fill it again with all that the broker still has, run {how}:\n"
+            f"  {command(plan, config, 'reset', '--to', 'earliest', with_source=True)}",
+        )
+    elif isinstance(error, HomeChanged):
+        error.args = (
+            f"{error} If the original has ended for good, run {how}:\n  {command(plan, config, 'adopt')}",
+        )
     return error
+
+
+def can_skip(error: HeadraceError) -> bool:
+    """Whether it is a loss that can be accepted with no risk of storing a record twice."""
+    return isinstance(error, RecordsLost) and error.partition is not None and getattr(error, "is_exact", True)
+
+
+def command(
+    plan: Plan, config: Path | None, act: str, *more: str, name: str | None = None, with_source: bool = False
+) -> str:
+    """A `headrace checkpoint` command for this ingest. `more` holds flags, each with any value after it."""
+    words = ["--config", str(config)] if config else [_metastore(plan)]
+    words += _flag("--name", name or plan.name)
+    if with_source and not config:
+        words += ["--source", _source(plan)]
+    for flag, value in zip(more[::2], more[1::2], strict=False):
+        words += _flag(flag, value)
+    return shlex.join(["headrace", "checkpoint", act, *words, *more[len(more) // 2 * 2 :]])
 
 
 def _flag(flag: str, value: str) -> list[str]:

@@ -5,8 +5,9 @@ exactly once when it is killed, repeated, or run beside another one or beside li
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from itertools import groupby
 
 from headrace.contracts import Chunk, Envelope
@@ -14,10 +15,13 @@ from headrace.pipeline import Ingest, Plan, plan_of
 from headrace.pipeline.metastore_thread import MetastoreThread
 from headrace.pipeline.retry import Backoff
 from headrace.sinks.base import Sink, Spoiled
-from headrace_checkpoint import Busy, Metastore, Unavailable
-from headrace_checkpoint.dead_letters import Filed
+from headrace_checkpoint import Busy, Checkpoint, ConfigError, Delta, HeadraceError, Metastore, Unavailable
+from headrace_checkpoint.dead_letters import Filed, Filter
+from headrace_checkpoint.deltas import apply_delta
 
-from .startup import check_identity
+from .home import has_moved
+from .identity import attach, check_destination
+from .recovery import with_remedy
 
 _MOST_TRIES = 5
 
@@ -27,58 +31,84 @@ class Replayed:
     """`cleared` letters are gone from the metastore; those `rejected` stay, with their new cause.
 
     `outdated` ones stay too. They are from a topic that has been made anew, so a keyed table cannot tell
-    whether they are older than its rows.
+    whether they are older than its rows. `pending` ones lie ahead of a checkpoint that was reset: the ingest
+    reads their records again, and removes them then.
     """
 
     cleared: int = 0
     rejected: int = 0
     outdated: int = 0
+    pending: int = 0
 
 
-async def replay(ingest: Ingest) -> Replayed:
+async def replay(
+    ingest: Ingest,
+    *,
+    since: datetime | None = None,
+    cause: str | None = None,
+    ids: Collection[int] | None = None,
+) -> Replayed:
     """Put the ingest's dead letters through its format, transform and sink, as they are given now.
 
-    They arrive after records that followed them. After an error, call it again.
+    The keywords choose those made `since` a time, whose cause has that text, or with those ids. They arrive
+    after records that followed them. After an error, call it again.
     """
     plan = plan_of(ingest)
     thread = MetastoreThread(metastore := plan.metastore("replay"))
-    replayer = _Replayer(plan, metastore, sink := plan.sink(metastore))
+    sink = plan.sink(metastore)
     try:
         await thread.call(metastore.require, plan.name)
-        await check_identity(thread, plan.name, {"destination": plan.destination.label})
-        await thread.call(sink.check)
-        await thread.call(sink.tend)  # An earlier replay may have been killed just after its commit.
+        await thread.call(metastore.install)
+        await has_moved(thread, plan.name, None)
         # Only those that are there now, so that it ends beside an ingest that keeps making more.
         _, highest = await thread.call(metastore.dead_letters.tally, plan.name)
-        backoff, tries = Backoff(), 0
-        while replayer.after < highest:
+        which = Filter(since=since, cause=cause, ids=ids, highest_id=highest)
+        await thread.call(check_destination, plan, metastore, sink)
+        await thread.call(_check_transform, plan, metastore, which)
+        await thread.call(attach, plan, metastore, sink)
+        await thread.call(sink.check)
+        await thread.call(sink.tend)  # An earlier replay may have been killed just after its commit.
+        replayer, backoff, tries = _Replayer(plan, metastore, sink, which), Backoff(), 0
+        while not replayer.is_done:
             try:
-                await thread.call(replayer.step, highest)
+                await thread.call(replayer.step)
                 tries = 0
             except Busy:
                 if (tries := tries + 1) == _MOST_TRIES:
                     raise
                 await asyncio.sleep(backoff.next_s())
+    except HeadraceError as error:
+        with_remedy(error, plan)
+        raise
     finally:
         sink.interrupt()
         await thread.close()
     return replayer.totals
 
 
+def _check_transform(plan: Plan, metastore: Metastore, which: Filter) -> None:
+    if plan.settings["transform"] is None and metastore.dead_letters.need_transform(plan.name, which):
+        raise ConfigError(
+            f"the ingest {plan.name!r} has a transform, and without one its dead letters would be stored "
+            "raw. Give the replay a transform; to store them as they are, one that returns its argument."
+        )
+
+
 class _Overtaken(Exception):
-    """Another replay has stored some of these letters."""
+    """Another replay has stored some of these letters, or the checkpoint was reset."""
 
 
 class _Replayer:
-    def __init__(self, plan: Plan, metastore: Metastore, sink: Sink) -> None:
-        self._plan, self._metastore, self._sink = plan, metastore, sink
-        self.after = 0
+    def __init__(self, plan: Plan, metastore: Metastore, sink: Sink, which: Filter) -> None:
+        self._plan, self._metastore, self._sink, self._which = plan, metastore, sink, which
+        self._after = 0
+        self.is_done = False
         self.totals = Replayed()
 
-    def step(self, highest: int) -> None:
-        page = self._metastore.dead_letters.page(self._plan.name, after=self.after)
-        if not (letters := _one_batch([filed for filed in page if filed.id <= highest])):
-            self.after = highest
+    def step(self) -> None:
+        page = self._metastore.dead_letters.page(self._plan.name, self._which, after=self._after)
+        if not (letters := _one_batch(page)):
+            self.is_done = True
             return
         try:
             self._publish(letters)
@@ -89,38 +119,46 @@ class _Replayer:
         finally:
             self._sink.release()
             self._sink.tend()
-        self.after = letters[-1].id
+        self._after = letters[-1].id
 
-    def _publish(self, letters: Sequence[Filed]) -> None:
-        metastore, totals = self._metastore, self.totals
-        checkpoint = metastore.load(self._plan.name)
-        topic, then = letters[0].letter.topic, letters[0].topic_id
-        if self._plan.destination.keyed and then and then != checkpoint.topics.get(topic):
-            self.totals = replace(totals, outdated=totals.outdated + len(letters))
-            return
-        # With the topic's id as it was, a handler sees the record ids that it would have seen then.
-        write = self._sink.prepare(_chunks(letters), replace(checkpoint, topics={topic: then}))
+    def _publish(self, batch: Sequence[Filed]) -> None:
+        metastore, name = self._metastore, self._plan.name
+        checkpoint = metastore.load(name)
+        current = [filed for filed in batch if not self._is_outdated(filed, checkpoint)]
+        letters = [filed for filed in current if not filed.is_pending(checkpoint)]
         ids = {(filed.letter.partition, filed.letter.position): filed.id for filed in letters}
-        with metastore.database.transaction():
-            # First, so that a second replay waits here rather than meets our rows.
-            if not metastore.dead_letters.claim(list(ids.values())):
-                raise _Overtaken
-            written = write(lambda: None)
-            causes = {ids[letter.partition, letter.position]: letter.cause for letter in written.dead_letters}
-            metastore.dead_letters.resolve(
-                [number for number in ids.values() if number not in causes], causes
-            )
-        self.totals = replace(
-            totals, cleared=totals.cleared + len(ids) - len(causes), rejected=totals.rejected + len(causes)
+        # With the logs' ids as they were, a handler sees the record ids that it would have seen then.
+        topics = {filed.letter.topic: filed.topic_id for filed in letters}
+        causes: dict[int, str] = {}
+        if letters:
+            write = self._sink.prepare(_chunks(letters), replace(checkpoint, topics=topics, truncations={}))
+            with metastore.database.transaction():
+                # First, so that a second replay waits here rather than meets our rows.
+                if not metastore.dead_letters.claim(list(ids.values())):
+                    raise _Overtaken
+                refused = write(lambda: None).dead_letters
+                causes = {ids[letter.partition, letter.position]: letter.cause for letter in refused}
+                metastore.dead_letters.resolve([n for n in ids.values() if n not in causes], causes)
+                if not apply_delta(metastore.database, name, Delta(epoch=checkpoint.epoch)):
+                    raise _Overtaken
+        self.totals = Replayed(
+            cleared=self.totals.cleared + len(ids) - len(causes),
+            rejected=self.totals.rejected + len(causes),
+            outdated=self.totals.outdated + len(batch) - len(current),
+            pending=self.totals.pending + len(current) - len(letters),
         )
+
+    def _is_outdated(self, filed: Filed, checkpoint: Checkpoint) -> bool:
+        then = filed.topic_id.partition("~")[0]
+        return self._plan.destination.keyed and then not in ("", checkpoint.topics.get(filed.letter.topic))
 
 
 def _one_batch(page: Sequence[Filed]) -> Sequence[Filed]:
-    """The first letters that are of one topic, and that a partition and a position tell apart."""
-    seen = set()
+    """The first letters that have one id for each topic, and that a partition and a position tell apart."""
+    seen, topic_ids = set(), dict[str, str]()
     for index, filed in enumerate(page):
         place = (filed.letter.partition, filed.letter.position)
-        if place in seen or (filed.letter.topic, filed.topic_id) != (page[0].letter.topic, page[0].topic_id):
+        if place in seen or topic_ids.setdefault(filed.letter.topic, filed.topic_id) != filed.topic_id:
             return page[:index]
         seen.add(place)
     return page

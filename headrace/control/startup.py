@@ -1,96 +1,131 @@
 """Before any pipeline starts: both ends answer, and the checkpoint exists and belongs to them."""
 
-import asyncio
 import logging
 from collections.abc import Mapping
 from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
 
-from headrace.contracts import Description, Source, TopicReplaced
+from headrace.contracts import Description, Source
 from headrace.pipeline import Plan
 from headrace.pipeline.metastore_thread import MetastoreThread
-from headrace.pipeline.retry import Backoff
-from headrace_checkpoint import Checkpoint, ConfigError, Position, Unavailable
+from headrace.sinks.base import Sink
+from headrace_checkpoint import Checkpoint, Position
+
+from .home import has_moved, settle_home
+from .identity import attach, check_destination, check_identity, check_topics, source_identity
+from .losses import skip_losses, unnoticed_losses
+from .patience import Patience
+from .recovery import can_skip
+from .repeats import check_not_superseded, check_repeats, note_successor
+from .reset import positions_at, take_baselines
 
 log = logging.getLogger("headrace")
 
-# A server that is starting beside us gets a moment; a wrong address is reported within 15 s of the command.
-_RETRY_FOR_S = 5.0
-_GIVE_UP_AFTER_S = 12.0
+
+class Started(NamedTuple):
+    description: Description
+    checkpoint: Checkpoint
+    losses: int  # Those that were skipped.
 
 
-async def prepare(plan: Plan, source: Source, thread: MetastoreThread) -> tuple[Description, Checkpoint]:
-    loop = asyncio.get_running_loop()
-    started, backoff = loop.time(), Backoff(longest_s=1)
-    failure = Unavailable(f"{plan.url} or {thread.metastore.database.label} does not answer. Check both.")
-    try:
-        async with asyncio.timeout(_GIVE_UP_AFTER_S):
-            while loop.time() < started + _RETRY_FOR_S:
-                try:
-                    return await _prepare(plan, source, thread)
-                except Unavailable as error:
-                    failure = error
-                await asyncio.sleep(backoff.next_s())
-    except TimeoutError:
-        pass
-    raise failure
+class Findings(NamedTuple):
+    """`starts` has the first positions of the partitions that the checkpoint, if there is one, lacks."""
+
+    checkpoint: Checkpoint | None
+    starts: Mapping[str, Position]
+    predecessors: list[str]
 
 
-async def _prepare(plan: Plan, source: Source, thread: MetastoreThread) -> tuple[Description, Checkpoint]:
-    metastore = thread.metastore
+async def prepare(plan: Plan, source: Source, thread: MetastoreThread, config: Path | None = None) -> Started:
+    patience = Patience(source.request_timeout_s)
+    return await patience.retry(lambda: _prepare(plan, source, thread, config, patience))
+
+
+async def examine(
+    plan: Plan, source: Source, thread: MetastoreThread, sink: Sink, description: Description
+) -> Findings:
+    """Raise whatever stands in the way of this checkpoint with these two ends. Changes nothing."""
+    metastore, name = thread.metastore, plan.name
+    checkpoint = None
+    if name in await thread.call(metastore.ingests):
+        await thread.call(check_identity, metastore, name, source_identity(source, description))
+        await thread.call(check_destination, plan, metastore, sink)
+        await thread.call(check_not_superseded, plan, metastore)
+        await has_moved(thread, name, source)
+        checkpoint = await thread.call(metastore.load, name)
+        await check_topics(source, plan.subscription(source, checkpoint), description)
+        starts = {p: e.oldest for p, e in description.partitions.items() if e.topic not in checkpoint.topics}
+    else:
+        starts = await positions_at(source.settings["start"], source, description)
+    await thread.call(sink.check)
+    predecessors = []
+    if starts:
+        predecessors = await thread.call(check_repeats, plan, source, description, metastore, sink, starts)
+    if checkpoint is None:
+        await source.check_start(starts)
+    return Findings(checkpoint, starts, predecessors)
+
+
+async def _prepare(
+    plan: Plan, source: Source, thread: MetastoreThread, config: Path | None, patience: Patience
+) -> Started:
+    metastore, name, sink = thread.metastore, plan.name, plan.sink(thread.metastore)
+    broker = f"{plan.url.scheme}://{plan.url.authority}"
     # The source first, so that a mistyped topic leaves nothing behind in the database.
-    description = await source.describe()
-    identity = identity_of(plan, description)
+    description = await patience.ask(broker, source.describe())
+    await patience.ask("the schema registry", thread.call(plan.check_format))
     await thread.call(plan.destination.create)
-    await thread.call(plan.check_format)
-    await thread.call(metastore.install)
-    await thread.call(plan.sink(metastore).check)
-    if await thread.call(metastore.identity, plan.name) is None:
-        positions = await positions_at(source.settings["start"], source, description)
+    await patience.ask(metastore.database.label, thread.call(metastore.install))
+    found = await patience.ask(broker, examine(plan, source, thread, sink, description))
+    await _store(plan, source, thread, description, found)
+    await thread.call(attach, plan, metastore, sink)
+    await thread.call(metastore.note_transform, name, has_one=plan.settings["transform"] is not None)
+
+    skipped = 0
+    subscription = plan.subscription(source, await thread.call(metastore.load, name))
+    losses = await unnoticed_losses(source, subscription, description) if found.checkpoint else []
+    if losses and (await thread.call(metastore.load, name)).positions == subscription.checkpoint.positions:
+        for loss in losses:
+            if plan.settings["on_loss"] == "stop" or not can_skip(loss):
+                raise loss
+    else:
+        losses = []  # Another runner is reading, and knows more.
+    await settle_home(plan, source, thread, config)
+    if losses:
+        skipped = await skip_losses(plan, source, thread, losses)
+    subscription = plan.subscription(source, await thread.call(metastore.load, name))
+    await source.subscribe(subscription)
+    await take_baselines(thread, source, name, subscription)
+    return Started(description, await thread.call(metastore.load, name), skipped)
+
+
+async def _store(
+    plan: Plan, source: Source, thread: MetastoreThread, description: Description, found: Findings
+) -> None:
+    """Create the checkpoint, or add the topics that are new to it."""
+    metastore, name, start = thread.metastore, plan.name, source.settings["start"]
+    written = start.isoformat() if isinstance(start, datetime) else start
+    if found.checkpoint is None:
+        identity = source_identity(source, description)
         await thread.call(
-            metastore.create, plan.name, identity=identity, topics=description.topics, positions=positions
+            metastore.create,
+            name,
+            identity={**identity, "destination": plan.destination.label},
+            topics=description.topics,
+            positions=found.starts,
+            start=written,
         )
-    await check_identity(thread, plan.name, identity)
-
-    checkpoint = await thread.call(metastore.load, plan.name)
-    check_topics(checkpoint, description)
-    if any(checkpoint.topics.get(topic) in (None, "") for topic in description.topics):
-        added = {p: e.oldest for p, e in description.partitions.items() if e.topic not in checkpoint.topics}
-        await thread.call(metastore.add_topics, plan.name, description.topics, added)
-        checkpoint = await thread.call(metastore.load, plan.name)
-    await source.subscribe(plan.subscription(source, checkpoint))
-    return description, checkpoint
-
-
-def identity_of(plan: Plan, description: Description | None) -> dict[str, str]:
-    of_source = description.identity if description else {}
-    return {"source": plan.url.scheme, **of_source, "destination": plan.destination.label}
-
-
-async def positions_at(
-    start: str | datetime, source: Source, description: Description
-) -> dict[str, Position]:
-    """Per partition, the checkpoint position from which reading begins at `start`."""
-    oldest = {partition: extent.oldest for partition, extent in description.partitions.items()}
-    if isinstance(start, datetime):
-        return oldest | dict(await source.locate(start))
-    if start == "committed":
-        return oldest | dict(await source.committed(source.settings[source.subscription_word]))
-    if start == "latest":
-        return {partition: extent.end for partition, extent in description.partitions.items()}
-    return oldest
-
-
-def check_topics(checkpoint: Checkpoint, description: Description) -> None:
-    for topic, now in description.topics.items():
-        if now and (then := checkpoint.topics.get(topic)) and then != now:
-            raise TopicReplaced.anew(topic, then, now)
-
-
-async def check_identity(thread: MetastoreThread, name: str, identity: Mapping[str, str]) -> None:
-    stored = await thread.call(thread.metastore.identity, name)
-    for key, now in identity.items():
-        if stored and (then := stored.get(key, now)) != now:
-            raise ConfigError(
-                f"the name {name!r} belongs to an ingest with another {key}: {then!r}, not {now!r}. "
-                "Its positions would be wrong here, so give this ingest a name of its own."
+        await thread.call(check_identity, metastore, name, identity)  # Another runner may have been quicker.
+    else:
+        if any(not found.checkpoint.topics.get(topic) for topic in description.topics):
+            await thread.call(metastore.add_topics, name, description.topics, found.starts)
+        if (await thread.call(metastore.started_from, name) or "earliest") != written:
+            log.warning(
+                "%s: start=%s has no effect, since the ingest has a checkpoint and goes on from there. To "
+                "move it, run `headrace checkpoint reset`.",
+                name,
+                written,
             )
+    for predecessor in found.predecessors:
+        await thread.call(note_successor, metastore, predecessor, name)

@@ -1,12 +1,17 @@
 """How an ingest is doing in this runner."""
 
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from headrace_checkpoint import HeadraceError
 
 _WINDOW_S = 10.0
+_FEWEST_REJECTS = 100
+_RECENT_RECORDS = 10_000
+
+PROBLEMS = ("stuck", "retrying", "rejecting")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -15,7 +20,9 @@ class Status:
 
     `records` were published, and became `rows`, `dead_letters`, or were `skipped`. `lag` counts the records
     that the checkpoint does not cover yet; it and `seconds_left` are None where unknown. `decision` is
-    the latest on the count of pipelines, as a sentence.
+    the latest on the count of pipelines, as a sentence. `tombstones` counts the records that say that a key
+    is deleted, and `losses` the ranges that `on_loss=skip` went past. `problems` has a sentence under each of
+    "stuck", "retrying" and "rejecting" that holds just now.
     """
 
     name: str
@@ -31,6 +38,31 @@ class Status:
     elapsed_s: float
     error: HeadraceError | None
     decision: str | None = None
+    tombstones: int = 0
+    losses: int = 0
+    problems: Mapping[str, str] = field(default_factory=dict)
+
+
+class RejectShare:
+    """Whether most of the recent records became dead letters."""
+
+    def __init__(self) -> None:
+        # Totals of records and dead letters: two earlier ones, a window apart, and the latest.
+        self._oldest = self._newer = self._latest = (0, 0)
+
+    @staticmethod
+    def of(records: int, dead_letters: int) -> str | None:
+        if dead_letters >= _FEWEST_REJECTS and 2 * dead_letters > records:
+            return f"{dead_letters:,} of {records:,} records became dead letters"
+        return None
+
+    def add(self, records: int, dead_letters: int) -> None:
+        if self._latest[0] - self._newer[0] >= _RECENT_RECORDS and records > self._latest[0]:
+            self._oldest, self._newer = self._newer, self._latest
+        self._latest = records, dead_letters
+
+    def describe(self) -> str | None:
+        return self.of(self._latest[0] - self._oldest[0], self._latest[1] - self._oldest[1])
 
 
 class Trend:

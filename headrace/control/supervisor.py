@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from headrace.contracts import DrainFailed, SourceChanged, Subscription
+from headrace.contracts import DrainFailed, LogRewound, Subscription
 from headrace.pipeline import Plan
+from headrace.pipeline.settings import idle_options
 from headrace_checkpoint import (
     HEARTBEAT_INTERVAL_S,
     Checkpoint,
@@ -20,10 +21,12 @@ from headrace_checkpoint import (
 
 from .executors import Executor
 from .fleet import Fleet
+from .home import follow_home
 from .lookout import Lookout
-from .recovery import with_remedy
+from .losses import skip_losses
+from .recovery import RESOLVABLE, with_remedy
 from .startup import prepare
-from .status import Status, Trend
+from .status import RejectShare, Status, Trend
 from .vitals import Totals, Vitals
 
 log = logging.getLogger("headrace")
@@ -31,6 +34,7 @@ log = logging.getLogger("headrace")
 TICK_S = 1.0
 _CAUGHT_UP_POLL_S = 0.2
 _ERRAND_TIMEOUT_S = 5.0
+_HOME_INTERVAL_S = 5.0
 
 
 class Supervisor:
@@ -53,15 +57,18 @@ class Supervisor:
         self._checkpoint: Checkpoint | None = None
         self._ends: Mapping[str, Position] = {}
         self._records_trend = Trend()
+        self._rejects = RejectShare()
 
     async def start(self) -> None:
         """Connect to both ends and make the checkpoint. On an error nothing is left open."""
         try:
-            description, self._checkpoint = await prepare(self.plan, self._source, self._thread)
+            started = await prepare(self.plan, self._source, self._thread, self._config)
+            description, self._checkpoint = started.description, started.checkpoint
+            self._fleet.count_losses(started.losses)
             await self._errand(self._scaler.presence.listen())
         except BaseException as error:
             try:
-                if isinstance(error, SourceChanged):
+                if isinstance(error, RESOLVABLE):
                     self._fleet.error = error
                     await self._note_end()
             finally:
@@ -72,7 +79,7 @@ class Supervisor:
         name, partitions, bounds = self.plan.name, len(self._ends), self.plan.settings["pipelines"]
         word, subscription = self._source.subscription_word, self._subscription().name
         log.info("%s: %s to %s, %s %s", name, self.plan.url, self.plan.destination.label, word, subscription)
-        for sentence in description.blind_spots:
+        for sentence in (*description.blind_spots, *idle_options(self.plan.settings)):
             log.warning("%s: %s", name, sentence)
         if self._source.ordered and bounds.least > partitions:
             standbys = bounds.least - partitions
@@ -87,7 +94,10 @@ class Supervisor:
             self._scaler.journal.save: TICK_S,
             self._measure_lag: TICK_S,
             self._follow: _CAUGHT_UP_POLL_S if settings["until_caught_up"] else TICK_S,
+            self._follow_home: _HOME_INTERVAL_S,
         }
+        if settings["on_loss"] == "skip":
+            steps[self._skip_losses] = _CAUGHT_UP_POLL_S
         if settings["pipelines"].least < settings["pipelines"].most:
             steps[self._count_partitions] = settings["scale_window"]
         watchers = [asyncio.create_task(self._repeat(*step)) for step in steps.items()]
@@ -97,6 +107,7 @@ class Supervisor:
                 watcher.cancel()
             await self._tend_sink()
             await self._errand(self._sign_off())
+            self._fail_if_mostly_rejected()
             await self._note_end()
         finally:
             for watcher in watchers:
@@ -120,6 +131,9 @@ class Supervisor:
             rows=counts.rows,
             skipped=counts.skipped,
             dead_letters=counts.dead_letters,
+            tombstones=counts.tombstones,
+            losses=counts.losses,
+            problems=self._problems(),
             records_per_s=self._records_trend.per_s(),
             lag=lag,
             seconds_left=lag / shrink_per_s if lag and shrink_per_s > 0 else None,
@@ -150,7 +164,8 @@ class Supervisor:
             # If this process was frozen itself, its pipelines' reports are only waiting to be read.
             fleet.pass_time(min(now - last, 2 * TICK_S))
             last = now
-            self._records_trend.add(now, fleet.counts().records)
+            self._records_trend.add(now, (counts := fleet.counts()).records)
+            self._rejects.add(counts.records, counts.dead_letters)
             if is_tick := now >= next_tick:
                 next_tick = now + TICK_S
             if self._stopping or fleet.error:
@@ -189,6 +204,8 @@ class Supervisor:
     async def _follow(self) -> None:
         """Keep up with the stored checkpoint."""
         stored = await self._thread.call(self._thread.metastore.load, self.plan.name)
+        if self._fleet.losses:
+            return
         if self._checkpoint is not None and not stored.continues(self._checkpoint):
             await self._source.subscribe(self.plan.subscription(self._source, stored))
             # One that has nothing to publish would never find out.
@@ -200,6 +217,37 @@ class Supervisor:
             stored.position(partition) >= end for partition, end in self._ends.items()
         ):
             self.stop()
+
+    async def _follow_home(self) -> None:
+        await follow_home(self.plan, self._source, self._thread, self._config)
+
+    async def _skip_losses(self) -> None:
+        fleet = self._fleet
+        losses = fleet.losses.copy()
+        if not losses or (fleet.members and any(isinstance(loss, LogRewound) for loss in losses)):
+            return
+        fleet.count_losses(await skip_losses(self.plan, self._source, self._thread, losses))
+        del fleet.losses[: len(losses)]
+        self._wake.set()
+
+    def _fail_if_mostly_rejected(self) -> None:
+        counts = self._fleet.counts()
+        if self.plan.settings["until_caught_up"] and (
+            share := RejectShare.of(counts.records, counts.dead_letters)
+        ):
+            self._fleet.error = self._fleet.error or HeadraceError(
+                f"{share}. They are kept: see why with `headrace dead-letters list`, fix that, and replay "
+                "them."
+            )
+
+    def _problems(self) -> dict[str, str]:
+        reports = [member.report for member in self._fleet.members if member.report]
+        found = {
+            "stuck": next((report.stuck for report in reports if report.stuck), self._fleet.last_hang),
+            "retrying": next((report.retrying for report in reports if report.retrying), None),
+            "rejecting": self._rejects.describe(),
+        }
+        return {kind: text for kind, text in found.items() if text}
 
     async def _measure_lag(self) -> None:
         await self._lookout.measure_lag(self._subscription(), loaded_at_s=self._loaded_at)
@@ -233,7 +281,7 @@ class Supervisor:
 
     async def _note_end(self) -> None:
         """Leave, and tell `headrace status` why. Whatever has become of the source."""
-        if isinstance(self._fleet.error, SourceChanged):
+        if self._fleet.error:
             with_remedy(self._fleet.error, self.plan, self._config)
 
         async def note() -> None:

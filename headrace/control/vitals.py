@@ -54,7 +54,8 @@ class Vitals:
 
     @property
     def is_ready(self) -> bool:
-        return self.status.state == "running" and self.pipelines["reading"] > 0
+        is_reading = self.status.state == "running" and self.pipelines["reading"] > 0
+        return is_reading and "stuck" not in self.status.problems
 
     def figures(self) -> dict[str, Any]:
         status = self.status
@@ -65,6 +66,8 @@ class Vitals:
                 "pid": os.getpid(),
                 "state": status.state,
                 "error": status.error and _shortened(str(status.error)),
+                "problems": {kind: _shortened(text) for kind, text in status.problems.items()},
+                "tombstones": status.tombstones,
                 "subscription": self.subscription,
                 "is_named": self.is_named,
                 "pipelines": {state: self.pipelines[state] for state in PIPELINE_STATES},

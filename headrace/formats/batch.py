@@ -79,4 +79,5 @@ class Rows:
             self.rows = [self.rows[index] for index in kept]
             self.numbers = [self.numbers[index] for index in kept]
             self.skipped = [number for number in self.skipped if number not in causes]
+            self.tombstones -= causes.keys()
             self.causes |= causes

@@ -121,10 +121,11 @@ class Blueprint:
         """Those types of a writer's schema that a new column can have."""
         decimal = self.traits.types.get(Kind.DECIMAL)
         needs_precision = decimal is not None and decimal.length is not None
+        exact = self.traits.exact_decimal()
         return {
-            field: to
+            field: exact if needs_precision and to.kind is Kind.DECIMAL and to.length is None else to
             for field, to in types.items()
-            if field != self.key and not (needs_precision and to.kind is Kind.DECIMAL and to.length is None)
+            if field != self.key
         }
 
     def grow(

@@ -54,18 +54,19 @@ class Decoder:
     They may block to ask a registry, and then raise `Unavailable` or `ConfigError`.
     """
 
-    def __init__(self, settings: Mapping[str, Any], transform: Callable[[Any], Any] | None) -> None:
+    def __init__(
+        self, settings: Mapping[str, Any], transform: Callable[[Any], Any] | None, *, is_keyed: bool = False
+    ) -> None:
         _check_options(settings)
+        self._is_keyed = is_keyed
         self.format = FORMATS[settings["format"]](settings)
         self.transform = transform
         self.max_record_bytes: int = settings["max_record_bytes"]
 
     def is_tombstone(self, payload: bytes | None) -> bool:
-        return payload is None or not (payload or self.format.empty_is_value)
-
-    def blank(self, payload: bytes | None) -> list[Any]:
-        """What a handler gets for a tombstone: None, unless the format can say that it is empty."""
-        return self.format.parse(b"") if payload is not None and self.format.bare_field else [None]
+        """Whether the payload holds no value. In a keyed table, empty text deletes its key too."""
+        has_empty_value = self.format.empty_is_value or (self.format.bare_field and not self._is_keyed)
+        return payload is None or not (payload or has_empty_value)
 
     def values(self, chunk: Chunk, index: int) -> list[Any]:
         """A record's values, for a handler. A tombstone has none, nor has a dropped record."""
@@ -87,6 +88,9 @@ class Decoder:
 
     def _parse(self, chunk: Chunk, index: int, *, for_storage: bool) -> list[Any]:
         if (payload := chunk.payloads[index]) is None or self.is_tombstone(payload):
+            if chunk.envelope(index).key is None:
+                state = "null" if payload is None else "empty"
+                raise Reject(f"the payload is {state}, and the record has no key that it could delete")
             return []
         if len(payload) > self.max_record_bytes:
             raise Reject(

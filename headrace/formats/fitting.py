@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Meta
 
 from .schema import Kind, Type
-from .values import as_double, is_single, show
+from .values import SchemaDecimal, as_double, is_single, show
 
 Fit = Callable[[Any], Any]
 
@@ -39,7 +39,7 @@ _ESCAPED_NUL = re.compile(r"(?<!\\)(\\\\)*\\u0000")
 # PostgreSQL's bounds on either side of the point. They also keep 1e999999999 from being written out.
 _MOST_WHOLE_DIGITS, _MOST_FRACTION_DIGITS = 131072, 16383
 _JSON_SCALARS = (str, int, type(None), date, time, UUID)
-_JSON = msgspec.json.Encoder(decimal_format="number")
+_JSON = msgspec.json.Encoder(decimal_format="number", enc_hook=Decimal)  # The hook is for a `SchemaDecimal`.
 
 
 class Misfit(ValueError):
@@ -105,6 +105,8 @@ def _float(to: Type, value: object) -> float:
     double = float(value) if isinstance(value, float) else as_double(_exactly(value, "a number"))
     # Past 2^53 an integer is an id or a count, and its neighbours would not be told apart.
     if double is None or (isinstance(value, int) and abs(value) > 1 << (53 if to.bits == 64 else 24)):
+        raise Misfit(f"would be rounded in a {to.bits}-bit float")
+    if isinstance(value, SchemaDecimal) and Decimal(repr(double)) != value:
         raise Misfit(f"would be rounded in a {to.bits}-bit float")
     if to.bits == 32 and not is_single(double):
         raise Misfit("would be rounded in a 32-bit float")

@@ -58,7 +58,9 @@ class Framed(Format):
         references: bool = True,
     ) -> None:
         super().__init__(settings)
-        self._registry = registry = Registry(settings["schema_registry"])
+        self._registry = registry = Registry(
+            settings["schema_registry"], allow_cleartext=bool(settings.get("allow_cleartext"))
+        )
         self._codecs: CodecCache[int] = CodecCache(
             lambda schema_id: build(registry.fetch(schema_id, schema_type, references=references))
         )

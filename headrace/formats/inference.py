@@ -11,6 +11,7 @@ from uuid import UUID
 
 from .fitting import Misfit, fits, fitter
 from .schema import Column, Kind, Schema, Type
+from .values import SchemaDecimal
 
 # Python types that can share a column, and the kinds to try for them, the narrowest first.
 _FAMILIES: Sequence[tuple[Any, Sequence[Kind]]] = (
@@ -36,13 +37,21 @@ class Traits:
     max_name_bytes: int
     reserved_names: frozenset[str] = frozenset()
     fold: Callable[[str], str] = str  # Names that are equal after this are one name.
+    can_store: Callable[[str], bool] = bool  # Whether its encoding has the characters of a name.
 
     def wider(self, column: Column) -> Type | None:
         kind = self.widenings.get(column.type.kind) if column.inferred else None
         return self.types[kind] if kind else None
 
+    def exact_decimal(self) -> Type:
+        """For decimals of any precision: text, where the destination has no such type."""
+        own = self.types.get(Kind.DECIMAL)
+        return own if own and own.length is None else Type(kind=Kind.DECIMAL, as_text=True)
+
     def objection(self, value: object) -> str | None:
         """Why no new column could hold the value, if none could."""
+        if isinstance(value, SchemaDecimal) and fits(self.exact_decimal(), value):
+            return None
         family = _family(value)
         why = ""
         for kind in () if family is None else _FAMILIES[family][1]:
@@ -63,6 +72,8 @@ class Traits:
             # On a tie, text is the likelier to be a stand-in such as "n/a".
             family = max(votes, key=lambda family: (votes[family], _FAMILIES[family][0] is not str))
             members = [value for value, its in zip(values, families, strict=True) if its == family]
+            if any(isinstance(value, SchemaDecimal) for value in members):
+                return self.exact_decimal()
             for kind in _FAMILIES[family][1]:
                 # Whoever wrote 2.0 will write 2.5.
                 whole = kind is not Kind.INTEGER or all(isinstance(value, int) for value in members)
@@ -78,6 +89,8 @@ class Traits:
         encoded = field.encode()
         name = field if 0 < len(encoded) <= self.max_name_bytes and "\0" not in field else None
         stem = encoded.replace(b"\0", b"")[: self.max_name_bytes - 9].decode(errors="ignore")
+        if not self.can_store(field):
+            name, stem = None, "".join(filter(self.can_store, stem))
         while name is None or self.fold(name) in used:
             encoded = hashlib.sha256(encoded).digest()
             name = f"{stem}_{encoded[:4].hex()}"
@@ -116,9 +129,10 @@ def grow(
             if field in known and all(fits(known[field], value) for value in seen):
                 columns[field] = Column(name=name, field=field, type=known[field])
             else:
-                columns[field] = Column(name=name, field=field, type=traits.infer(seen), inferred=True)
+                to = traits.infer(seen)
+                columns[field] = Column(name=name, field=field, type=to, inferred=not to.as_text)
         elif column.type.kind is Kind.UNKNOWN:
-            columns[field] = replace(column, type=traits.infer(seen))
+            columns[field] = replace(column, type=(to := traits.infer(seen)), inferred=not to.as_text)
         elif (wider := traits.wider(column)) and any(
             fits(wider, value) and not fits(column.type, value) for value in seen
         ):

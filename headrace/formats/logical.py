@@ -5,7 +5,7 @@ from decimal import Decimal
 from uuid import UUID
 
 from .flaws import Flaw
-from .values import show
+from .values import SchemaDecimal, show
 
 NANOSECONDS = 10**9
 # PostgreSQL's bound on a declared precision. Converting a number takes the square of its length.
@@ -19,7 +19,7 @@ def decimal(raw: bytes, *, scale: int) -> Decimal:
     unscaled = int.from_bytes(raw, signed=True)
     if abs(unscaled) >= _TOO_MANY_DIGITS:
         raise Flaw(f"the decimal has more than {MOST_DIGITS:,} digits")
-    return Decimal(f"{unscaled}e{-scale}")  # Arithmetic would round to the context's precision.
+    return SchemaDecimal(f"{unscaled}e{-scale}")  # Arithmetic would round to the context's precision.
 
 
 def timestamp(ticks: int, *, per_s: int, local: bool = False) -> datetime | str:

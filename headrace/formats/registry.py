@@ -5,18 +5,16 @@ credential a `ConfigError`, and neither makes a dead letter. Only the registry's
 schema does.
 """
 
-import base64
-import http.client
+import importlib.util
 import ssl
 from collections.abc import Sequence
-from contextlib import closing
 from typing import NamedTuple, TypeVar
 from urllib.parse import quote
 
 import msgspec
 
-from headrace.contracts import Url
-from headrace_checkpoint import ConfigError, ThirdPartyUnavailable
+from headrace.contracts import Url, is_loopback
+from headrace_checkpoint import ConfigError, HeadraceError, ThirdPartyUnavailable
 
 from .codec import BadSchema
 
@@ -74,13 +72,22 @@ def registry_url(value: object) -> Url:
 class Registry:
     """It connects for each request, since a pipeline makes one only for a schema that it has not seen."""
 
-    def __init__(self, url: Url) -> None:
+    def __init__(self, url: Url, *, allow_cleartext: bool = False) -> None:
+        if (
+            (url.username or url.password)
+            and url.scheme == "http"
+            and not (allow_cleartext or is_loopback(url.authority))
+        ):
+            raise ConfigError(
+                f"the schema registry's password would go to {url.authority} unencrypted, so it was not "
+                "sent. Use https://, or allow_cleartext=true if that network can be trusted."
+            )
+        if importlib.util.find_spec("httpx") is None:
+            raise ConfigError("schema_registry needs httpx: pip install 'headrace[registry]'")
         self._url = url
         self._label = f"the schema registry at {url.scheme}://{url.authority}"
         self._headers = {"Accept": "application/vnd.schemaregistry.v1+json, application/json"}
-        if url.username or url.password:
-            credentials = f"{url.username or ''}:{url.password or ''}".encode()
-            self._headers["Authorization"] = f"Basic {base64.b64encode(credentials).decode()}"
+        self._login = (url.username or "", url.password or "") if url.username or url.password else None
 
     def check(self) -> None:
         """Raise unless a registry answers at the URL, and takes the credentials."""
@@ -142,33 +149,39 @@ class Registry:
 
     def _request(self, path: str) -> tuple[int, bytes]:
         """No redirect is followed, since the credentials would go along."""
+        import httpx
+
         target = "/".join(filter(None, [quote(self._url.path.strip("/")), path]))
+        # Loading the authorities takes longer than a request.
+        verify = ssl.create_default_context() if self._url.scheme == "https" else False
         try:
-            with closing(self._connect()) as connection:
-                connection.request("GET", f"/{target}", headers=self._headers)
-                with connection.getresponse() as response:
-                    body = response.read(_MOST_ANSWER_BYTES)
-                    if response.length and len(body) < _MOST_ANSWER_BYTES:
-                        raise http.client.IncompleteRead(body)
-                    return response.status, body
-        except ssl.SSLCertVerificationError as error:
-            raise ConfigError(
+            with (
+                httpx.Client(auth=self._login, verify=verify, timeout=_TIMEOUT_S, trust_env=False) as client,
+                client.stream(
+                    "GET", f"{self._url.scheme}://{self._url.authority}/{target}", headers=self._headers
+                ) as response,
+            ):
+                body = bytearray()
+                for piece in response.iter_bytes():
+                    body += piece
+                    if len(body) >= _MOST_ANSWER_BYTES:
+                        break
+                return response.status_code, bytes(body)
+        except httpx.RequestError as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: BaseException) -> HeadraceError:
+        while not isinstance(error, OSError) and (cause := error.__cause__ or error.__context__):
+            error = cause
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return ConfigError(
                 f"the certificate of {self._label} is not trusted: {error.verify_message}. "
                 "For a private authority, set SSL_CERT_FILE to its certificate."
-            ) from None
-        except (OSError, http.client.HTTPException) as error:
-            if isinstance(error, ssl.SSLError) and error.reason in _NOT_TLS:
-                raise ConfigError(f"{self._label} does not speak TLS. Try http://.") from None
-            why = getattr(error, "strerror", None) or type(error).__name__
-            raise ThirdPartyUnavailable(
-                "the schema registry", f"{self._label} does not answer: {why}"
-            ) from None
-
-    def _connect(self) -> http.client.HTTPConnection:
-        [address] = self._url.hosts(_PORTS[self._url.scheme])
-        if self._url.scheme == "http":
-            return http.client.HTTPConnection(address, timeout=_TIMEOUT_S)
-        return http.client.HTTPSConnection(address, timeout=_TIMEOUT_S, context=ssl.create_default_context())
+            )
+        if isinstance(error, ssl.SSLError) and error.reason in _NOT_TLS:
+            return ConfigError(f"{self._label} does not speak TLS. Try http://.")
+        why = getattr(error, "strerror", None) or type(error).__name__
+        return ThirdPartyUnavailable("the schema registry", f"{self._label} does not answer: {why}")
 
 
 def _error_code(body: bytes) -> int | None:

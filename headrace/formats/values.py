@@ -7,6 +7,12 @@ from decimal import Decimal
 _LONGEST_SHOWN = 60
 
 
+class SchemaDecimal(Decimal):
+    """A number that its writer's schema calls a decimal, so that every digit of it counts."""
+
+    __slots__ = ()
+
+
 def show(value: object) -> str:
     """A value in a few words, for the cause of a dead letter."""
     if value is None or isinstance(value, bool):

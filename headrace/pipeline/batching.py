@@ -13,6 +13,9 @@ SMALLEST_BATCH_BYTES = 64 << 10
 # A drain publishes two batches, and should fit in the 10 s that Docker allows.
 LONGEST_PUBLISH_S = 2.5
 _FASTEST_GROWTH = 8
+_SHORTEST_CAUTION_S, _LONGEST_CAUTION_S = 60.0, 3600.0
+# A cancellation counts as repeated if it comes this soon after the last, or after its caution has ended.
+_REPEATED_WITHIN_S = 300.0
 
 
 @dataclass(slots=True)
@@ -32,17 +35,38 @@ def next_limit(limit_bytes: int, size_bytes: int, took_s: float, longest_s: floa
     return int(min(max(affordable, SMALLEST_BATCH_BYTES), LARGEST_BATCH_BYTES))
 
 
+class PublishBudget:
+    """How long a publish should take, given the statements that the database has cancelled.
+
+    One cancellation may be a person's, and changes nothing. Repeated ones are a statement_timeout, so
+    publishes stay well below it for a while, which doubles each time that it proves to be still there.
+    """
+
+    def __init__(self) -> None:
+        self._limit_s = LONGEST_PUBLISH_S
+        self._caution_s = 0.0
+        self._until_s = -math.inf
+
+    def longest_s(self, now_s: float) -> float:
+        return self._limit_s if now_s < self._until_s else LONGEST_PUBLISH_S
+
+    def note_cancelled(self, now_s: float, took_s: float) -> None:
+        self._limit_s = min(self.longest_s(now_s), took_s / 3)
+        if now_s < self._until_s + _REPEATED_WITHIN_S:
+            self._caution_s = min(max(2 * self._caution_s, _SHORTEST_CAUTION_S), _LONGEST_CAUTION_S)
+        else:
+            self._caution_s = 0.0
+        self._until_s = now_s + self._caution_s
+
+
 class Batcher:
     """Between one task that adds and one that takes. A batch closes on bytes or on time."""
 
-    def __init__(
-        self, *, size_bytes: int | None, interval_s: float, longest_s: float = LONGEST_PUBLISH_S
-    ) -> None:
-        """Without `size_bytes`, the size follows what the sink can publish in `longest_s`."""
+    def __init__(self, *, size_bytes: int | None, interval_s: float) -> None:
+        """Without `size_bytes`, the size follows the sink's speed."""
         self._adapts = size_bytes is None
         self._limit_bytes = size_bytes or SMALLEST_BATCH_BYTES
         self._interval_s = interval_s
-        self._longest_s = longest_s
         self._batch = Batch()
         self._due_at = math.inf
         self._closed = self._paused = False
@@ -94,11 +118,13 @@ class Batcher:
         self._taken.set()
         return batch if batch.chunks or not self._closed else None
 
-    def published(self, batch: Batch, took_s: float, *, repeats: int = 0) -> None:
+    def published(
+        self, batch: Batch, took_s: float, *, repeats: int = 0, longest_s: float = LONGEST_PUBLISH_S
+    ) -> None:
         if self._adapts:
             # Repeats cost nothing, so after a handoff they would make any sink look fast.
             new_bytes = round(batch.size_bytes * (1 - repeats / max(batch.records, 1)))
-            self._limit_bytes = next_limit(self._limit_bytes, new_bytes, took_s, self._longest_s)
+            self._limit_bytes = next_limit(self._limit_bytes, new_bytes, took_s, longest_s)
             self._taken.set()
 
     def could_shrink(self) -> bool:

@@ -10,6 +10,7 @@ from headrace_checkpoint import Position
 from .batching import Batcher
 from .holding import Holding
 from .publish_loop import PublishLoop
+from .retry import Step
 
 _TEND_INTERVAL_S = 5.0
 
@@ -33,7 +34,7 @@ class HoldingLoop(PublishLoop):
                     started = clock()
                     # Both need the interpreter lock throughout, and fighting over it only wastes time.
                     with batcher.paused():
-                        letters = await self.use_database(partial(publisher.hold, batch.chunks))
+                        letters = await self.use_database(partial(publisher.hold, batch.chunks), Step.HOLD)
                     batcher.published(batch, clock() - started)
                     held.add(batch.chunks, clock())
                     self._meter.published(batch.chunks)
@@ -44,7 +45,7 @@ class HoldingLoop(PublishLoop):
                     due_at = math.inf
                 elif clock() >= tend_at:
                     # A killed pipeline may have published files and not moved them.
-                    await self.use_database(sink.tend)
+                    await self.use_database(sink.tend, Step.HOLD)
                     tend_at = clock() + _TEND_INTERVAL_S
             del batch
         if held.chunks:
@@ -53,7 +54,7 @@ class HoldingLoop(PublishLoop):
 
     async def _publish_held(self, reader: Reader, held: Holding) -> None:
         await self._publish(held.chunks)
-        await self.use_database(self._publisher.sink.tend)
+        await self.use_database(self._publisher.sink.tend, Step.HOLD)
         await self._acknowledge(reader, held.chunks)
         held.clear()
         self._rejects.check()

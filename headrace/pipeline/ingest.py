@@ -75,7 +75,8 @@ class Plan:
         self.settings: Mapping[str, Any] = read_options(everything, options, of="an ingest")
         check_scaling(self.settings)
         self._source_options = _among(of_source, options)
-        topics = self.source().topics
+        topics, in_source = (probe := self.source()).topics, probe.settings.get("allow_cleartext")
+        self.settings = {**self.settings, "allow_cleartext": self.settings["allow_cleartext"] or in_source}
         if not topics:
             raise ConfigError(f"the source {self.url} names no topic or stream; add one after the slash")
         self.destination: Destination = choose_destination(
@@ -112,14 +113,14 @@ class Plan:
 
     def subscription(self, source: Source, checkpoint: Checkpoint) -> Subscription:
         return Subscription(
-            name=source.subscription_name(self.name, checkpoint.epoch),
+            name=source.subscription_name(checkpoint.first_name or self.name, checkpoint.epoch),
             checkpoint=checkpoint,
             max_pipelines=self.settings["pipelines"].most,
             batch_bytes=self.settings["batch_size"] or LARGEST_BATCH_BYTES,
         )
 
     def _decoder(self) -> Decoder:
-        return Decoder(self.settings, self.settings["transform"])
+        return Decoder(self.settings, self.settings["transform"], is_keyed=self.destination.keyed)
 
 
 def _among(declared: Iterable[Option], options: Mapping[str, Any]) -> dict[str, Any]:

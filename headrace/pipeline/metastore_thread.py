@@ -6,10 +6,13 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
+from types import FrameType
 from typing import ParamSpec, TypeVar
 
 from headrace.sinks.futures import fulfil
 from headrace_checkpoint import Metastore
+
+from .stacks import frames_of_thread
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -23,9 +26,11 @@ class MetastoreThread:
     def __init__(self, metastore: Metastore) -> None:
         self.metastore = metastore
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._working = False
+        self.is_working = False
+        self.calls = 0  # That have ended.
         # Not a ThreadPoolExecutor: that is joined at exit, so a stuck handler would outlast any deadline.
-        threading.Thread(target=self._serve, name="headrace-metastore", daemon=True).start()
+        self._thread = threading.Thread(target=self._serve, name="headrace-metastore", daemon=True)
+        self._thread.start()
 
     async def call(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await asyncio.wrap_future(self._submit(partial(function, *args, **kwargs)))
@@ -34,9 +39,13 @@ class MetastoreThread:
         """Have it called in its turn, without waiting for that."""
         self._jobs.put(call)
 
+    def frames(self) -> list[FrameType]:
+        """The stack of the call in progress, if there is one."""
+        return frames_of_thread(self._thread.ident) if self.is_working else []
+
     async def close(self) -> None:
         """Interrupt the call in progress, if any, and close the connection after it."""
-        if self._working:
+        if self.is_working:
             self.metastore.database.interrupt()
         closed = self._submit(self.metastore.close)
         self._jobs.put(None)
@@ -48,11 +57,12 @@ class MetastoreThread:
         return future
 
     def _track(self, call: Callable[[], T]) -> T:
-        self._working = True
+        self.is_working = True
         try:
             return call()
         finally:
-            self._working = False
+            self.is_working = False
+            self.calls += 1
 
     def _serve(self) -> None:
         while (job := self._jobs.get()) is not None:

@@ -24,6 +24,10 @@ class Meter:
         self._caught_up = False
         self._last_sent_at: float | None = None
 
+    @property
+    def is_working(self) -> bool:
+        return self._working
+
     def uptime_s(self) -> float:
         return self._clock() - self._started
 

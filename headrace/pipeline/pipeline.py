@@ -12,10 +12,12 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
+from types import FrameType
 
 from headrace.contracts import Chunk, Context, DrainFailed, Reader, RecordsLost
 from headrace.sinks.base import Spoiled
-from headrace_checkpoint import Checkpoint, Unavailable
+from headrace.sinks.handler import HandlerSink
+from headrace_checkpoint import Checkpoint, ThirdPartyUnavailable, Unavailable
 
 from .batching import Batcher
 from .drain import Event, State, advance
@@ -26,13 +28,17 @@ from .publish_loop import PublishLoop
 from .publisher import Publisher, Rewound
 from .rejects import RejectStreak
 from .report import REPORT_INTERVAL_S, Counts, Report
-from .retry import Outage
+from .retry import Outage, Step
+from .stacks import frames_of_coroutine
+from .watchdog import Watchdog
 
 log = logging.getLogger("headrace")
 
 _READ_TIMEOUT_S = 1.0
 _SPOILED_PAUSE_S = 2.0
 _RELOAD_INTERVAL_S = 5.0
+# After this long with no record and no error, no publish is coming that could end an outage.
+_QUIET_S = 10.0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,6 +74,8 @@ class _Pipeline:
         self._broker = Outage(self._who, "the broker")
         self._database = Outage(self._who, "the database")
         self._meter = Meter()
+        self._watchdog = Watchdog(self._who)
+        self._clock = asyncio.get_running_loop().time
         self._publishing = (HoldingLoop if self._sink.hold_s else PublishLoop)(
             self._publisher,
             self._thread,
@@ -107,7 +115,7 @@ class _Pipeline:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._keep_reporting())
             await drain.wait()
-            now = asyncio.get_running_loop().time()
+            now = self._clock()
             self._meet(Event.DRAIN)
             deadline.reschedule(now + self._plan.settings["drain_timeout"])
             for scope in self._ended_by_drain:
@@ -129,12 +137,20 @@ class _Pipeline:
                     raise DrainFailed(
                         f"{error}. Nothing is lost; a restart reads those records again."
                     ) from None
-                log.warning("%s: reading what it held again: %s", self._who, error)
+                self._note_spoiled(error)
                 async with self._until_drain():
                     await asyncio.sleep(_SPOILED_PAUSE_S)
             except Unavailable as error:
                 async with self._until_drain():
-                    await self._broker.wait(error)
+                    await self._broker.wait(error, Step.READ)
+
+    def _note_spoiled(self, error: Spoiled) -> None:
+        if isinstance(error.__cause__, Unavailable):
+            self._database.begin(error.__cause__, Step.PUBLISH)
+        elif isinstance(error.__cause__, OSError):
+            self._database.begin(ThirdPartyUnavailable("the disk", str(error)), Step.PUBLISH)
+        else:
+            log.warning("%s: reading what it held again: %s", self._who, error)
 
     async def _open_and_consume(self) -> None:
         async with AsyncExitStack() as stack:
@@ -148,11 +164,7 @@ class _Pipeline:
             if reader is None:
                 return
             settings = self._plan.settings
-            batcher = Batcher(
-                size_bytes=settings["batch_size"],
-                interval_s=settings["batch_interval"],
-                longest_s=self._publishing.longest_publish_s,
-            )
+            batcher = Batcher(size_bytes=settings["batch_size"], interval_s=settings["batch_interval"])
             reading = asyncio.create_task(self._read(reader, batcher))
             try:
                 await self._publishing.run(reader, batcher)
@@ -170,13 +182,18 @@ class _Pipeline:
 
     async def _read(self, reader: Reader, batcher: Batcher) -> None:
         reloading = asyncio.create_task(self._keep_reloading())
+        read_at = self._clock()
         try:
             async with self._until_drain():
                 while self._state is State.RUNNING:
                     chunks = await reader.read(await batcher.room(), _READ_TIMEOUT_S)
                     batcher.add(chunks)
                     self._reading = True
-                    self._broker.end()
+                    if any(chunks):
+                        read_at = self._clock()
+                        self._broker.end(Step.READ)
+                    elif self._clock() > read_at + _QUIET_S:
+                        self._note_quiet()
                     self._meter.read(chunks)
                     await asyncio.sleep(0)  # A reader with a backlog may never have had to wait.
                     if reloading.done():
@@ -187,6 +204,14 @@ class _Pipeline:
             reloading.cancel()
             self._reading = False
             batcher.close()
+
+    def _note_quiet(self) -> None:
+        """What had failed may have gone to another pipeline, or have been published after all."""
+        self._broker.end(*Step)
+        if not (self._meter.is_working or self._publisher.held_records):
+            self._database.end(
+                Step.HOLD, Step.PUBLISH, news="is no longer waited for: nothing is left to retry"
+            )
 
     async def _keep_reloading(self) -> None:
         """A publish finds out that the database has lost commits only on the partitions that it moves.
@@ -201,11 +226,13 @@ class _Pipeline:
     async def _acknowledge(self, reader: Reader, chunks: Sequence[Chunk]) -> None:
         while True:
             try:
-                return await reader.ack(chunks, self._publisher.known)
+                await reader.ack(chunks, self._publisher.known)
+                return self._broker.end(*Step)
             except Unavailable as error:
                 if self._state is State.RUNNING:
+                    self._broker.begin(error, Step.PUBLISH)
                     raise  # The next reader acknowledges what it finds published.
-                await self._broker.wait(error)
+                await self._broker.wait(error, Step.PUBLISH)
 
     def _context(self, checkpoint: Checkpoint) -> Context:
         return Context(
@@ -213,6 +240,7 @@ class _Pipeline:
             consumer=self._consumer,
             reload=partial(self._publishing.use_database, self._publisher.reload),
             wants_schemas=self._plan.wants_schemas,
+            skips_losses=self._plan.settings["on_loss"] == "skip",
         )
 
     @asynccontextmanager
@@ -235,25 +263,35 @@ class _Pipeline:
 
     async def _keep_reporting(self) -> None:
         while True:
+            self._watchdog.look(self._clock(), self._thread.calls, self._frames())
             self._report()
             await asyncio.sleep(REPORT_INTERVAL_S)
+
+    def _frames(self) -> list[FrameType]:
+        """The thread only waits while an `async def` handler runs."""
+        if isinstance(self._sink, HandlerSink) and (task := self._sink.task) and not task.done():
+            return frames_of_coroutine(task.get_coro())
+        return self._thread.frames()
 
     def _report(self) -> None:
         self._deliver_report(
             Report(
                 state=self._state,
-                ready=self._reading and self._database.cause is None,
+                ready=self._reading and self._database.cause is None and not self._watchdog.stuck,
                 counts=self._counts + self._publishing.counts + self._publisher.counts,
                 uptime_s=self._meter.uptime_s(),
                 busy_s=self._meter.busy_s(),
                 record_age_s=self._meter.record_age_s,
                 taken=self._publisher.taken if self._sink.hold_s else None,
                 held_records=self._publisher.held_records,
+                stuck=self._watchdog.stuck,
+                retrying=self._database.describe() or self._broker.describe(),
             )
         )
 
     def _timed_out(self) -> DrainFailed:
-        cause = self._database.cause or self._broker.cause or "the sink was still at work"
+        outage = self._database.cause or self._broker.cause
+        cause = self._watchdog.stuck or outage or "the sink was still at work"
         return DrainFailed(
             f"a pipeline did not drain within {self._plan.settings['drain_timeout']:g} s: "
             f"{str(cause).rstrip('.')}. Nothing is lost, and a restart reads those records again. "

@@ -9,13 +9,13 @@ from headrace.contracts import Chunk, Reader
 from headrace.sinks.base import Spoiled, Written
 from headrace_checkpoint import Overtime, Unavailable
 
-from .batching import LONGEST_PUBLISH_S, Batcher
+from .batching import Batcher, PublishBudget
 from .metastore_thread import MetastoreThread
 from .meter import Meter
 from .publisher import Publisher
 from .rejects import RejectStreak
 from .report import Counts
-from .retry import Outage
+from .retry import Outage, Step
 
 T = TypeVar("T")
 Acknowledge: TypeAlias = Callable[[Reader, Sequence[Chunk]], Awaitable[None]]
@@ -42,7 +42,7 @@ class PublishLoop:
         self._acknowledge = acknowledge
         self._clock = asyncio.get_running_loop().time
         self.counts = Counts()
-        self.longest_publish_s = LONGEST_PUBLISH_S
+        self._budget = PublishBudget()
 
     async def run(self, reader: Reader, batcher: Batcher) -> None:
         """Until the batcher is closed, and all that it had is published and acknowledged."""
@@ -51,7 +51,10 @@ class PublishLoop:
                 started, before = self._clock(), self._publisher.counts
                 written = await self._publish(batch.chunks, may_shrink=batcher.could_shrink())
                 repeats = self._publisher.counts.repeats - before.repeats
-                batcher.published(batch, self._clock() - started, repeats=repeats)
+                now = self._clock()
+                batcher.published(
+                    batch, now - started, repeats=repeats, longest_s=self._budget.longest_s(now)
+                )
                 self._meter.published(batch.chunks)
                 # Second, never first: a crash in between only makes the broker repeat the batch.
                 await self._acknowledge(reader, batch.chunks)
@@ -59,7 +62,9 @@ class PublishLoop:
             self._rejects.check()
             del batch, written  # Or an idle pipeline would hold them for good.
 
-    async def use_database(self, call: Callable[[], T], *, may_shrink: bool = False) -> T:
+    async def use_database(
+        self, call: Callable[[], T], step: Step = Step.READ, *, may_shrink: bool = False
+    ) -> T:
         """Call on the metastore's thread, for as long as it takes the database to come back."""
         while True:
             try:
@@ -67,18 +72,21 @@ class PublishLoop:
             except Unavailable as error:
                 if may_shrink and isinstance(error, Overtime):
                     raise
-                await self._database.wait(error)
+                await self._database.wait(error, step)
             else:
-                self._database.end()
+                if step is Step.PUBLISH:
+                    self._database.end(*Step)
+                else:
+                    self._database.end(step, news="answers again")
                 return result
 
     async def _publish(self, chunks: Sequence[Chunk], *, may_shrink: bool = False) -> Written:
-        started = self._clock()
+        started, publish = self._clock(), partial(self._publisher.publish, chunks)
         try:
-            written = await self.use_database(partial(self._publisher.publish, chunks), may_shrink=may_shrink)
+            written = await self.use_database(publish, Step.PUBLISH, may_shrink=may_shrink)
         except Overtime as error:
-            # The same batch would only time out again, so start over with ones that stay well below.
-            self.longest_publish_s = min(self.longest_publish_s, (self._clock() - started) / 3)
+            # The same batch might only time out again, so start over with small ones.
+            self._budget.note_cancelled(self._clock(), self._clock() - started)
             raise Spoiled(str(error)) from error
         self.counts += Counts(publish_s=self._clock() - started)
         return written

@@ -28,6 +28,7 @@ from headrace_checkpoint import (
 
 from .intake import admit
 from .report import Counts
+from .rereads import Rereads
 
 T = TypeVar("T")
 log = logging.getLogger("headrace")
@@ -44,6 +45,7 @@ class Publisher:
         self.sink = sink
         self.ordered = ordered
         self._abandoned = False
+        self._rereads = Rereads(metastore, ingest)
         self._held = Counts()  # Of the records that the sink holds.
         self._reach: Checkpoint | None = None  # `known` as it would be with them.
         self.known = Checkpoint(epoch="")
@@ -58,6 +60,7 @@ class Publisher:
         """Take the stored checkpoint as it is. Only for when no reader is open; what is held is dropped."""
         self.release()
         self.known = self._metastore.load(self._ingest)
+        self._rereads.restart(self.known)
         return self.known
 
     def reload(self) -> Checkpoint:
@@ -69,6 +72,7 @@ class Publisher:
         # If `known` has moved meanwhile, the sink leaves out what it covers when the time comes.
         reach = self._reach or self.known
         chunks, delta = admit(received, reach, ordered=self.ordered)
+        self._rereads.note(chunks, self.known)
         letters = self.sink.hold(chunks) if chunks else ()
         self._reach = reach.apply(delta)
         read = _count_read(received, chunks)
@@ -103,6 +107,7 @@ class Publisher:
 
     def release(self) -> None:
         self.sink.release()
+        self._rereads.clear()
         self._held, self._reach = Counts(), None
 
     def attempt(self, call: Callable[[], T]) -> T:
@@ -120,6 +125,7 @@ class Publisher:
         self.sink.interrupt()
 
     def _commit(self, chunks: Sequence[Chunk], delta: Delta) -> Written:
+        self._rereads.note(chunks, self.known)
         try:
             if streamed := self.sink.stream(chunks):
                 with suppress(Surprised):
@@ -137,6 +143,7 @@ class Publisher:
         metastore = self._metastore
         with metastore.publishing(self._ingest, delta):
             written = write(partial(metastore.refuse_early, self._ingest, delta))
+            self._rereads.remove_letters(self.known)
             metastore.dead_letters.add(self._ingest, written.dead_letters)
             if self._abandoned:
                 raise Unavailable("the pipeline has ended")

@@ -36,7 +36,7 @@ _figures = attrgetter(*(field.name for field in fields(Counts)))
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Report:
     state: State
-    # Its reader is open, and neither end is down.
+    # Its reader is open, neither end is down, and it is not stuck.
     ready: bool
     counts: Counts
     # Seconds since it started, by its own clock, and those of them not spent waiting for records.
@@ -47,3 +47,6 @@ class Report:
     # With a sink that holds batches: all that it has taken so far, and the records not yet published.
     taken: Counts | None = None
     held_records: int = 0
+    # Where its work has stopped moving, and why it retries.
+    stuck: str | None = None
+    retrying: str | None = None

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 from contextlib import suppress
+from enum import Enum, auto
 
 from headrace_checkpoint import ThirdPartyUnavailable, Unavailable
 
@@ -23,19 +24,36 @@ class Backoff:
         self._next_s = self._first_s
 
 
+class Step(Enum):
+    """What was tried. That one step works again says nothing about another: a full disk can still be read."""
+
+    READ = auto()
+    # What a sink does before and after its publishes.
+    HOLD = auto()
+    # On the broker's side, acknowledging.
+    PUBLISH = auto()
+
+
 class Outage:
-    """Whether one end of a pipeline is down."""
+    """What fails at one end of a pipeline."""
 
     def __init__(self, who: str, what: str) -> None:
         self._who, self._what = who, what
         self._backoff = Backoff()
         self._hurried = asyncio.Event()
-        self.cause: Unavailable | None = None
+        self._causes: dict[Step, Unavailable] = {}
 
-    async def wait(self, error: Unavailable) -> None:
+    @property
+    def cause(self) -> Unavailable | None:
+        return next((self._causes[step] for step in reversed(Step) if step in self._causes), None)
+
+    def describe(self) -> str | None:
+        return None if (cause := self.cause) is None else f"waiting for {self._party(cause)}: {cause}"
+
+    async def wait(self, error: Unavailable, step: Step) -> None:
         """Note a failure, and return when it is time for the next try."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(self.begin(error)):
+            async with asyncio.timeout(self.begin(error, step)):
                 await self._hurried.wait()
 
     def hurry(self) -> None:
@@ -44,18 +62,26 @@ class Outage:
         self._hurried.set()
         self._hurried.clear()
 
-    def begin(self, error: Unavailable) -> float:
+    def begin(self, error: Unavailable, step: Step) -> float:
         """Note a failure, and return how long to wait before the next try."""
-        if self.cause is None or self._party(self.cause) != self._party(error):
+        if self._party(error) not in self._parties():
             log.warning("%s: retrying until %s is back: %s", self._who, self._party(error), error)
-        self.cause = error
+        self._causes[step] = error
         return self._backoff.next_s()
 
-    def end(self) -> None:
-        if self.cause is not None:
-            log.info("%s: %s is back", self._who, self._party(self.cause))
-            self.cause = None
+    def end(self, *steps: Step, news: str = "is back") -> None:
+        """These steps fail no longer. `news` is logged of each party that is thereby cleared."""
+        if not self._causes:
+            return
+        before = self._parties()
+        self._causes = {step: cause for step, cause in self._causes.items() if step not in steps}
+        for party in sorted(before - self._parties()):
+            log.info("%s: %s %s", self._who, party, news)
+        if not self._causes:
             self._backoff.reset()
+
+    def _parties(self) -> set[str]:
+        return set(map(self._party, self._causes.values()))
 
     def _party(self, error: Unavailable) -> str:
         return error.party if isinstance(error, ThirdPartyUnavailable) else self._what

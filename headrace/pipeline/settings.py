@@ -1,12 +1,17 @@
 """The options of an ingest itself. Formats, sinks and connectors declare their own."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from headrace.contracts import Option
 from headrace.contracts.options import choice, count, duration, flag, function, size, text
 
+from .scaling_settings import SCALING_OPTIONS
+
 MOST_PIPELINES = 1000
+# Six reports in a row have been missed. A live pipeline on a busy machine can miss fewer.
+SHORTEST_SILENCE_S = 3.0
 
 
 class Bounds(NamedTuple):
@@ -40,7 +45,12 @@ INGEST_OPTIONS = (
     ),
     Option("batch_interval", "Close a batch this long after its first record.", duration, "100ms"),
     Option("drain_timeout", "How long a pipeline may take to publish what it holds.", duration, "300s"),
-    Option("silence_timeout", "Kill a pipeline that has not reported for this long.", duration, "15s"),
+    Option(
+        "silence_timeout",
+        "Kill a pipeline that has not reported for this long, 3s at the least.",
+        duration,
+        "15s",
+    ),
     Option(
         "on_loss",
         "When the broker has lost unread records: stop, or skip them, record the range and go on.",
@@ -48,5 +58,23 @@ INGEST_OPTIONS = (
         "stop",
     ),
     Option("allow_repeat", "Store records that another ingest has put into this destination.", flag, False),
+    Option("allow_cleartext", "Send passwords and tokens to other hosts without TLS.", flag, False),
     Option("max_rejects", "Stop after this many dead letters in a row.", count, 10_000),
 )
+
+_ONLY_FOR_A_RANGE = ("scale_window", "scale_down_delay", "pipeline_capacity", "scale_down_at_rollover")
+
+
+def idle_options(settings: Mapping[str, Any]) -> Iterator[str]:
+    """A sentence for each option that is set and has no effect.
+
+    They are not refused, since the top of a config file and the environment set them for every ingest.
+    """
+    changed = {option.name for option in SCALING_OPTIONS if settings[option.name] != option.read(None)}
+    if settings["pipelines"].least == settings["pipelines"].most:
+        for name in filter(changed.__contains__, _ONLY_FOR_A_RANGE):
+            yield f"{name} has no effect on a fixed count. Remove it, or give pipelines a range such as 1..8."
+    if "max_stops" in changed and "pipeline_lifetime" not in changed:
+        yield "max_stops has no effect without pipeline_lifetime. Remove it, or set that too."
+    if settings["silence_timeout"] < SHORTEST_SILENCE_S:
+        yield f"silence_timeout is taken as {SHORTEST_SILENCE_S:g}s, since less would kill live pipelines."

@@ -1,14 +1,14 @@
 """What the publisher needs from a sink. Sinks are synchronous, and run on their pipeline's own thread."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from headrace.contracts import Chunk
-from headrace.formats.batch import Records, Rows
 from headrace.formats.schema import Schema
-from headrace_checkpoint import Checkpoint, DeadLetter, Writer
+from headrace_checkpoint import Checkpoint, ConfigError, DeadLetter, Writer
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,6 +29,22 @@ class Written:
 # Writes a prepared batch inside the publish transaction. Its argument raises if another pipeline has
 # published some of the batch meanwhile; call it before blaming a record for a refused row.
 Write: TypeAlias = Callable[[Callable[[], None]], Written]
+
+
+class Preview(NamedTuple):
+    """What publishing some records would do: the schema before and after, and their dead letters."""
+
+    before: Schema
+    after: Schema
+    dead_letters: Sequence[DeadLetter]
+
+
+def refuse_placeholder(name: str, kind: str) -> None:
+    if placeholder := re.search(r"\{\w*\}", name):
+        raise ConfigError(
+            f"nothing fills in {placeholder[0]} in the name of a {kind}. Write the name out, with one ingest "
+            f"for each {kind}."
+        )
 
 
 class Spoiled(Exception):
@@ -54,6 +70,10 @@ class Sink(ABC):
         """
         return ()
 
+    def follows(self, own: Writer, known: Sequence[Writer]) -> bool:
+        """Whether this is the destination of an ingest that knew it by another name. Changes nothing."""
+        return any(writer.id == own.id for writer in self.writers(known))
+
     def attach(self, writer: Writer) -> None:
         """At each start, once the checkpoint exists: bind it to this very destination.
 
@@ -73,8 +93,8 @@ class Sink(ABC):
         """A write that decodes as it goes, if the sink expects that to work. It may raise `Surprised`."""
         return None
 
-    def rehearse(self, records: Records) -> tuple[Schema, Rows]:
-        """For a sink with columns: its schema, and the rows that these would give. Changes nothing."""
+    def preview(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Preview:
+        """For a sink with columns: take the records as far as a publish would, and keep nothing."""
         raise NotImplementedError
 
     def hold(self, chunks: Sequence[Chunk]) -> Sequence[DeadLetter]:

@@ -14,16 +14,18 @@ from headrace.contracts.options import read_options, suggest
 from headrace.formats import Decoder
 from headrace_checkpoint import ConfigError, Metastore, UnknownOption, open_database
 
-from .base import Sink
+from .base import Sink, refuse_placeholder
 from .handler import Handler, HandlerSink
 from .parquet import PARQUET_OPTIONS, ParquetSink
 from .parquet.s3 import S3Store
 from .parquet.stores import HIDDEN, LocalStore, Store
 from .tables import TABLE_OPTIONS, TableSink
+from .tables.binding import parse_table_label, table_label
 
 SINK_OPTIONS = tuple(dict.fromkeys([*TABLE_OPTIONS, *PARQUET_OPTIONS]))
 _DATABASES = ("sqlite", "postgresql", "postgres")
 _FOLDERS = ("parquet", "s3")
+_FILES = "Parquet files"
 
 
 class Destination(ABC):
@@ -40,6 +42,10 @@ class Destination(ABC):
     @abstractmethod
     def sink(self, metastore: Metastore, ingest: str, decoder: Decoder) -> Sink: ...
 
+    def is_like(self, label: str) -> bool:
+        """Whether a destination with that label could be this one, under another name."""
+        return label == self.label
+
     def create(self) -> None:
         """Make the place that the metastore is to be in, if that is ours to make."""
         return
@@ -47,6 +53,11 @@ class Destination(ABC):
     def local_part(self) -> str | None:
         """Whatever of it only this machine can reach."""
         return "a SQLite database" if self.metastore_url.startswith("sqlite:") else None
+
+
+def is_outside(label: str) -> bool:
+    """Whether the destination with this label stays behind when its metastore is copied."""
+    return label.startswith(f"{_FILES} in ")
 
 
 def options_of_sink(scheme: str) -> Sequence[Option]:
@@ -99,7 +110,7 @@ class _ToTable(Destination):
         # Without its key, a run or a replay would write past the versions that protect newer rows.
         key = self._settings["key"]
         self.keyed = key is not None
-        self.label = f"table {self.default_name}" + (f" keyed by {key}" if key else "")
+        self.label = table_label(self._settings["table"], key)
         # What is left of the query is the driver's.
         base, _, pairs = sink.partition("?")
         rest = "&".join(pair for pair in pairs.split("&") if pair and pair.partition("=")[0] not in ours)
@@ -112,6 +123,9 @@ class _ToTable(Destination):
 
     def sink(self, metastore: Metastore, ingest: str, decoder: Decoder) -> Sink:
         return TableSink(metastore, ingest, self._settings, decoder)
+
+    def is_like(self, label: str) -> bool:
+        return (parsed := parse_table_label(label)) is not None and parsed[1] == self._settings["key"]
 
 
 class _ToFolder(Destination):
@@ -126,8 +140,12 @@ class _ToFolder(Destination):
     def sink(self, metastore: Metastore, ingest: str, decoder: Decoder) -> Sink:
         return ParquetSink(self._open_store(), self.label, metastore, ingest, self._settings, decoder)
 
+    def is_like(self, label: str) -> bool:
+        return label.startswith(_FILES)
+
     def create(self) -> None:
-        self._open_store().create()
+        if self.holds_metastore:
+            self._open_store().create()
 
     def local_part(self) -> str | None:
         return "a local folder" if self._is_local else super().local_part()
@@ -136,13 +154,15 @@ class _ToFolder(Destination):
         folder = Path(url.path).expanduser().resolve()
         if url.authority or not url.path or not folder.name:
             raise ConfigError("Parquet needs a folder: parquet:///relative/dir, or parquet:////absolute/dir")
+        if not folder.exists():
+            refuse_placeholder(url.path, "folder")
         inside = folder / HIDDEN / "metastore.db"
         self.default_name = folder.name
         self.metastore_url = _anchored(metastore or f"sqlite:///{quote(str(inside))}")
         given: Path | None = getattr(open_database(self.metastore_url), "path", None)
         self.holds_metastore = given is not None and given.resolve() == inside
         # A folder that carries its own metastore may be moved. Any other is known by its path.
-        self.label = "Parquet files" if self.holds_metastore else f"Parquet files in {folder}"
+        self.label = _FILES if self.holds_metastore else f"{_FILES} in {folder}"
         return partial(LocalStore, folder)
 
     def _on_s3(self, url: Url, metastore: str | None) -> Callable[[], Store]:
@@ -158,7 +178,7 @@ class _ToFolder(Destination):
             )
         self.default_name = parts[-1]
         self.metastore_url = _anchored(metastore)
-        self.label = f"Parquet files in s3://{url.authority}/{'/'.join(parts)}"
+        self.label = f"{_FILES} in s3://{url.authority}/{'/'.join(parts)}"
         return partial(S3Store, url.authority, "/".join(parts))
 
 

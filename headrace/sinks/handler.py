@@ -2,17 +2,25 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
 from concurrent.futures import Future
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeAlias
 
 from headrace.contracts import Chunk, Record, Reject, UserCodeError
 from headrace.formats import Decoder
-from headrace_checkpoint import Checkpoint, Database, DeadLetter, Unavailable, format_position
+from headrace_checkpoint import (
+    Busy,
+    Checkpoint,
+    Database,
+    DeadLetter,
+    ThirdPartyUnavailable,
+    Unavailable,
+    format_position,
+)
 
 from .base import Sink, Write, Written
-from .handler_transaction import Statements, Transaction
+from .handler_transaction import Statements, awaited_transaction
 
 Handler: TypeAlias = Callable[[list[Record], Any], Any]
 
@@ -28,6 +36,7 @@ class HandlerSink(Sink):
         self._loop = asyncio.get_running_loop()
         self._is_async = any(map(inspect.iscoroutinefunction, (handler, type(handler).__call__)))
         self._running: Future[None] | None = None
+        self.task: asyncio.Task[Any] | None = None  # That of an `async def` handler's latest call.
 
     def check(self) -> None:
         """Only calling the handler could tell."""
@@ -35,27 +44,27 @@ class HandlerSink(Sink):
     def prepare(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Write:
         batch: list[Record] = []
         dead_letters: list[DeadLetter] = []
-        skipped = 0
+        skipped = tombstones = 0
         for chunk in chunks:
-            topic_id = checkpoint.topics.get(chunk.topic, "")
             for index, payload in enumerate(chunk.payloads):
                 try:
                     # A tombstone means something to a handler, though it has no value to decode.
                     if self._decoder.is_tombstone(payload):
-                        values = self._decoder.blank(payload)
+                        values: list[Any] = [None]
+                        tombstones += 1
                     else:
                         values = self._decoder.values(chunk, index)
                 except Reject as reject:
                     dead_letters.append(chunk.dead_letter(index, str(reject)))
                     continue
                 skipped += not values
-                batch += _records(chunk, index, values, topic_id)
+                batch += _records(chunk, index, values, checkpoint)
 
         def write(_: Callable[[], None]) -> Written:
             if batch:
                 with self._database.lend() as connection:
                     self._call(batch.copy(), connection)
-            return Written(rows=len(batch), skipped=skipped, dead_letters=dead_letters)
+            return Written(rows=len(batch), skipped=skipped, tombstones=tombstones, dead_letters=dead_letters)
 
         return write
 
@@ -67,8 +76,14 @@ class HandlerSink(Sink):
         first = batch[0]
         try:
             (self._call_async if self._is_async else self._call_plain)(batch, connection)
-        except (Unavailable, UserCodeError):
+        except UserCodeError:
             raise
+        except Unavailable as error:
+            if isinstance(error, ThirdPartyUnavailable | Busy):
+                raise
+            raise ThirdPartyUnavailable(
+                "what the handler needs", str(error) or "it raised Unavailable"
+            ) from error
         except (Exception, SystemExit) as error:
             outage = self._database.outage(error) or self._database.outage(error.__cause__ or error)
             raise (
@@ -82,21 +97,15 @@ class HandlerSink(Sink):
             ) from error
 
     def _call_plain(self, batch: list[Record], connection: Any) -> None:
-        result = self._handler(batch, connection)
-        # Its body has not run, so committing would lose the batch.
-        if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
-            if inspect.iscoroutine(result):
-                result.close()
-            raise UserCodeError(
-                f"the handler returned a {type(result).__name__} instead of doing its work. "
-                "Make it an `async def` or a plain `def`, with no yield."
-            )
+        _require_done(self._handler(batch, connection))
 
     def _call_async(self, batch: list[Record], connection: Any) -> None:
         statements = Statements(connection)
 
         async def call() -> None:
-            await self._handler(batch, Transaction(statements))
+            self.task = asyncio.current_task()
+            with awaited_transaction(statements) as tx:
+                _require_done(await self._handler(batch, tx))
 
         self._running = running = asyncio.run_coroutine_threadsafe(call(), self._loop)
         running.add_done_callback(lambda _: statements.close())
@@ -104,10 +113,24 @@ class HandlerSink(Sink):
         running.result()
 
 
-def _records(chunk: Chunk, index: int, values: Sequence[Any], topic_id: str) -> list[Record]:
+def _require_done(result: object) -> None:
+    """Refuse a result that stands for work yet to be done, since committing would lose the batch."""
+    if isinstance(result, Future | asyncio.Future) and result.done():
+        return
+    if isinstance(result, Awaitable | Generator | AsyncGenerator | Future | map):
+        if inspect.iscoroutine(result):
+            result.close()
+        raise UserCodeError(
+            f"the handler returned a {type(result).__name__} instead of doing its work, so its batch was "
+            "rolled back. Make it a plain `def`, or an `async def` that awaits all it calls, with no yield."
+        )
+
+
+def _records(chunk: Chunk, index: int, values: Sequence[Any], checkpoint: Checkpoint) -> list[Record]:
     envelope, position = chunk.envelope(index), chunk.positions[index]
-    # The topic's id tells this record from the one at the same position of a topic made anew.
-    record_id = f"{chunk.partition}/{topic_id}/{format_position(position)}"
+    # The log's id tells this record from one at the same position of a recreated topic or a rewound log.
+    log_id = checkpoint.log_id(chunk.topic, chunk.partition, position)
+    record_id = f"{chunk.partition}/{log_id}/{format_position(position)}"
     return [
         Record(
             id=f"{record_id}#{number}" if number else record_id,

@@ -5,12 +5,15 @@ for statements from the handler, and runs them one by one until the handler is d
 """
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 
+from headrace.contracts import UserCodeError
 from headrace_checkpoint import TransactionEnded
 
 from .futures import fulfil
@@ -65,6 +68,53 @@ class Transaction:
     async def fetch(self, sql: str, parameters: Parameters | None = None) -> list[tuple[Any, ...]]:
         """Run one query, and return its rows."""
         return await self._statements.submit(lambda cursor: list(_execute(cursor, sql, parameters)))
+
+
+@contextmanager
+def awaited_transaction(statements: Statements) -> Iterator[Transaction]:
+    """A handler's `tx`. Leaving raises if work on it is unfinished, which a commit would lose."""
+    tx, earlier_tasks = Transaction(statements), asyncio.all_tasks()
+    unfinished: dict[Coroutine[Any, Any, Any], str] = {}
+
+    def track(name: str, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        async def statement() -> Any:
+            try:
+                result = await getattr(Transaction, name)(tx, *args, **kwargs)
+            except Exception:  # Not a cancellation, after which nobody knows whether it ran.
+                del unfinished[call]
+                raise
+            del unfinished[call]
+            return result
+
+        unfinished[call := statement()] = f"tx.{name}"
+        return call
+
+    # The body of an `async def` runs only once it is awaited, so it could not notice that it never is.
+    for name in ("execute", "executemany", "fetch"):
+        setattr(tx, name, partial(track, name))
+    try:
+        yield tx
+    finally:
+        tasks = [task for task in asyncio.all_tasks() - earlier_tasks if _holds(task.get_coro(), tx)]
+        for task in tasks:
+            task.cancel()
+        for call in unfinished.keys() - {task.get_coro() for task in tasks}:
+            if inspect.getcoroutinestate(call) == inspect.CORO_CREATED:
+                call.close()
+    if left := [*unfinished.values(), *("a task that has tx" for _ in tasks)]:
+        raise UserCodeError(
+            f"the handler returned before {left[0]} had finished, so its batch was rolled back. "
+            "Add the missing `await`, and start again."
+        )
+
+
+def _holds(coroutine: Any, tx: Transaction) -> bool:
+    """Whether it, or one that it awaits, has `tx` in a variable."""
+    while frame := getattr(coroutine, "cr_frame", None):
+        if any(value is tx for value in frame.f_locals.values()):
+            return True
+        coroutine = coroutine.cr_await
+    return False
 
 
 def _execute(cursor: Any, sql: str, parameters: Parameters | None) -> Any:

@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from headrace.contracts import Chunk, Context, Description, Reader, Source, Subscription, Url
-from headrace.control.startup import positions_at
+from headrace.control.reset import positions_at
 from headrace.pipeline.batching import LARGEST_BATCH_BYTES
 from headrace.pipeline.connectors import source_class
 from headrace.pipeline.intake import admit
-from headrace_checkpoint import Checkpoint
+from headrace_checkpoint import Checkpoint, Delta, Sequences
 from headrace_checkpoint.checkpoint import mint_epoch
 
 PATIENCE_S = 60.0
@@ -47,6 +47,13 @@ class Rig:
             )
             rig = cls(url, source, description, checkpoint)
             await source.subscribe(rig.subscription)
+            for partition, found in (await source.baselines(rig.subscription)).items():
+                absent = Sequences.of(found.absent).above(rig.checkpoint.floor(partition))
+                floors = {partition: found.through[0]} if found.through else {}
+                sequences = {partition: absent} if absent else {}
+                marks = {partition: found.mark}
+                delta = Delta(epoch=checkpoint.epoch, marks=marks, floors=floors, sequences=sequences)
+                rig.checkpoint = rig.checkpoint.apply(delta)
             yield rig
         finally:
             await source.close()

@@ -66,7 +66,7 @@ def test_fails_where_a_run_would(cli, memory, source, store):
     assert "another destination" in error(source, store.sink("other"), "--name=events")
     memory.produce("events", [b"{}"] * 3, partition=1)
     memory.delete_records("events", 1, 7)
-    assert error(source, store.url, status=1).endswith("--partition events-1 --to earliest")
+    assert error(source, store.url, status=1).endswith("--partition events-1 --to 6")
     memory.kill()
     assert "is down" in error(source, store.url, status=1)
 

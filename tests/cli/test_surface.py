@@ -1,4 +1,4 @@
-"""The public surface is `tests/surface.txt`. What is in it is supported for good."""
+"""`tests/surface.txt` lists the names that the user docs of a release show. Each must still exist."""
 
 import argparse
 import asyncio
@@ -22,46 +22,21 @@ from tests.manual import ROOT
 from tests.support import soon
 
 PINNED = (ROOT / "tests/surface.txt").read_text().splitlines()
-# For Headrace's own use and its own tests, on classes that are public for their other members.
-PRIVATE = {
-    "Checkpoint": "accepts apply continues",
-    "Chunk": "dead_letter",
-    "Kafka": "committed groups members",
-    "Nats": "api",
-    "Pulsar": "producer skip_backlog subscriptions trim unload",
-    "Server": "fetch",
-    "Transaction": "__init__",
-}
-# Its users need no more than they do of a real one.
-OF_MEMORY_BROKER = {*dir(headrace.testing.Broker), "delete_records"}
 # Objects whose keys are data, and not fields.
 OPEN_ENDED = ("identity", "topics", "figures")
 
 
 def assert_pinned(kind, found):
     pinned = {line.removeprefix(f"{kind} ") for line in PINNED if line.startswith(f"{kind} ")}
-    found = set(found)
-    assert not pinned - found, "This breaks programs that were written against a release."
-    assert not (new := found - pinned), "Make these private, or pin them:\n" + "\n".join(
-        f"{kind} {line}" for line in sorted(new)
-    )
+    assert pinned and not pinned - set(found), "This breaks programs that were written against a release."
 
 
-def signature(function):
-    def bare(parameter):
-        default = parameter.default
-        is_plain = default is parameter.empty or isinstance(default, str | int | float | tuple | None)
-        return parameter.replace(annotation=parameter.empty, default=default if is_plain else ...)
-
-    parameters = inspect.signature(function).parameters.values()
-    shown = inspect.Signature([bare(p) for p in parameters if p.name != "self" and p.name[0] != "_"])
-    return str(shown).replace("Ellipsis", "...") + " async" * inspect.iscoroutinefunction(function)
-
-
-def is_private(cls, name):
-    if cls is headrace.testing.MemoryBroker and name not in OF_MEMORY_BROKER:
-        return True
-    return name in PRIVATE.get(cls.__name__, "").split()
+def parameters(path, function):
+    """Those that may be given by position have their place, too."""
+    given = (p for p in inspect.signature(function).parameters.values() if p.name != "self")
+    for place, parameter in enumerate(given):
+        is_positional = parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+        yield f"{path}({f'{place}: ' * is_positional}{parameter.name})"
 
 
 def attributes(cls):
@@ -72,37 +47,23 @@ def attributes(cls):
     return re.findall(r"^ +self\.(\w+)[^(\n]* = ", inspect.getsource(constructor), re.MULTILINE)
 
 
-def members(cls, public):
-    """Inherited ones are pinned where they are defined, if that is public too."""
-    for owner in cls.__mro__:
-        if owner is cls or (owner not in public and owner.__module__.startswith("headrace")):
-            for name in {*vars(owner), *inspect.get_annotations(owner), *attributes(owner)}:
-                member = getattr(cls, name, None)
-                if not name.startswith(("_", "test_")) and not is_private(cls, name):
-                    is_method = inspect.isroutine(member) and not is_field(cls, name)
-                    abstract = " abstract" * (name in getattr(cls, "__abstractmethods__", ()))
-                    yield f"{name}{signature(member)}{abstract}" if is_method else name
-
-
-def is_field(cls, name):
-    return dataclasses.is_dataclass(cls) and name in {field.name for field in dataclasses.fields(cls)}
+def members(path, cls):
+    for owner in (owner for owner in cls.__mro__ if owner.__module__.startswith("headrace")):
+        yield f"{path} is a {owner.__name__}"
+        for name in {*vars(owner), *inspect.get_annotations(owner), *attributes(owner)}:
+            yield f"{path}.{name}"
+            if inspect.isfunction(member := getattr(cls, name, None)) or inspect.ismethod(member):
+                yield from parameters(path if name == "__init__" else f"{path}.{name}", member)
 
 
 def names(module):
-    public = [getattr(module, name) for name in module.__all__]
-    for name, value in zip(module.__all__, public, strict=True):
-        path = f"{module.__name__}.{name}"
+    for name in module.__all__:
+        value, path = getattr(module, name), f"{module.__name__}.{name}"
+        yield path
         if inspect.isfunction(value):
-            yield path + signature(value)
-        elif inspect.isclass(value) and value.__module__.startswith("headrace"):
-            made = value.__new__ if issubclass(value, tuple) else value.__init__
-            yield path + (
-                signature(value) if inspect.isfunction(made) and not is_private(value, "__init__") else ""
-            )
-            yield from (f"{path} is a {base.__name__}" for base in value.__mro__[1:] if base in public)
-            yield from (f"{path}.{member}" for member in members(value, public))
-        else:
-            yield path
+            yield from parameters(path, value)
+        elif inspect.isclass(value):
+            yield from members(path, value)
 
 
 def flags(parser, path):

@@ -13,8 +13,6 @@ def values(payload, transform=None, **options):
 
 
 READ = {
-    "null payload": (None, []),
-    "empty payload": (b"", []),
     "byte order mark and white space": (b'\xef\xbb\xbf \r\n{"a": 1}\r\n', [{"a": 1}]),
     "pretty printed": (b'{\n  "a" : 1,\n  "b" : "x:y,"\n}', [{"a": 1, "b": "x:y,"}]),
     "array of objects": (b'[{"a": 1}, {"a": 2}]', [{"a": 1}, {"a": 2}]),
@@ -32,6 +30,8 @@ READ = {
     "brackets in text are not nesting": (b'"' + b"[" * 200 + b'"', ["[" * 200]),
 }
 REJECTED = {
+    "null without a key": (None, "null, and the record has no key"),
+    "empty without a key": (b"", "empty, and the record has no key"),
     "truncated": (b'{"a": ', "not valid JSON"),
     "NaN": (b'{"a": NaN}', '"a": NaN'),
     "objects run together": (b'{"a": 1}{"a": 2}', "trailing characters"),

@@ -8,7 +8,7 @@ from google.protobuf import text_format
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.contracts import Chunk, Reject
+from headrace.contracts import Chunk, Envelope, Reject
 from tests.formats.writers import decode, decoder, message_classes, proto
 
 THREE = """
@@ -156,7 +156,8 @@ def test_what_the_library_would_drop_or_refuse_is_rejected_with_its_field(payloa
 
 def test_an_empty_payload_is_a_message_and_only_null_a_tombstone():
     assert read(b"") == DEFAULTS
-    assert reader().values(Chunk(topic="t", partition="t", positions=[(0,)], payloads=[None]), 0) == []
+    chunk = Chunk(topic="t", partition="t", positions=[(0,)], payloads=[None], messages=[Envelope(b"key")])
+    assert reader().values(chunk, 0) == []
 
 
 def test_records_share_no_list():

@@ -35,13 +35,13 @@ async def test_a_handler_tells_an_all_default_message_from_a_tombstone(memory, s
 async def test_decimals_in_parquet(memory, tmp_path):
     exact, vast = (logical("decimal", "bytes", precision=digits, scale=4) for digits in (38, 64))
     schema = record(exact=exact, vast=vast)
-    value = {"exact": Decimal("1234567890123456789012345678901234.5678"), "vast": Decimal("2.5")}
+    value = {"exact": Decimal("1234567890123456789012345678901234.5678"), "vast": Decimal("647083212.5744")}
     memory.produce(topic := memory.create_topic(), [avro_bytes(schema, value)])
     options = {"format": "avro", "schema_file": avsc(schema), "until_caught_up": True}
     ingest = headrace.Ingest(memory.url(topic), f"parquet:///{tmp_path}/out", **options)
     async with headrace.Service([ingest]) as service:
         await service.wait()
-    assert pyarrow.parquet.read_table(tmp_path / "out").to_pylist() == [value]
+    assert pyarrow.parquet.read_table(tmp_path / "out").to_pylist() == [value | {"vast": "647083212.5744"}]
 
 
 async def test_a_run_of_dead_letters_points_at_the_schema(memory, store):

@@ -2,22 +2,6 @@
 
 from nats import connect
 
-from headrace.control.reset import carry_out, plan_reset
-from headrace.pipeline.metastore_thread import MetastoreThread
-from headrace.testing.rig import open_source
-from headrace_checkpoint import Metastore
-
-
-async def reset(url, store, to):
-    source, thread = open_source(url), MetastoreThread(Metastore(store.url))
-    try:
-        await carry_out(
-            thread, source, await plan_reset(thread, source, "events", to, partitions=(), topics=())
-        )
-    finally:
-        await source.close()
-        await thread.close()
-
 
 async def receive(nats, stream, durable, count, *, acknowledge):
     """As another client of the durable."""

@@ -20,7 +20,9 @@ async def test_a_cancellation_that_the_client_swallows_still_ends_the_task(monke
             raise Unavailable("refused")
 
     monkeypatch.setattr(Connection, "open", swallow)
-    task = asyncio.create_task(Link(SimpleNamespace(address="nowhere"), "name").connection())
+    task = asyncio.create_task(
+        Link(SimpleNamespace(address="nowhere", api_prefix="$JS.API", timeout_s=4), "name").connection()
+    )
     await connecting.wait()
     task.cancel()
     await asyncio.wait([task])

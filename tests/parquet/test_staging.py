@@ -90,6 +90,17 @@ def test_a_kill_at_any_step(rig, monkeypatch, owner, method, after, committed):
     assert is_tidy(rig)
 
 
+def test_a_file_that_was_compacted_before_recovery_is_not_missed(rig, monkeypatch):
+    victim = rig.pipeline("victim").hold(numbered(0, 4))
+    once(monkeypatch, StagedFiles, "forget", kill, after=False)
+    with pytest.raises(Killed):
+        victim.publish()
+    [file] = rig.files()
+    file.rename(file.with_name("compacted.parquet"))
+    rig.pipeline("heir").sink.tend()
+    assert rig.ids() == list(range(4)) and is_tidy(rig)
+
+
 def test_everything_is_synced_before_the_step_that_relies_on_it(rig, monkeypatch):
     pipeline, events, fsync = rig.pipeline(partition_by="half").hold(halves(0, 1)), [], os.fsync
 

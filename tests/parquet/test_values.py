@@ -105,7 +105,7 @@ def test_names_that_differ_in_case_stay_apart(rig, reader):
     assert list(read(rig.folder, reader)[0].values()) == [0, 1, 2]
 
 
-def test_a_writers_decimal_that_is_too_long_for_the_readers_is_a_dead_letter(rig, tmp_path):
+def test_a_writers_decimal_that_is_too_long_for_the_readers_is_stored_as_exact_text(rig, tmp_path):
     def decimal(precision):
         return {"type": "bytes", "logicalType": "decimal", "precision": precision, "scale": 2}
 
@@ -113,8 +113,8 @@ def test_a_writers_decimal_that_is_too_long_for_the_readers_is_a_dead_letter(rig
     (tmp_path / "a.avsc").write_text(json.dumps(schema := {"type": "record", "name": "a", "fields": fields}))
     record = {"short": Decimal("1.50"), "long": Decimal(f"{'9' * 45}.25")}
     fastavro.schemaless_writer(payload := io.BytesIO(), schema, record)
-    [cause] = rig.pipeline(format="avro", schema_file=str(tmp_path / "a.avsc")).send(payload.getvalue())
-    assert cause.startswith("field 'long'") and "would be rounded" in cause
+    assert rig.pipeline(format="avro", schema_file=str(tmp_path / "a.avsc")).send(payload.getvalue()) == []
+    assert pq.read_table(rig.folder).to_pylist() == [record | {"long": str(record["long"])}]
 
 
 def test_rows_of_nothing_but_nulls_are_rows(rig):

@@ -102,7 +102,7 @@ class Judge:
     def _stored(self):
         queries = (
             "SELECT id FROM events ORDER BY rowid",
-            "SELECT payload FROM headrace_dead_letters ORDER BY id",
+            "SELECT payload FROM all_letters ORDER BY rowid",
         )
         return [list(map(itemgetter(0), self._server.direct.rows(query))) for query in queries]
 

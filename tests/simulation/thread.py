@@ -27,6 +27,7 @@ class SimulatedThread:
         self._context = PROCESS.get().context
         self._jobs = deque()
         self._is_idle = True
+        self.calls = 0
         self._worker = greenlet(self._serve)
         self._worker.gr_context = self._context.copy()
 
@@ -40,6 +41,9 @@ class SimulatedThread:
         if self._is_idle:
             self._is_idle = False
             self._loop.call_soon(self._worker.switch, context=self._context)
+
+    def frames(self):
+        return []
 
     async def close(self):
         closed = self._loop.create_future()
@@ -68,6 +72,7 @@ class SimulatedThread:
                 self._world.note("trim that leaves nothing")
             if not future.done():
                 future.set_result(result)
+        self.calls += 1
 
     def _serve(self):
         while True:

@@ -3,6 +3,8 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from .rig import chunk
 
 A, B = b"a", b"b"
@@ -119,3 +121,58 @@ def test_pipelines_on_a_shared_stream_end_with_the_newest_of_each_key(rig):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(pipeline, sinks, [stream[n::3] for n in range(3)]))
     assert state(rig) == {key: payload["v"] for key, payload in newest.items() if payload}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_table_ends_as_if_the_changes_had_come_one_at_a_time(rig, seed):
+    """A second unique column makes each change's fate depend on those of other keys before it."""
+    chance = random.Random(seed)
+    keys = [b"%d" % chance.randrange(8) for _ in range(120)]
+    payloads = [chance.choice([None, *({"v": n} for n in range(6))]) for _ in keys]
+    rig.sql("CREATE TABLE t (id text PRIMARY KEY, v bigint UNIQUE)")
+    outcomes = []
+    for step in (1, 7, 120):
+        rig.sql("DELETE FROM t", "DELETE FROM headrace_key_versions")
+        sink, refused = rig.sink(key="id"), []
+        for at in range(0, 120, step):
+            sink.send(*payloads[at : at + step], keys=keys[at : at + step], at=at)
+            refused += [letter.position for letter in sink.written.dead_letters]
+        outcomes.append((state(rig), refused))
+    assert outcomes[0] == outcomes[1] == outcomes[2] and outcomes[0][1]
+
+
+def test_a_trigger_sees_every_change_in_order(rig):
+    rig.sql("CREATE TABLE t (id text PRIMARY KEY, v bigint)", "CREATE TABLE seen (v bigint)")
+    rig.sql(
+        *rig.pick(
+            sqlite=[
+                f"CREATE TRIGGER on_{act} AFTER {act} ON t BEGIN INSERT INTO seen VALUES (new.v); END"
+                for act in ("INSERT", "UPDATE")
+            ],
+            postgres=[
+                """CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN INSERT INTO seen VALUES (new.v); RETURN new; END'""",
+                "CREATE TRIGGER noting AFTER INSERT OR UPDATE ON t FOR EACH ROW EXECUTE FUNCTION note()",
+            ],
+        )
+    )
+    rig.sink(key="id").send(*({"v": n} for n in range(5)), keys=[A, A, B, A, b"c"])
+    assert rig.column("v", "seen") == list(range(5))
+
+
+def test_a_row_that_the_schema_drops_on_purpose_counts_as_skipped(rig):
+    rig.sql("CREATE TABLE t (id text PRIMARY KEY, v bigint)")
+    rig.sql(
+        *rig.pick(
+            sqlite=["CREATE TRIGGER odd BEFORE INSERT ON t WHEN new.v % 2 BEGIN SELECT RAISE(IGNORE); END"],
+            postgres=[
+                """CREATE FUNCTION odd() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN RETURN CASE WHEN new.v % 2 = 0 THEN new END; END'""",
+                "CREATE TRIGGER odd BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION odd()",
+            ],
+        )
+    )
+    for first, options in ((0, {}), (10, {"key": "id"})):
+        sink, numbers = rig.sink(**options), range(first, first + 5)
+        sink.send(*({"id": str(n), "v": n} for n in numbers), keys=[b"%d" % n for n in numbers])
+        assert (sink.written.rows, sink.written.skipped) == (3, 2)

@@ -98,11 +98,15 @@ def test_a_batch_of_junk_creates_no_table(rig):
     assert not rig.exists()
 
 
-def test_empty_payloads_are_counted_and_skipped(rig):
+def test_an_empty_payload_is_a_tombstone_with_a_key_and_a_dead_letter_without(rig):
     sink = rig.sink()
     for _ in range(2):
-        assert sink.send(None, b"", {"a": 1}) == []
-        assert (sink.written.rows, sink.written.skipped) == (1, 2)
+        causes = sink.send(None, b"", None, b"", {"a": 1}, keys=[b"k", b"k", None, None, None])
+        assert [cause.partition(",")[0] for cause in causes] == [
+            "the payload is null",
+            "the payload is empty",
+        ]
+        assert (sink.written.rows, sink.written.skipped, sink.written.tombstones) == (1, 2, 2)
 
 
 def test_rows_keep_the_order_of_chunks_whichever_way_they_go(rig):

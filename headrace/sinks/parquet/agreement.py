@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import msgspec
 
+from headrace.contracts.options import suggest
 from headrace.formats.inference import Traits
 from headrace.formats.rows import SchemaKeeper
 from headrace.formats.schema import Kind, Schema, Type
@@ -77,9 +78,19 @@ class Agreement(SchemaKeeper):
             old = self._read()
             # A float cannot name a folder, so one stray fraction must not widen that column.
             if (new := _pinned(change(old), {self._partition_field})) != old:
+                self.check_partitioning(old, new)
                 definition = msgspec.json.encode(_Definition(self._partition_by, new)).decode()
                 write_definition(self._database, self._destination, definition)
         self._seen = new
+
+    def check_partitioning(self, old: Schema, new: Schema) -> None:
+        """Before the first columns are fixed, since the layout of the files cannot be corrected later."""
+        fields = [column.field for column in new.columns]
+        if (field := self._partition_field) and fields and not old.columns and field not in fields:
+            raise ConfigError(
+                f"partition_by names the field {field!r}, which none of the first records has. "
+                f"{suggest(field, fields)} If later records will have it, declare it in columns."
+            )
 
     def pin(self, fields: set[str]) -> None:
         """Keep these columns of integers from ever widening, unless they have already."""

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from headrace_checkpoint import ConfigError, ThirdPartyUnavailable
 
-from .stores import Store
+from .stores import OUR_FILE, MayBeCompacted, Store
 
 _REFUSED = re.compile(
     r"ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|NO_SUCH_BUCKET|HTTP status (301|403)"
@@ -37,7 +37,7 @@ class S3Store(Store):
             for block in blocks:
                 stream.write(block)
 
-    def move(self, name: str, target: str) -> bool:
+    def move(self, name: str, target: str) -> None:
         source, path = f"{self._staging}/{name}", f"{self._folder}/{target}"
         with self._errors():
             # Never copied twice if that can be helped: a reader of the first copy could be cut short.
@@ -47,20 +47,60 @@ class S3Store(Store):
                 except OSError:
                     if self._exists(source):
                         raise
-                    return self._exists(path)
         self.delete(name)
-        return True
+
+    def has(self, target: str) -> bool:
+        with self._errors():
+            return self._exists(f"{self._folder}/{target}")
+
+    def check_movable(self, name: str, target: str) -> None:
+        """A move is a copy and a deletion. Only another's newer file shows a compaction between them."""
+        source, path = f"{self._staging}/{name}", f"{self._folder}/{target}"
+        with self._errors():
+            if self._exists(path) or (staged_at := self._client.get_file_info(source).mtime) is None:
+                return
+            others = [
+                entry.path
+                for entry in self._list(path.rpartition("/")[0], recursive=True)
+                if entry.mtime >= staged_at.replace(microsecond=0) and not OUR_FILE.fullmatch(entry.base_name)
+            ]
+        if others:
+            raise MayBeCompacted(
+                f"s3://{path} was being put in place when its pipeline ended. It is not there, and may have "
+                f"been compacted into s3://{others[0]}. If that holds its rows, delete s3://{source}; "
+                f"otherwise copy it to s3://{path}. Then start again."
+            )
+
+    def has_files(self) -> bool:
+        with self._errors():
+            return any(
+                OUR_FILE.fullmatch(entry.base_name) for entry in self._list(self._folder, recursive=True)
+            )
+
+    def notes(self) -> dict[str, bytes]:
+        found = {}
+        with self._errors():
+            for entry in self._list(f"{self._staging}/.writers"):
+                with self._client.open_input_stream(entry.path, compression=None) as stream:
+                    found[entry.base_name.removesuffix(".json")] = stream.read()
+        return found
+
+    def write_note(self, name: str, content: bytes) -> None:
+        self.write(f".writers/{name}.json", [content])
 
     def delete(self, name: str) -> None:
         with self._errors(), suppress(FileNotFoundError):
             self._client.delete_file(f"{self._staging}/{name}")
 
     def staged(self) -> set[str]:
+        with self._errors():
+            return {entry.base_name for entry in self._list(self._staging)}
+
+    def _list(self, folder: str, *, recursive: bool = False) -> list[Any]:
         from pyarrow.fs import FileSelector
 
-        with self._errors():
-            listed = self._client.get_file_info(FileSelector(self._staging, allow_not_found=True))
-        return {entry.base_name for entry in listed if entry.is_file}
+        listed = self._client.get_file_info(FileSelector(folder, allow_not_found=True, recursive=recursive))
+        return [entry for entry in listed if entry.is_file]
 
     @cached_property
     def _client(self) -> Any:

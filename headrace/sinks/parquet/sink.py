@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from headrace.contracts import Chunk
 from headrace.formats import Decoder
-from headrace.formats.batch import Records, Rows
+from headrace.formats.batch import Records
 from headrace.formats.blueprint import Blueprint
 from headrace.formats.rows import RowBuilder, SchemaChange
-from headrace.formats.schema import Schema
-from headrace.sinks.base import Sink, Spoiled, Write, Written
-from headrace_checkpoint import Busy, Checkpoint, ConfigError, DeadLetter, Metastore, Unavailable
+from headrace.sinks.base import Preview, Sink, Spoiled, Write, Written
+from headrace_checkpoint import Busy, Checkpoint, ConfigError, DeadLetter, Metastore, Unavailable, Writer
 
 from .agreement import Agreement, storable, traits
+from .binding import Binding
+from .hive import folders_of
 from .settings import PartitionBy
 from .staging import Staging
 from .stores import Store
@@ -42,6 +43,7 @@ class ParquetSink(Sink):
         self._file_size_bytes: int = settings["file_size"]
         self._partition_by: PartitionBy | None = settings["partition_by"]
         self._agreement = Agreement(metastore.database, destination, self._partition_by)
+        self._binding = Binding(store, metastore, ingest, destination)
         declared = storable(settings["columns"] or {})
         self._blueprint = Blueprint({**settings, "columns": declared}, traits(self._partition_by))
         self._builder = RowBuilder(decoder, self._agreement, self._blueprint)
@@ -50,14 +52,28 @@ class ParquetSink(Sink):
 
     def check(self) -> None:
         self._store.check()
+        self._binding.check()
         schema = self._agreement.schema()
         fields = {*self._blueprint.lacking(schema), *(column.field for column in schema.columns)}
         by = self._partition_by
         if by and by.field not in fields and self._blueprint.new_fields(schema) != "add":
             raise ConfigError(f"partition_by needs a column for {by.field!r}. Declare it in columns.")
 
-    def rehearse(self, records: Records) -> tuple[Schema, Rows]:
-        return self._builder.rehearse(records)
+    def writers(self, known: Sequence[Writer]) -> Sequence[Writer]:
+        return self._binding.writers(known)
+
+    def follows(self, own: Writer, known: Sequence[Writer]) -> bool:
+        return self._binding.follows(own)
+
+    def attach(self, writer: Writer) -> None:
+        self._binding.attach(writer)
+
+    def preview(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Preview:
+        before, rows = self._builder.rehearse(records := Records(chunks))
+        self._agreement.check_partitioning(before, rows.layout.schema)
+        if self._partition_by:
+            folders_of(rows, self._partition_by)
+        return Preview(before, rows.layout.schema, records.dead_letters(rows.causes))
 
     def hold(self, chunks: Sequence[Chunk]) -> list[DeadLetter]:
         width = max(len(self._agreement.schema().columns), _WIDEST_GUESS)
@@ -81,6 +97,7 @@ class ParquetSink(Sink):
             if not chunks and self._spool.trim(checkpoint):
                 self._staging.let_go()
             files, written = self._spool.seal()
+        self._binding.check()
         self._staging.stage(files)
         return partial(self._write, written)
 
@@ -112,6 +129,7 @@ class ParquetSink(Sink):
     def _open_spool(self) -> "Spool":
         from .spool import Spool  # Here, since a supervisor has no use for pyarrow.
 
+        self._binding.check()
         self._store.create()
         folder = self._store.scratch_folder
         self._spool = Spool(self._agreement, self._partition_by, folder, self._file_size_bytes)

@@ -41,7 +41,7 @@ class Spool:
         self._letters: list[DeadLetter] = []
         self._letter_bytes = 0
         self._batches = 0
-        self._skipped = bytearray()  # A byte for each record.
+        self._skipped = bytearray()  # A byte for each record: 1 if it gave no row, and 3 for a tombstone.
         self._trimmed = 0
 
     def add(
@@ -60,7 +60,7 @@ class Spool:
                 converter = converter or Converter(columns := rows.layout.columns)
                 batches.append(converter.batch(rows.rows))
                 numbers.frombytes(struct.pack(f"{len(rows.numbers)}i", *rows.numbers))  # `extend` is slower.
-            skipped += rows.skipped
+            skipped += [(number, 3 if number in rows.tombstones else 1) for number in rows.skipped]
             causes |= rows.causes
         if batches:
             table = pa.Table.from_batches(batches)
@@ -73,8 +73,8 @@ class Spool:
         self._positions.add(chunks)
         self._batches += 1
         self._skipped += bytes(len(records))
-        for number in skipped:
-            self._skipped[first + number] = 1
+        for number, kind in skipped:
+            self._skipped[first + number] = kind
         letters = records.dead_letters(causes)
         self._letters += letters
         self._letter_bytes += sum(map(_weight, letters))
@@ -99,7 +99,7 @@ class Spool:
         self._letters = [
             dead for dead in self._letters if not checkpoint.covers(dead.partition, dead.position)
         ]
-        both = int.from_bytes(self._skipped) & int.from_bytes(wanted)
+        both = int.from_bytes(self._skipped) & 3 * int.from_bytes(wanted)
         self._skipped, self._trimmed = bytearray(both.to_bytes(len(wanted))), covered
         return True
 
@@ -108,7 +108,8 @@ class Spool:
         files = self._files.seal()
         written = Written(
             rows=sum(file.rows for file in files),
-            skipped=self._skipped.count(1),
+            skipped=len(self._skipped) - self._skipped.count(0),
+            tombstones=self._skipped.count(3),
             dead_letters=self._letters,
             trimmed=self._trimmed,
         )

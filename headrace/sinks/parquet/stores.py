@@ -2,15 +2,24 @@
 
 import errno
 import os
+import re
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
+from urllib.parse import quote
 
 from headrace_checkpoint import ConfigError, HeadraceError, ThirdPartyUnavailable
 
 HIDDEN = ".headrace"
+OUR_FILE = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{12}-\d{3,}\.parquet")
 _NOT_ALLOWED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EXDEV)
+
+
+class MayBeCompacted(HeadraceError):
+    """A file may have been in the folder, and have been merged into another since."""
 
 
 class Store(ABC):
@@ -32,8 +41,30 @@ class Store(ABC):
         """Write a staged file."""
 
     @abstractmethod
-    def move(self, name: str, target: str) -> bool:
-        """Move a staged file into the folder, unless someone has. False if it is in neither place."""
+    def move(self, name: str, target: str) -> None:
+        """Move a staged file into the folder, if it is still staged."""
+
+    @abstractmethod
+    def has(self, target: str) -> bool: ...
+
+    def check_movable(self, name: str, target: str) -> None:
+        """Before a move that someone else began: raise `MayBeCompacted` if repeating it could do harm."""
+        return
+
+    @abstractmethod
+    def has_files(self) -> bool:
+        """Whether the folder holds any file that is named as ours are."""
+
+    @abstractmethod
+    def notes(self) -> dict[str, bytes]:
+        """What the folder remembers of the ingests that write to it, by their ids."""
+
+    @abstractmethod
+    def write_note(self, name: str, content: bytes) -> None: ...
+
+    def metastore_url(self) -> str | None:
+        """That of a metastore inside the folder, if it has one."""
+        return None
 
     @abstractmethod
     def delete(self, name: str) -> None:
@@ -48,6 +79,7 @@ class LocalStore(Store):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._staging = self.scratch_folder = folder / HIDDEN / "staged"
+        self._notes = folder / HIDDEN / "writers"
 
     def check(self) -> None:
         nearest = next(path for path in self._staging.parents if os.path.lexists(path))
@@ -70,7 +102,32 @@ class LocalStore(Store):
                 os.fsync(file.fileno())
             _sync(self._staging)
 
-    def move(self, name: str, target: str) -> bool:
+    def has(self, target: str) -> bool:
+        with self._errors():
+            return (self._folder / target).exists()
+
+    def has_files(self) -> bool:
+        with self._errors():
+            found = chain(self._folder.glob("*.parquet"), self._folder.glob("*=*/*.parquet"))
+            return any(OUR_FILE.fullmatch(path.name) for path in found)
+
+    def notes(self) -> dict[str, bytes]:
+        with self._errors():
+            return {path.stem: path.read_bytes() for path in self._notes.glob("*.json")}
+
+    def write_note(self, name: str, content: bytes) -> None:
+        self.write(draft := f"{secrets.token_hex(8)}.note", [content])
+        with self._errors():
+            self._notes.mkdir(exist_ok=True)
+            (self._staging / draft).rename(self._notes / f"{name}.json")
+            _sync(self._notes)
+            _sync(self._notes.parent)
+
+    def metastore_url(self) -> str | None:
+        path = self._folder / HIDDEN / "metastore.db"
+        return f"sqlite:///{quote(str(path))}" if path.is_file() else None
+
+    def move(self, name: str, target: str) -> None:
         path = self._folder / target
         with self._errors():
             path.parent.mkdir(exist_ok=True)
@@ -79,12 +136,11 @@ class LocalStore(Store):
             try:
                 (self._staging / name).rename(path)
             except FileNotFoundError:
-                if not path.exists():
-                    return False
+                if (self._staging / name).exists():
+                    raise
             # Also if someone else moved it: they may have been killed just before this.
             _sync(path.parent)
             _sync(self._staging)
-        return True
 
     def delete(self, name: str) -> None:
         with self._errors():

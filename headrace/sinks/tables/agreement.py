@@ -4,7 +4,6 @@ The table rules. The notes add what it cannot say: which field a column holds, a
 inferred and may still change. Both change in one transaction, under the lock on definitions.
 """
 
-import logging
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -16,9 +15,8 @@ from headrace_checkpoint import ConfigError
 from headrace_checkpoint.key_versions import forget_versions
 from headrace_checkpoint.schemas import read_definition, write_definition
 
+from .binding import Binding
 from .table import Catalog, Changed, Table
-
-log = logging.getLogger("headrace")
 
 
 class _Note(msgspec.Struct):
@@ -34,7 +32,8 @@ class _Notes(msgspec.Struct):
 
 
 class Agreement(SchemaKeeper):
-    def __init__(self, table: Table, key: str | None) -> None:
+    def __init__(self, table: Table, binding: Binding, key: str | None) -> None:
+        self._binding = binding
         self._key = key
         self._table = table
         self._database = table.database
@@ -50,7 +49,7 @@ class Agreement(SchemaKeeper):
 
     def refresh(self) -> Schema:
         """Read it anew, inside the caller's transaction. It has no columns if there is no table yet."""
-        self._seen = self._read(self._table.describe())
+        self._seen = self._read(self._binding.describe())
         return self._seen
 
     def forget(self) -> None:
@@ -60,25 +59,21 @@ class Agreement(SchemaKeeper):
         self._seen = None
         with self._database.transaction():
             self._database.lock_definitions()
-            catalog = self._table.describe()
+            catalog = self._binding.describe()
             old = self._read(catalog)
             if (new := change(old)) == old:
                 return
             if catalog is None:
                 self._create(new)
             else:
+                self._table.lock_out_pipelines()
                 before = {column.name: column for column in old.columns}
                 new = replace(new, columns=tuple(self._alter(before.get(c.name), c) for c in new.columns))
             self._note(new)
 
     def _create(self, schema: Schema) -> None:
-        if read_definition(self._database, self._table.full_name()):
-            forget_versions(self._database, self._table.full_name())  # They were those of a dropped table.
-            log.warning(
-                "the table %r was dropped, and is made anew without the records that count as published. "
-                "To have them again, run `headrace checkpoint reset` on an empty table.",
-                self._table.name,
-            )
+        if self._binding.existed():
+            forget_versions(self._database, self._table.full_name())  # They are those of a dropped table.
         key = next((column for column in schema.columns if column.field == self._key), None)
         self._table.create(schema.columns, key)
 
@@ -129,3 +124,4 @@ class Agreement(SchemaKeeper):
         }
         definition = msgspec.json.encode(_Notes(schema.ours, catalog.serial, notes)).decode()
         write_definition(self._database, self._table.full_name(), definition)
+        self._binding.store(catalog)

@@ -5,6 +5,7 @@ The server then works while we do, and no batch of rows is ever in memory.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -16,14 +17,19 @@ from headrace.formats.blueprint import SCHEMA_OPTIONS, Blueprint
 from headrace.formats.layout import Layout
 from headrace.formats.rows import RowBuilder, SchemaChange
 from headrace.formats.schema import Row, Schema
-from headrace.sinks.base import Sink, Surprised, Write, Written
-from headrace_checkpoint import Busy, Checkpoint, Database, Metastore, Position
+from headrace.sinks.base import Preview, Sink, Surprised, Write, Written, refuse_placeholder
+from headrace_checkpoint import Busy, Checkpoint, ConfigError, Database, Metastore, Position, Writer
+from headrace_checkpoint.bindings import has_published
+from headrace_checkpoint.dry_run import dry_run
+from headrace_checkpoint.key_versions import claim_rows, forget_versions
+from headrace_checkpoint.layout import RESERVED_NAMES, install
 
 from .agreement import Agreement
+from .binding import Binding
 from .isolation import isolate
 from .sqlite import SqliteTable
 from .table import Changed, Refused, Table
-from .writers import Appender, Upserter, Writer, changes_of
+from .writers import Appender, BatchWriter, Upserter, changes_of
 
 TABLE_OPTIONS: Sequence[Option] = (
     Option("table", "The table's name. By default, that of the topic.", text),
@@ -33,6 +39,8 @@ TABLE_OPTIONS: Sequence[Option] = (
     *SCHEMA_OPTIONS,
 )
 _LONGEST_REST_BATCHES = 64
+_PREVIEW_TRIES = 3
+REFUSED = "the database refused it"
 
 
 def _open_table(database: Database, name: str) -> Table:
@@ -52,7 +60,8 @@ class TableSink(Sink):
         self._key: str | None = settings["key"]
         self._table = _open_table(self._database, settings["table"])
         self._blueprint = Blueprint(settings, self._table.traits, key=self._key)
-        self._agreement = Agreement(self._table, self._key)
+        self._binding = Binding(self._table, ingest)
+        self._agreement = Agreement(self._table, self._binding, self._key)
         self._builder = RowBuilder(decoder, self._agreement, self._blueprint)
         # The records of the last batch whose refusal took the whole transaction with it.
         self._doomed: dict[tuple[str, Position], str] = {}
@@ -62,17 +71,48 @@ class TableSink(Sink):
     def check(self) -> None:
         with self._database.transaction(read_only=True):
             schema = self._agreement.refresh()
+            if self._table.place()[-1].lower() in RESERVED_NAMES:
+                raise ConfigError(
+                    f"the metastore uses the name {self._table.name!r}. Choose another with table="
+                )
+            if not schema.columns:
+                refuse_placeholder(self._table.name, "table")
             self._blueprint.lacking(schema)
             self._table.check(exists=bool(schema.columns), keyed=self._key is not None)
         self._agreement.forget()
 
-    def rehearse(self, records: Records) -> tuple[Schema, Rows]:
-        return self._builder.rehearse(records)
+    def writers(self, known: Sequence[Writer]) -> Sequence[Writer]:
+        with self._database.transaction(read_only=True):
+            return self._binding.writers(known, partial(_open_table, self._database))
+
+    def attach(self, writer: Writer) -> None:
+        database = self._database
+        with database.transaction():
+            catalog = self._binding.describe()
+            if catalog and self._key and not has_published(database, self._ingest):
+                self._table.lock_out_pipelines()
+                if claim_rows(database, self._table.full_name()) and self._table.is_empty():
+                    forget_versions(database, self._table.full_name())  # They protect rows that are gone.
+            self._binding.store(catalog)
+
+    def preview(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Preview:
+        before = self._agreement.schema()
+        for _ in range(_PREVIEW_TRIES - 1):
+            with suppress(Busy):
+                return self._preview(before, chunks, checkpoint)
+        return self._preview(before, chunks, checkpoint)
+
+    def _preview(self, before: Schema, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Preview:
+        self._agreement.forget()
+        with dry_run(self._database, self._table.full_name()):
+            install(self._database)
+            letters = self.prepare(chunks, checkpoint)(lambda: None).dead_letters
+            return Preview(before, self._agreement.schema(), letters)
 
     def stream(self, chunks: Sequence[Chunk]) -> Write | None:
         if self._batches_to_rest:
             self._batches_to_rest -= 1
-        elif self._table.streams and not self._key and any(chunks):
+        elif self._table.streams and not self._key and any(chunks) and not self._binding.is_stale:
             layout = self._builder.direct_layout()
             return partial(self._write_stream, Records(chunks), layout) if layout else None
         return None
@@ -81,11 +121,14 @@ class TableSink(Sink):
         records = Records(chunks)
         if not records:
             return lambda refuse_early: Written(rows=0)
+        if self._binding.is_stale:
+            with self._database.transaction():
+                self._binding.store(self._binding.describe())
         rows = self._builder.build(records)
         if self._doomed:
             places = {number: _place(records, number) for number in range(len(records))}
             rows.reject({number: self._doomed[at] for number, at in places.items() if at in self._doomed})
-        writer: Callable[[], Writer] = partial(Appender, self._table, rows)
+        writer: Callable[[], BatchWriter] = partial(Appender, self._table, rows)
         if self._key:
             changes = changes_of(rows, records, self._key, self._ingest, checkpoint)
             writer = partial(Upserter, self._table, rows, changes, self._key)
@@ -93,31 +136,35 @@ class TableSink(Sink):
 
     def _write_stream(self, records: Records, layout: Layout, refuse_early: Callable[[], None]) -> Written:
         causes: dict[int, str] = {}
-        stored = skipped = 0
+        sent = skipped = tombstones = 0
 
         def slices() -> Iterator[Sequence[Row]]:
-            nonlocal stored, skipped
+            nonlocal sent, skipped, tombstones
             for rows in self._builder.stream(layout, records):
                 causes.update(rows.causes)
-                stored, skipped = stored + len(rows.rows), skipped + len(rows.skipped)
+                sent, skipped = sent + len(rows.rows), skipped + len(rows.skipped)
+                tombstones += len(rows.tombstones)
                 yield rows.rows
 
         try:
-            if self._lock_schema() != layout.schema:
+            if self._lock_schema() != layout.schema or not self._table.streams:
                 raise SchemaChange
-            self._table.stream(layout.columns, slices())
+            stored = self._table.stream(layout.columns, slices())
         except (SchemaChange, Refused):
             self._rest_batches = min(2 * self._rest_batches or 1, _LONGEST_REST_BATCHES)
             self._batches_to_rest = self._rest_batches - 1
             raise Surprised from None
         self._rest_batches //= 2
-        return Written(rows=stored, skipped=skipped, dead_letters=records.dead_letters(causes))
+        letters = records.dead_letters(causes)
+        return Written(
+            rows=stored, skipped=skipped + sent - stored, tombstones=tombstones, dead_letters=letters
+        )
 
     def _write(
         self,
         records: Records,
         rows: Rows,
-        open_writer: Callable[[], Writer],
+        open_writer: Callable[[], BatchWriter],
         refuse_early: Callable[[], None],
     ) -> Written:
         self._require_unchanged(rows)
@@ -140,7 +187,12 @@ class TableSink(Sink):
         writer.finish()
         self._doomed = {}
         causes = rows.causes | {number: _cause(why) for number, why in refused.items()}
-        return Written(rows=writer.stored, skipped=writer.skipped, dead_letters=records.dead_letters(causes))
+        return Written(
+            rows=writer.stored,
+            skipped=writer.skipped,
+            tombstones=len(rows.tombstones - causes.keys()),
+            dead_letters=records.dead_letters(causes),
+        )
 
     def _lock_schema(self, *, exists: bool = True) -> Schema:
         """The schema as it will be until the transaction ends."""
@@ -166,4 +218,4 @@ def _place(records: Records, number: int) -> tuple[str, Position]:
 
 
 def _cause(refusal: object) -> str:
-    return f"the database refused it: {refusal}"
+    return f"{REFUSED}: {refusal}"

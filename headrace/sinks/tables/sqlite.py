@@ -12,7 +12,7 @@ from headrace.formats.inference import Traits
 from headrace.formats.schema import Column, Kind, Row, Type
 from headrace_checkpoint import ConfigError
 
-from .table import MARK, Catalog, Refused, Table, on_conflict, quote, without_defaults
+from .table import MARK, Catalog, Ordering, Refused, Table, on_conflict, quote, without_defaults
 
 _ROW_FAULTS = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
 # The word TEXT gives the affinity under which nothing is converted.
@@ -122,6 +122,12 @@ class SqliteTable(Table):
             marked=MARK in sql,
         )
 
+    def is_empty(self) -> bool:
+        return not self.database.connection.execute(f"SELECT 1 FROM {quote(self.name)} LIMIT 1").fetchall()
+
+    def ordering(self) -> Ordering:
+        return Ordering.ROWS  # Each row is a statement of its own anyway.
+
     def check(self, *, exists: bool, keyed: bool) -> None:
         if _fold(self.name).startswith("sqlite_"):
             raise ConfigError(f"SQLite keeps the name {self.name!r} for itself. Choose another with table=")
@@ -155,28 +161,29 @@ class SqliteTable(Table):
             raise
         connection.execute("RELEASE headrace")
 
-    def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
-        self._write(columns, rows, None)
+    def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> int:
+        return self._write(columns, rows, None)
 
-    def upsert(self, columns: Sequence[Column], rows: Sequence[Row], key: Column) -> None:
-        self._write(columns, rows, key)
+    def upsert(self, columns: Sequence[Column], rows: Sequence[Row], key: Column) -> int:
+        return self._write(columns, rows, key)
 
     def delete(self, key: Column, values: Sequence[Any]) -> None:
         self._execute(f"DELETE FROM {quote(self.name)} WHERE {quote(key.name)} = ?", list(zip(values)), 0)
 
-    def _write(self, columns: Sequence[Column], rows: Sequence[Row], key: Column | None) -> None:
-        done = 0
+    def _write(self, columns: Sequence[Column], rows: Sequence[Row], key: Column | None) -> int:
+        done = stored = 0
         for given, run in without_defaults(columns, rows):
             names = ", ".join(quote(column.name) for column in given)
             values = f"({names}) VALUES ({', '.join('?' * len(given))})" if given else "DEFAULT VALUES"
             ending = on_conflict(given, key) if key else ""
-            self._execute(f"INSERT INTO {quote(self.name)} {values} {ending}", run, done)
+            stored += self._execute(f"INSERT INTO {quote(self.name)} {values} {ending}", run, done)
             done += len(run)
+        return stored
 
-    def _execute(self, statement: str, rows: Sequence[Row], done: int) -> None:
+    def _execute(self, statement: str, rows: Sequence[Row], done: int) -> int:
         connection, remaining = self.database.connection, iter(rows)
         try:
-            connection.executemany(statement, remaining)
+            return int(connection.executemany(statement, remaining).rowcount)
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _ROW_FAULTS:
                 raise

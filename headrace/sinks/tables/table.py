@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from itertools import groupby, repeat
 from operator import is_, itemgetter
 from typing import Any
@@ -31,6 +32,14 @@ class Catalog:
     serial: int | None = None
 
 
+class Ordering(Enum):
+    """How much a table can tell about the way in which changes to different keys reach it."""
+
+    NONE = auto()
+    ROWS = auto()  # Their order, as through a second unique index.
+    STATEMENTS = auto()  # Also which of them share a statement, as through a trigger that runs after it.
+
+
 class Refused(Exception):
     """The database refused a row for what it holds. `index` is its best guess at which.
 
@@ -56,6 +65,29 @@ class Table(ABC):
     def __init__(self, database: Database, name: str) -> None:
         self.database = database
         self.name = name
+        self.traits = replace(self.traits, can_store=database.can_store)
+
+    def place(self) -> tuple[str, ...]:
+        """Where `describe` found the name, or would create it."""
+        return (self.name,)
+
+    def pin(self, place: tuple[str, ...]) -> None:
+        """Look only there, whatever else the name may have come to mean."""
+        return
+
+    def scope(self) -> int | None:
+        """What changes when all serials do, as in a restored dump."""
+        return None
+
+    def lock_out_pipelines(self) -> None:
+        """Wait for the publishes in flight, and keep new ones out until the transaction ends."""
+        return
+
+    @abstractmethod
+    def is_empty(self) -> bool: ...
+
+    @abstractmethod
+    def ordering(self) -> Ordering: ...
 
     @abstractmethod
     def full_name(self) -> str:
@@ -88,16 +120,20 @@ class Table(ABC):
         """Keep all the writes of the body, or none if it or a deferred constraint raises `Refused`."""
 
     @abstractmethod
-    def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
-        """Insert in order."""
+    def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> int:
+        """Insert in order. Returns how many were stored, since a trigger may drop some."""
 
-    def stream(self, columns: Sequence[Column], slices: Iterable[Sequence[Row]]) -> None:
+    def stream(self, columns: Sequence[Column], slices: Iterable[Sequence[Row]]) -> int:
         """Insert in order, taking each slice only when it is needed. `Refused` voids the transaction."""
         raise NotImplementedError
 
     @abstractmethod
-    def upsert(self, columns: Sequence[Column], rows: Sequence[Row], key: Column) -> None:
+    def upsert(self, columns: Sequence[Column], rows: Sequence[Row], key: Column) -> int:
         """No two of the rows have the same key. A column that is to take its default keeps its value."""
+
+    def check_deferred(self) -> None:
+        """Inside `attempt`: raise `Refused` now for what a commit would refuse."""
+        return
 
     @abstractmethod
     def delete(self, key: Column, values: Sequence[Any]) -> None: ...

@@ -21,12 +21,12 @@ from headrace.formats.values import show
 from headrace_checkpoint import Checkpoint
 from headrace_checkpoint.key_versions import Version, claim_versions, store_versions
 
-from .table import Refused, Table
+from .table import Ordering, Refused, Table
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
-class Writer(ABC):
+class BatchWriter(ABC):
     """One go at a batch. Item i is a row or a deletion of record `numbers[i]`."""
 
     numbers: Sequence[int]
@@ -41,7 +41,7 @@ class Writer(ABC):
         return
 
 
-class Appender(Writer):
+class Appender(BatchWriter):
     def __init__(self, table: Table, rows: Rows) -> None:
         self.numbers = rows.numbers
         self.skipped = len(rows.skipped)
@@ -50,8 +50,9 @@ class Appender(Writer):
 
     def attempt(self, start: int, stop: int) -> None:
         with self._table.attempt():
-            self._table.insert(self._rows.layout.columns, self._rows.rows[start:stop])
-        self.stored += stop - start
+            stored = self._table.insert(self._rows.layout.columns, self._rows.rows[start:stop])
+        self.stored += stored
+        self.skipped += stop - start - stored
 
 
 class Change(NamedTuple):
@@ -83,7 +84,9 @@ def changes_of(rows: Rows, records: Records, field: str, ingest: str, checkpoint
             key if isinstance(key, bytes) else str(key).encode(), digest_size=16
         ).hexdigest()
         version = _version(chunk, index, envelope.timestamp_ms, ingest, checkpoint)
-        changes.append(Change(number, digest, version, key, keyed))
+        changes.append(
+            Change(number, digest, version._replace(is_delete=True) if keyed is None else version, key, keyed)
+        )
     rows.reject(causes)
     rows.skipped = [number for number in rows.skipped if number not in made]
     return changes
@@ -92,8 +95,9 @@ def changes_of(rows: Rows, records: Records, field: str, ingest: str, checkpoint
 def _version(
     chunk: Chunk, index: int, timestamp_ms: int | None, ingest: str, checkpoint: Checkpoint
 ) -> Version:
-    topic_id = checkpoint.topics.get(chunk.topic, "")
-    return Version(chunk.partition, topic_id, chunk.positions[index], timestamp_ms, ingest, checkpoint.epoch)
+    position = chunk.positions[index]
+    log_id = checkpoint.log_id(chunk.topic, chunk.partition, position)
+    return Version(chunk.partition, log_id, position, timestamp_ms, ingest, checkpoint.epoch)
 
 
 def _key(raw: bytes | None, to: Type, field: str) -> Any:
@@ -121,7 +125,7 @@ def _with_key(rows: Sequence[Row], place: int, key: object, field: str) -> Row:
     return row
 
 
-class Upserter(Writer):
+class Upserter(BatchWriter):
     def __init__(self, table: Table, rows: Rows, changes: Sequence[Change], field: str) -> None:
         self._changes = [change for change in changes if change.number not in rows.causes]
         self.numbers = [change.number for change in self._changes]
@@ -131,37 +135,58 @@ class Upserter(Writer):
         self._key = next((column for column in self._columns if column.field == field), None)
         self._before = claim_versions(table.database, table.full_name(), (c.digest for c in self._changes))
         self._after: dict[str, Version] = {}
+        self._ordering = table.ordering() if self._key else Ordering.NONE
 
     def attempt(self, start: int, stop: int) -> None:
         applied: dict[str, Version] = {}
-        # One statement cannot write a row twice, so a key's nth change goes into the nth round.
-        rounds: list[list[int]] = []
-        seen: Counter[str] = Counter()
+        offsets = []
         for offset, (_, digest, version, _, _) in enumerate(self._changes[start:stop]):
             latest = applied.get(digest) or self._after.get(digest) or self._before.get(digest)
             if latest is None or version.supersedes(latest):
                 applied[digest] = version
-                if seen[digest] == len(rounds):
-                    rounds.append([])
-                rounds[seen[digest]].append(offset)
-                seen[digest] += 1
+                offsets.append(offset)
         with self._table.attempt():
-            for offsets in rounds:
-                self._apply(start, offsets)
+            stored = sum(self._apply(start, group) for group in self._groups(start, offsets))
         self._after |= applied
-        self.stored += seen.total()
-        self.skipped += stop - start - seen.total()
+        self.stored += stored
+        self.skipped += stop - start - stored
 
-    def _apply(self, start: int, offsets: Sequence[int]) -> None:
+    def _groups(self, start: int, offsets: Sequence[int]) -> list[list[int]]:
+        """As few statements as leave the table as if each change had come by itself."""
+        if self._ordering is Ordering.STATEMENTS:
+            return [[offset] for offset in offsets]
+        groups: list[list[int]] = []
+        seen: Counter[str] = Counter()
+        was_delete = None
+        for offset in offsets:
+            change = self._changes[start + offset]
+            # One statement cannot write a row twice, so a key's nth change goes into the nth group.
+            if self._ordering is Ordering.NONE:
+                if seen[change.digest] == len(groups):
+                    groups.append([])
+                groups[seen[change.digest]].append(offset)
+            elif change.digest in seen or (change.row is None) != was_delete:
+                seen, was_delete = Counter(), change.row is None
+                groups.append([offset])
+            else:
+                groups[-1].append(offset)
+            seen[change.digest] += 1
+        return groups
+
+    def _apply(self, start: int, offsets: Sequence[int]) -> int:
         if self._key is None:
-            return  # Only deletions so far, and no table to delete from.
-        changes = {offset: self._changes[start + offset] for offset in offsets}
+            return len(offsets)  # Only deletions so far, and no table to delete from.
+        changes, stored = {offset: self._changes[start + offset] for offset in offsets}, 0
         if keys := {offset: change.key for offset, change in changes.items() if change.row is None}:
             with _among(list(keys)):
                 self._table.delete(self._key, list(keys.values()))
         if rows := {offset: change.row for offset, change in changes.items() if change.row is not None}:
             with _among(list(rows)):
-                self._table.upsert(self._columns, list(rows.values()), self._key)
+                stored = self._table.upsert(self._columns, list(rows.values()), self._key)
+        if self._ordering is Ordering.STATEMENTS:
+            with _among(offsets):
+                self._table.check_deferred()
+        return len(keys) + stored
 
     def finish(self) -> None:
         store_versions(self._table.database, self._table.full_name(), self._after)
@@ -172,5 +197,6 @@ def _among(offsets: Sequence[int]) -> Iterator[None]:
     try:
         yield
     except Refused as refused:
-        refused.index = None if refused.index is None else offsets[refused.index]
+        if refused.index is not None or len(offsets) == 1:
+            refused.index = offsets[refused.index or 0]
         raise

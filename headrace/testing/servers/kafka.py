@@ -28,6 +28,11 @@ _NODE = 1
 _OLDEST, _END = -2, -1
 
 
+def local_java() -> list[str]:
+    """Return a command, less its main class, that has Kafka's broker and Java client on its class path."""
+    return jvm.java(f"kafka-{VERSION}", _DEPENDENCIES)
+
+
 class Kafka(Broker):
     """Kafka with its default of creating any topic that a client asks about."""
 
@@ -48,11 +53,14 @@ class Kafka(Broker):
         finally:
             super().stop()
 
-    def create_topic(self, name: str | None = None, *, partitions: int = 1) -> str:
+    def create_topic(self, name: str | None = None, *, partitions: int = 1, **config: object) -> str:
+        """`config` takes the topic's settings with underscores, such as `cleanup_policy`."""
         from aiokafka.admin import NewTopic
 
         topic = name or fresh_name("topic")
-        response = self._admin(lambda admin: admin.create_topics([NewTopic(topic, partitions, 1)]))
+        settings = {key.replace("_", "."): str(value) for key, value in config.items()}
+        new = NewTopic(topic, partitions, 1, topic_configs=settings)
+        response = self._admin(lambda admin: admin.create_topics([new]))
         _check(response.topic_errors[0][1], topic)
         self._loop.call(self._await_partitions(topic, partitions))
         return topic
@@ -119,10 +127,7 @@ class Kafka(Broker):
         self._admin(lambda admin: admin.delete_records(doomed))
 
     def _launch(self) -> Launch:
-        if self.backend == "container":
-            java = jvm.java_of_image("/opt/kafka/libs")
-        else:
-            java = jvm.java(f"kafka-{VERSION}", _DEPENDENCIES)
+        java = jvm.java_of_image("/opt/kafka/libs") if self.backend == "container" else local_java()
         controller = f"{HOST}:{self._controller_port}"
         settings = {
             "process.roles": "broker,controller",
@@ -143,6 +148,7 @@ class Kafka(Broker):
             "broker.heartbeat.interval.ms": 500,
             # Otherwise an idle controller syncs an empty record to disk twice a second.
             "metadata.max.idle.interval.ms": 0,
+            "log.cleaner.backoff.ms": 500,
             "log.cleaner.dedupe.buffer.size": 8 << 20,
         }
         cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,8 +28,10 @@ class Nats(Broker):
         name="nats", scheme=scheme, client="nats", image=f"nats:{VERSION}-alpine", default_port=4222
     )
 
-    def __init__(self, *, backend: BackendName | None = None) -> None:
-        super().__init__(backend=backend)
+    def __init__(self, *, backend: BackendName | None = None, version: str = VERSION) -> None:
+        """Any other `version` is built from its Go module, and runs as a process."""
+        super().__init__(backend=backend if version == VERSION else "process")
+        self.version = version
         self._loop = LoopThread()
         self._connection: Any = None
         self._partitions: dict[str, int] = {}
@@ -102,7 +105,7 @@ class Nats(Broker):
     def _launch(self) -> Launch:
         program = "nats-server"
         if self.backend == "process":
-            program = str(cached(f"nats-{VERSION}", _build) / program)
+            program = str(cached(f"nats-{self.version}", partial(_build, self.version)) / program)
         listen = ["--addr", self._listen_host, "--port", str(self.port)]
         return Launch(command=[program, *listen, "--jetstream", "--store_dir", "data"])
 
@@ -170,7 +173,7 @@ class Nats(Broker):
                 raise RuntimeError(f"{stream} refused a message: {cause}")
 
 
-def _build(directory: Path) -> None:
+def _build(version: str, directory: Path) -> None:
     go = require("go", install="Go 1.21 or later, which fetches the newer toolchain that NATS needs")
-    module = f"github.com/nats-io/nats-server/v2@v{VERSION}"
+    module = f"github.com/nats-io/nats-server/v2@v{version}"
     run_fetcher([go, "install", module], cwd=directory, env={"GOBIN": str(directory), "CGO_ENABLED": "0"})

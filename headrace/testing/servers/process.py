@@ -64,12 +64,12 @@ class LocalProcess:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._user = pwd.getpwnam("nobody") if launch.refuses_root and os.geteuid() == 0 else None
-        self._directory = Path(tempfile.mkdtemp(prefix="headrace-server-"))
-        self._log = self._directory / "server.log"
+        self.directory = Path(tempfile.mkdtemp(prefix="headrace-server-"))
+        self._log = self.directory / "server.log"
         self._process: subprocess.Popen[bytes] | None = None
         self._prepared = False
         self._keeper = subprocess.Popen(
-            [sys.executable, "-I", "-S", keeper.__file__, self._directory],
+            [sys.executable, "-I", "-S", keeper.__file__, self.directory],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -112,9 +112,9 @@ class LocalProcess:
 
     def _prepare(self) -> None:
         for name, text in self._launch.files.items():
-            (self._directory / name).write_text(text)
+            (self.directory / name).write_text(text)
         if self._user:
-            for path in (self._directory, *self._directory.iterdir()):
+            for path in (self.directory, *self.directory.iterdir()):
                 os.chown(path, self._user.pw_uid, self._user.pw_gid)
         if self._launch.setup:
             setup = self._spawn(self._launch.setup)
@@ -128,7 +128,7 @@ class LocalProcess:
         with self._log.open("ab") as log:
             process = subprocess.Popen(
                 command,
-                cwd=self._directory,
+                cwd=self.directory,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

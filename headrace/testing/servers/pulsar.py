@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import queue
+import re
 import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -127,7 +128,7 @@ class Pulsar(Broker):
 
     def topics(self) -> set[str]:
         listed = self._admin("GET", _TOPICS) + self._admin("GET", f"{_TOPICS}/partitioned")
-        names = {name.rpartition("/")[2].partition("-partition-")[0] for name in listed}
+        names = {re.sub(r"-partition-\d+$", "", name.rpartition("/")[2]) for name in listed}
         return {name for name in names if not name.startswith("__")}
 
     def produce(

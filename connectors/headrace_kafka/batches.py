@@ -1,0 +1,74 @@
+"""What aiokafka's compiled reader hides of a fetched batch, or cannot read in it."""
+
+import struct
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from aiokafka.record.default_records import _DefaultRecordBatchPy
+from aiokafka.record.util import decode_varint
+
+# The base offset, the length of the rest, the leader epoch, the format, the checksum and attributes, and the
+# last offset's distance from the first.
+_HEADER = struct.Struct(">qiib6xi")
+_BEFORE_THE_REST = 12
+_FORMAT = 2
+
+
+class Header(NamedTuple):
+    first: int
+    last: int
+    epoch: int
+    start: int
+    stop: int
+
+
+class Record(NamedTuple):
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    headers: list[tuple[str, bytes | None]]
+
+
+def headers_in(data: bytes) -> Iterator[Header]:
+    """Of the whole batches. The format before Kafka 0.11 has none."""
+    at = 0
+    while at + _HEADER.size <= len(data):
+        first, length, epoch, version, distance = _HEADER.unpack_from(data, at)
+        stop = at + _BEFORE_THE_REST + length
+        if stop > len(data) or length <= 0:
+            return
+        if version == _FORMAT:
+            yield Header(first, first + distance, epoch, at, stop)
+        at = stop
+
+
+def records_in(data: bytes, header: Header) -> list[Record]:
+    """Slowly, but whatever bytes the name of a header has."""
+    batch: Any = _DefaultRecordBatchPy(data[header.start : header.stop])
+    batch._maybe_uncompress()
+    buffer, at = batch._buffer, batch._pos
+
+    def number() -> int:
+        nonlocal at
+        value, at = decode_varint(buffer, at)
+        return int(value)
+
+    def field() -> bytes | None:
+        nonlocal at
+        if (length := number()) < 0:
+            return None
+        at += length
+        return bytes(buffer[at - length : at])
+
+    records = []
+    for _ in range(batch._num_records):
+        number()  # Its length.
+        at += 1  # Its attributes.
+        timestamp, offset = batch.first_timestamp + number(), header.first + number()
+        if batch.timestamp_type == batch.LOG_APPEND_TIME:
+            timestamp = batch.max_timestamp
+        key, value = field(), field()
+        headers = [((field() or b"").decode(errors="replace"), field()) for _ in range(number())]
+        records.append(Record(offset, timestamp, key, value, headers))
+    return records

@@ -1,0 +1,97 @@
+"""Telling a ledger that was deleted unread from an ordinary rollover. Their positions look the same.
+
+A second subscription stays one entry behind the checkpoint, which keeps that entry's ledger. Ledgers are
+deleted oldest first, so while that one is there, so is every later one. If it is gone, a TTL, a quota or a
+person has removed it, and perhaps more.
+
+A partition with no such entry is marked as empty, with its oldest ledger and the time. An empty ledger is
+dropped whenever a broker loads the topic, so there only a short absence can vouch that nothing came and went.
+"""
+
+import time
+from typing import NamedTuple
+
+from headrace import Mark, Position, RecordsLost, SourceChanged
+
+from .inspector import Entry
+from .positions import end_of_entry, is_record, written
+
+_HELD, _EMPTY = "held", "empty"
+# How old the mark of an empty partition may grow under a running ingest, and how old it may be to vouch.
+RENEW_AFTER_S, _VOUCHES_FOR_S = 60.0, 900.0
+
+
+class Empty(NamedTuple):
+    ledger: int
+    at_s: int
+
+    @classmethod
+    def of(cls, mark: Mark | None, position: Position) -> "Empty | None":
+        if mark is None or mark.position != position or not mark.value.startswith(_EMPTY):
+            return None
+        return cls(*map(int, mark.value.split()[1:]))
+
+
+def held_mark(position: Position) -> Mark:
+    return Mark(position, _HELD)
+
+
+def empty_mark(position: Position, oldest: Position) -> Mark:
+    return Mark(position, f"{_EMPTY} {oldest[0]} {time.time():.0f}")
+
+
+def find_loss(
+    partition: str,
+    position: Position,
+    mark: Mark | None,
+    *,
+    first: Position,
+    oldest: Position,
+    last_written: Position,
+) -> RecordsLost | None:
+    """For a partition whose `first` entry, if it has any, lies in a later ledger than `position`.
+
+    `oldest` is the entry before that, and `last_written` the last that the broker remembers, if known.
+    """
+    if is_record(position) and position < (last := end_of_entry(position)):
+        lost = (*position[:2], position[2] + 1, position[3])
+        return RecordsLost.between(partition, lost, last, cause="the namespace's retention or TTL")
+    if mark is None:
+        return None
+    anchor = max(position, mark.position)
+    if first and anchor and first[0] <= anchor[0]:
+        return None
+    # The broker remembers an entry that is gone until it loads the topic again.
+    remembered = max(
+        (e for e in (oldest, last_written) if e and e[1] >= 0 and not (first and e >= first)), default=()
+    )
+    if remembered and is_record(position) and remembered == position[:2]:
+        return None
+    is_certain = bool(remembered) and remembered >= anchor[:2]
+    empty = None if is_certain else Empty.of(mark, position)
+    if empty and ((first or oldest)[0] <= empty.ledger or time.time() - empty.at_s < _VOUCHES_FOR_S):
+        return None
+    to = first or ((remembered[0], remembered[1] + 1) if is_certain else position)
+    return RecordsLost(
+        f"the records of {partition} after {written(position) or 'its beginning'}"
+        f"{f' and before {written(first)}' if first else ''} {'were' if is_certain else 'may have been'} "
+        "removed before they were read, by a TTL or a backlog quota, or because the topic was recreated. "
+        "Backfill them from their origin if you can.",
+        partition=partition,
+        last=to,
+    )
+
+
+def hidden(partition: str, entries: list[Entry]) -> SourceChanged:
+    """For entries that the broker delivers and the client drops."""
+    if entries[0].is_chunk:
+        problem = (
+            "is chunked, and the client can lose such messages in silence. Turn chunking off in its producer"
+        )
+    else:
+        problem = "is damaged, or compressed in a way that the client cannot read. Check its producer"
+    return SourceChanged(
+        f"the message at {written(entries[0].id)} of {partition} {problem}, and send it again.",
+        partition=partition,
+        resume=written((*entries[-1].id, entries[-1].records - 1, entries[-1].records)),
+    )
