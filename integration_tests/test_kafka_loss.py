@@ -30,6 +30,11 @@ def segments(feed):
     return sorted((data_of(feed.broker) / f"{feed.topic}-0").glob("*.log"))
 
 
+def start_again(kafka):
+    kafka.start()
+    kafka._loop.call(kafka._close_producers())  # It has forgotten their sequence numbers.
+
+
 def cut(feed, offset):
     """As a power cut does to what was not synced."""
     feed.broker.kill()
@@ -37,7 +42,7 @@ def cut(feed, offset):
     os.truncate(
         segment, next(batch.start for batch in headers_in(segment.read_bytes()) if batch.first >= offset)
     )
-    feed.broker.start()
+    start_again(feed.broker)
 
 
 def hundreds(kafka, count):
@@ -82,8 +87,7 @@ async def test_a_restored_data_folder_is_loud_though_it_repeats_the_leader_epoch
     kafka.kill()
     shutil.rmtree(data)
     shutil.move(tmp_path / "backup", data)
-    kafka._loop.call(kafka._close_producers())  # The broker has forgotten their sequence numbers.
-    kafka.start()
+    start_again(kafka)
     feed.send(150)
     await resolve(await stops(feed.url(), store, headrace.RecordsLost, "rewound to position 99"))
     await catch_up(feed.url(), store)

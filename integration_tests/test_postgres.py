@@ -13,7 +13,8 @@ from tests.support import Store, catch_up, ids, send, soon, stops
 
 
 @pytest.fixture
-def store(postgres_store):
+def store(postgres_store, postgres, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", postgres.password)  # A printed command has none.
     return postgres_store
 
 

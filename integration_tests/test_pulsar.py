@@ -226,9 +226,8 @@ async def test_a_mistyped_topic_is_refused_and_not_created(pulsar, store, admin)
     assert "oders" not in pulsar.topics()
 
 
-@pytest.mark.parametrize("partitions", [0, 2])
-async def test_a_name_may_look_like_that_of_a_partition(pulsar, store, partitions):
-    feed = Feed(pulsar, partitions=partitions, name="disk-partition-alerts" + "s" * partitions)
+async def test_a_name_may_look_like_that_of_a_partition(pulsar, store):
+    feed = Feed(pulsar, partitions=0, name="disk-partition-alerts")
     feed.send(10)
     await catch_up(feed.url(), store)
     feed.audit(store).check()

@@ -88,7 +88,7 @@ async def test_rollovers_and_trimming_of_what_was_read_stop_nothing(pulsar, stor
         feed.roll_over()
         await catch_up(url, store)
     feed.audit(store).check()
-    assert feed.ask("GET", "internalStats")["numberOfEntries"] <= 2  # It holds back no more than it must.
+    assert len(feed.ask("GET", "internalStats")["ledgers"]) <= 2  # It holds back no more than it must.
 
 
 @ADMIN
@@ -102,6 +102,21 @@ async def test_expiry_of_what_was_read_stops_neither_a_running_ingest_nor_its_re
         await soon(lambda: store.checkpoint().marks[feed.topic] != mark)
     feed.send(10)
     await catch_up(url, store)
+    feed.audit(store).check()
+
+
+async def test_a_ttl_that_has_passed_what_was_read_makes_no_alarm_of_a_later_rollover(pulsar, store):
+    feed = Unretained(pulsar)
+    async with running(feed.url(), store):
+        feed.send(10)
+        await soon(lambda: store.count() == 10 and feed.backlog(store) == 0)
+        mark = store.checkpoint().marks[feed.topic]
+        pulsar.skip_backlog(feed.topic, f"{feed.subscription(store)}-hold")
+        await soon(lambda: store.checkpoint().marks[feed.topic] != mark)
+    feed.expire()
+    feed.roll_over()
+    feed.send(10)
+    await catch_up(feed.url(), store)
     feed.audit(store).check()
 
 

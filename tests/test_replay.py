@@ -156,13 +156,10 @@ class TestReplay:
         self, memory, store, monkeypatch
     ):
         source = memory.url(*(memory.create_topic(name) for name in "ab"))
-        for topic in "ab":
-            memory.produce(topic, [b'{"n": 1}'] * 20)
-        await catch_up(source, store, transform=refuse_odd, batch_size=1)
-        store.execute("UPDATE headrace_dead_letters SET id = -id")
-        turn = "CASE topic WHEN 'a' THEN 1 ELSE 2 END"
-        store.execute(f"UPDATE headrace_dead_letters SET id = 2 * CAST(position AS INT) + {turn}")
+        for topic in "ababab":
+            memory.produce(topic, [b'{"n": 1}'])
+            await catch_up(source, store, transform=refuse_odd)
         claim, claims = DeadLetters.claim, []
         monkeypatch.setattr(DeadLetters, "claim", lambda *given: claims.append(1) or claim(*given))
-        assert await replay(Ingest(source, store.sink(), transform=as_is)) == Replayed(cleared=40)
+        assert await replay(Ingest(source, store.sink(), transform=as_is)) == Replayed(cleared=6)
         assert len(claims) == 1

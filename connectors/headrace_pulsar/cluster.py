@@ -92,7 +92,9 @@ class Cluster:
         first = await self.first_entry(partition)
         return not first or position_of(message.message_id())[:2] < first
 
-    async def loss(self, partition: str, position: Position, mark: Mark | None) -> RecordsLost | None:
+    async def loss(
+        self, partition: str, position: Position, mark: Mark | None, *, is_watched: bool = False
+    ) -> RecordsLost | None:
         if mark is None and not position:
             return None
         first = await self.first_entry(partition)
@@ -104,7 +106,15 @@ class Cluster:
         last_written = await self._admin.last_written(partition) if self._admin else ()
         if not first and last_written[1:] >= (0,):
             first = await self.first_entry(partition)
-        return find_loss(partition, position, mark, first=first, oldest=oldest, last_written=last_written)
+        return find_loss(
+            partition,
+            position,
+            mark,
+            first=first,
+            oldest=oldest,
+            last_written=last_written,
+            is_watched=is_watched,
+        )
 
     async def baseline(self, partition: str, position: Position) -> Mark:
         oldest = (await self.inspector.bounds(partition)).oldest

@@ -6,7 +6,7 @@ The client cannot ask about a topic without creating it, and it drops in silence
 import asyncio
 import secrets
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, contextmanager, suppress
 from typing import NamedTuple
 
 from headrace import ConfigError, Position, Unavailable
@@ -21,6 +21,7 @@ _MOST_REDIRECTS = 20
 _MOST_PERMITS = 100
 _ASKS_WITHOUT_CREATING = 5  # Among the broker's feature flags.
 _CONNECT, _FAILED = 1, 2
+_EXCLUSIVE, _FAILOVER = 0, 2
 _RECORDS, _CHUNKS = 11, 27  # Among an entry's metadata.
 
 
@@ -105,8 +106,12 @@ class Inspector:
     async def bounds(self, partition: str) -> Bounds:
         async with self._reading(partition, (), compacted=True) as connection:
             answer = await self._last_id(connection, partition)
-        before = decode(answer.get(3, b""))
-        return Bounds((before.get(1, -1), before.get(2, -1)), _position(answer))
+        return Bounds(_cursor(answer), _position(answer))
+
+    async def acknowledged(self, partition: str, subscription: str) -> Position:
+        """The last entry that a Failover subscription has passed. Joining it may change its active consumer."""
+        async with self._subscribed(partition, {2: subscription, 3: _FAILOVER}) as connection:
+            return _cursor(await self._last_id(connection, partition))
 
     def close(self) -> None:
         kept, self._kept = self._kept, None
@@ -117,29 +122,22 @@ class Inspector:
         connection.send(frame(Command.LAST_ID, {1: 0, 2: 1}))
         return (await connection.receive(Command.LAST_ID_ANSWER, partition, self._login.address))[0]
 
-    @asynccontextmanager
-    async def _reading(
+    def _reading(
         self, partition: str, start: Position, *, compacted: bool = False
-    ) -> AsyncIterator[_Connection]:
+    ) -> AbstractAsyncContextManager[_Connection]:
         """Through a cursor that ends with its connection."""
+        # With an index, the broker starts at that entry and not after it.
+        first = {1: start[0], 2: start[1], 4: 0} if start else {1: -1, 2: -1}
+        name = f"reader-{secrets.token_hex(5)}"
+        return self._subscribed(partition, {2: name, 3: _EXCLUSIVE, 8: False, 9: first, 11: compacted})
+
+    @asynccontextmanager
+    async def _subscribed(self, partition: str, request: Fields) -> AsyncIterator[_Connection]:
         with self._translated(partition):
-            place = await self._lookup(partition)
-            with closing(await self._connect(*place)) as connection:
-                # With an index, the broker starts at that entry and not after it.
-                first = {1: start[0], 2: start[1], 4: 0} if start else {1: -1, 2: -1}
-                name = f"reader-{secrets.token_hex(5)}"
-                request = {
-                    1: _full(partition),
-                    2: name,
-                    3: 0,
-                    4: 0,
-                    5: 0,
-                    8: False,
-                    9: first,
-                    11: compacted,
-                    15: False,
-                }
-                connection.send(frame(Command.SUBSCRIBE, request))
+            with closing(await self._connect(*await self._lookup(partition))) as connection:
+                connection.send(
+                    frame(Command.SUBSCRIBE, {1: _full(partition), 4: 0, 5: 0, 15: False} | request)
+                )
                 await connection.receive(Command.SUCCESS, partition, self._login.address)
                 yield connection
 
@@ -220,6 +218,11 @@ def _position(last_id: Fields) -> Position:
     identity = decode(last_id[1])
     index = max(identity.get(4, 0), 0)
     return (identity[1], identity[2], index, index + 1) if identity[2] >= 0 else ()
+
+
+def _cursor(last_id: Fields) -> Position:
+    passed = decode(last_id.get(3, b""))
+    return passed.get(1, -1), passed.get(2, -1)
 
 
 def _full(name: str) -> str:

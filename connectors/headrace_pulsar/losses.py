@@ -4,7 +4,7 @@ A second subscription stays one entry behind the checkpoint, which keeps that en
 deleted oldest first, so while that one is there, so is every later one. If it is gone, a TTL, a quota or a
 person has removed it, and perhaps more.
 
-A partition with no such entry is marked as empty, with its oldest ledger and the time. An empty ledger is
+A partition with no such entry, or whose entry has expired after it was read, is marked as empty, with its oldest ledger and the time. An empty ledger is
 dropped whenever a broker loads the topic, so there only a short absence can vouch that nothing came and went.
 """
 
@@ -48,10 +48,12 @@ def find_loss(
     first: Position,
     oldest: Position,
     last_written: Position,
+    is_watched: bool = False,
 ) -> RecordsLost | None:
     """For a partition whose `first` entry, if it has any, lies in a later ledger than `position`.
 
-    `oldest` is the entry before that, and `last_written` the last that the broker remembers, if known.
+    `oldest` is the entry before that, and `last_written` the last that the broker remembers, if known. A
+    partition `is_watched` if it was read to its end a moment ago.
     """
     if is_record(position) and position < (last := end_of_entry(position)):
         lost = (*position[:2], position[2] + 1, position[3])
@@ -68,6 +70,8 @@ def find_loss(
     if remembered and is_record(position) and remembered == position[:2]:
         return None
     is_certain = bool(remembered) and remembered >= anchor[:2]
+    if is_watched and not is_certain:
+        return None
     empty = None if is_certain else Empty.of(mark, position)
     if empty and ((first or oldest)[0] <= empty.ledger or time.time() - empty.at_s < _VOUCHES_FOR_S):
         return None

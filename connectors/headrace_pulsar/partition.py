@@ -41,6 +41,8 @@ _BUSY_S = 5.0
 _SAMPLE_TIMEOUT_S = 1.0
 # A record cannot come, expire and be deleted within this time of a look that found nothing to read.
 _WATCHED_FOR_S = 10.0
+# Asking where the second subscription is takes a connection, so only one look in so many does.
+_LOOKS_PER_HOLD = 10
 # Another runner's supervisor holds the subscription for a moment when it starts and when it ends.
 _JOIN_TIMEOUT_S = 3.0
 # The broker's activeConsumerFailoverDelayTimeMillis, by default.
@@ -91,7 +93,7 @@ class PartitionReader:
         self._hold: Consumer | None = None
         self._scan: Scan | None = None
         self._mark: Mark | None = None
-        self._at_end_s = -math.inf
+        self._at_end_s = self._hold_due_s = -math.inf
         self._has_own_entry = False
         self._prefetch: Prefetch
 
@@ -239,12 +241,15 @@ class PartitionReader:
         cluster = self._shared.cluster
         if await cluster.is_compacted(self._name):
             await self._read_compacted(await cluster.first_entry(self._name))
-        elif time.monotonic() - self._at_end_s > _WATCHED_FOR_S:
-            # Another pipeline may move the checkpoint, and let the ledgers go, while the broker is asked.
-            while loss := await cluster.loss(self._name, *(asked := (self._reached, self._mark))):
-                await self._shared.reload()
-                if asked == (self._reached, self._mark):
-                    raise loss
+            return
+        find_loss = partial(
+            cluster.loss, self._name, is_watched=time.monotonic() - self._at_end_s < _WATCHED_FOR_S
+        )
+        # Another pipeline may move the checkpoint, and let the ledgers go, while the broker is asked.
+        while loss := await find_loss(*(asked := (self._reached, self._mark))):
+            await self._shared.reload()
+            if asked == (self._reached, self._mark):
+                raise loss
 
     async def _read_compacted(self, until: Position) -> None:
         """Up to that entry, or without one to the end. Its gaps are records that were superseded."""
@@ -299,6 +304,9 @@ class PartitionReader:
         count = next((at for at in singles if messages[at].encryption_context()), len(positions))
         if count:
             self._reached = positions[count - 1]
+            # Whatever follows is no older than this record.
+            age_s = max(time.time() - messages[count - 1].publish_timestamp() / 1000, 0)
+            self._at_end_s = max(self._at_end_s, time.monotonic() - age_s)
             await self._shared.hand_over(self._chunk(positions[:count], messages[:count], payloads[:count]))
         if count < len(positions):
             self._refuse_unsupported(messages[count])
@@ -328,9 +336,9 @@ class PartitionReader:
     async def _look_at_tail(self, consumer: Consumer) -> Position:
         """No later record will reveal a gap at the end of a quiet partition. This also shows an outage."""
         self._acknowledge()  # The last one may have gone down with its connection.
-        if not (last := await self._last_position(consumer)):
-            await self._note_empty()
-        if last <= self._reached:
+        if (last := await self._last_position(consumer)) <= self._reached:
+            if not last or await self._has_hold_expired():
+                await self._note_empty()
             self._at_end_s = time.monotonic()
         step = self._stall.step(reached=self._reached, last=last, now_s=time.monotonic())
         if step is Step.ASK_AGAIN:
@@ -338,6 +346,16 @@ class PartitionReader:
         elif step is Step.FILL:
             await self._fill(last)
         return last
+
+    async def _has_hold_expired(self) -> bool:
+        """Then the next rollover deletes the checkpoint's ledger, though nothing is lost."""
+        if Empty.of(self._mark, self._reached):
+            return True
+        if self._reached != self._published or time.monotonic() < self._hold_due_s:
+            return False
+        self._hold_due_s = time.monotonic() + _LOOKS_PER_HOLD * self._shared.idle_s
+        hold = hold_name(self._shared.context.subscription.name)
+        return await self._shared.cluster.inspector.acknowledged(self._name, hold) >= self._reached[:2]
 
     async def _note_empty(self) -> None:
         empty = Empty.of(self._mark, self._reached)

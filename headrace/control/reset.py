@@ -83,9 +83,6 @@ async def plan_reset(
         if len(chosen) > 1:
             raise ConfigError("a position belongs to one partition: name it with --partition")
         positions = dict.fromkeys(chosen, to)
-        for partition in chosen:
-            if to != before.position(partition):
-                _check_position(partition, to, description.partitions[partition].end)
     else:
         positions = {p: at for p, at in (await positions_at(to, source, description)).items() if p in chosen}
     recreated = await replaced_topics(source, subscription, description)
@@ -95,6 +92,11 @@ async def plan_reset(
         if all(p in chosen for p, extent in description.partitions.items() if extent.topic == topic)
     }
     losses = () if recreated else await source.losses(subscription, description)
+    for partition in chosen if isinstance(to, tuple) else ():
+        # An emptied Pulsar partition ends at its beginning, and only the loss knows how far it had got.
+        known = [before.position(partition), *(loss.last for loss in losses if loss.partition == partition)]
+        if positions[partition] not in known:
+            _check_position(partition, positions[partition], description.partitions[partition].end)
     rewound = _cuts([loss for loss in losses if isinstance(loss, LogRewound) and loss.partition in chosen])
     for partition, cut in rewound.items():
         if positions[partition] == cut:  # Going back with the log is no reason to pass what is unread.
