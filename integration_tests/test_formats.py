@@ -127,4 +127,7 @@ def test_bare_protobuf_with_a_proto_file(ingest, tmp_path):
     (tmp_path / "order.proto").write_text(ORDER)
     flags = ["--format=protobuf", "--schema-file=order.proto", "--message-type=Order"]
     rows, causes = ingest([b"", None, b"\x08\1"], *flags)
-    assert ([row["id"] for row in rows], causes) == ([0, 1], [])
+    assert ([row["id"] for row in rows], causes) == (
+        [0, 1],
+        ["the payload is null, and the record has no key that it could delete"],
+    )

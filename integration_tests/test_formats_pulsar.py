@@ -90,7 +90,7 @@ async def test_a_json_schema_is_read_as_json(pulsar, store):
     send(pulsar, topic, schema.JsonSchema(Order), Order(id=2**62, note="é"))
 
     await catch_up(pulsar, topic, store, format="avro", name="mistaken")
-    await catch_up(pulsar, topic, store)
+    await catch_up(pulsar, topic, store, allow_repeat=True)
 
     assert store.execute("SELECT id, note FROM events") == [(2**62, "é")]
     assert ["for the format json" in letter.cause for letter in store.dead_letters("mistaken")] == [True]

@@ -26,8 +26,8 @@ def looks(monkeypatch):
     """Waits until readers have looked at the floor so many more times: an idle one does once a second."""
     look, done = Floor.look, []
 
-    async def counted(floor):
-        await look(floor)
+    async def counted(floor, **how):
+        await look(floor, **how)
         done.append(None)
 
     async def wait(count):
@@ -146,11 +146,14 @@ def test_a_dead_pipeline_s_records_flow_again(command, nats, store, tmp_path, ki
     feed.audit(store).check()
 
 
-async def test_an_idle_ingest_writes_no_checkpoint_though_other_subjects_are_busy(nats, store, looks):
+async def test_an_idle_ingest_seldom_writes_its_checkpoint_though_other_subjects_are_busy(
+    nats, store, looks, monkeypatch
+):
+    monkeypatch.setattr("headrace_nats.floor._TAIL_INTERVAL_S", 3600)
     feed = Feed(nats, partitions=2)
-    feed.send(10)
+    feed.send(100)
     async with headrace.Service([headrace.Ingest(feed.url(subject=f"{feed.topic}.0"), store.sink())]):
-        await soon(lambda: store.checkpoint().floor(feed.topic) == 10)
+        await soon(lambda: store.checkpoint().floor(feed.topic) == 100)
         before = store.execute("SELECT xmin::text, * FROM headrace_positions")
         for _ in range(3):
             feed.send(10, partition=1)

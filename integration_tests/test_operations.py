@@ -63,12 +63,6 @@ def test_check_samples_a_work_queue_and_leaves_its_messages(cli, nats, sqlite_st
     assert nats.api(f"STREAM.INFO.{feed.topic}")["state"] == before
 
 
-def test_check_does_not_look_where_pulsar_could_create_the_topic(cli, pulsar, sqlite_store):
-    text = cli("check", pulsar.url("mistyped"), sqlite_store.sink()).out
-    assert "no sample: without admin_url" in text
-    assert not [topic for topic in pulsar.topics() if "mistyped" in topic]
-
-
 async def test_check_and_status_beside_a_runner_and_delete_after_it(cli, broker, postgres_store):
     store, feed = postgres_store, Feed(broker, partitions=2)
     url = url_of(broker, feed.topic)

@@ -58,7 +58,7 @@ class Lake:
         assert feed.backlog(self.store) == 0
 
     def staged(self):
-        return self._files(self._staging)
+        return [path for path in self._files(self._staging) if "/.writers/" not in path]
 
 
 @pytest.fixture

@@ -188,7 +188,7 @@ async def test_a_role_that_may_not_create_tables(server, direct, memory, load):
     await load(direct.url)
     direct.execute("GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO narrow")
     await load(narrow)
-    await load(f"{narrow}?table=events", name="another")
+    await load(f"{narrow}?table=events", name="another", allow_repeat=True)
     assert direct.count() == 9 + 12
     memory.produce("events", [b'{"n": 1, "new": 1}'])
     with pytest.raises(headrace.HeadraceError, match="must be owner of table events"):

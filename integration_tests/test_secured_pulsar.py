@@ -140,8 +140,10 @@ async def test_the_client_verifies_by_itself_too(server, feed, url, certificates
     misnamed = url.replace("127.0.0.1", "localhost")
     for address, ca in ((url, certificates.stranger_ca), (misnamed, certificates.ca)):
         source = secured.source_at(address, token=server.token(), tls_ca=ca)
-        with pytest.raises(headrace.Unavailable, match="ConnectError"):
+        with pytest.raises(headrace.Unavailable, match="SSLCertVerificationError"):
             await source.describe()
+        with pytest.raises(headrace.Unavailable, match="ConnectError"):
+            await source.sample({f"{feed.topic}-partition-0": ()}, 1, wants_schemas=False)
         await source.close()
     source = secured.source_at(misnamed, token=server.token(), tls_ca=certificates.ca, tls_verify="ca")
     assert list((await source.describe()).topics) == [feed.topic]
@@ -178,7 +180,7 @@ async def test_oauth2(feed, url, admin_url, sqlite_store, certificates, issuer):
         await secured.source_at(url, **options).describe()
     issuer.status, issuer.asked = 200, []
     await ingests(feed, url, sqlite_store, executor="processes", admin_url=admin_url, **options)
-    assert {"Python" in agent for agent, _ in issuer.asked} == {True, False}  # We, and pulsar-client.
+    assert {"httpx" in agent for agent, _ in issuer.asked} == {True, False}  # We, and pulsar-client.
     assert {(form["audience"], form["scope"]) for _, form in issuer.asked} == {("urn:pulsar", "read")}
 
 

@@ -247,7 +247,7 @@ def test_a_stream_stores_what_a_prepared_write_does(rig, late):
         causes = [cause.replace(table, "") for cause in causes]
         outcomes.append((rig.rows(table), causes, feed.written.rows, feed.written.skipped))
     assert outcomes[0] == outcomes[1]
-    assert len(rig.rows("streamed")) == 5000 + len(late) - len(causes)
+    assert len(rig.rows("streamed")) == 5001 + len(late) - len(causes)
 
 
 def test_a_table_that_refuses_rows_of_every_batch_is_seldom_streamed_to(rig):

@@ -161,10 +161,14 @@ class Metastore:
     def set_baseline(
         self, ingest: str, epoch: str, partition: str, mark: Mark, through: Position, absent: Sequences
     ) -> None:
-        """Give a partition its first mark, and cover the positions that never had a record to read."""
+        """Give a partition its first mark, or one after a skip, and cover the positions that never had a
+        record to read.
+        """
         with self.database.transaction():
             stored = self._lock(ingest)
-            if stored.epoch != epoch or partition in stored.marks:
+            if stored.epoch != epoch or (
+                partition in stored.marks and mark.position <= stored.marks[partition].position
+            ):
                 return
             if through > stored.position(partition):
                 skip_to(self.database, ingest, partition, through)

@@ -109,7 +109,10 @@ class Inspector:
         return Bounds(_cursor(answer), _position(answer))
 
     async def acknowledged(self, partition: str, subscription: str) -> Position:
-        """The last entry that a Failover subscription has passed. Joining it may change its active consumer."""
+        """The last entry that a Failover subscription has passed.
+
+        Joining it may change its active consumer.
+        """
         async with self._subscribed(partition, {2: subscription, 3: _FAILOVER}) as connection:
             return _cursor(await self._last_id(connection, partition))
 
@@ -133,13 +136,13 @@ class Inspector:
 
     @asynccontextmanager
     async def _subscribed(self, partition: str, request: Fields) -> AsyncIterator[_Connection]:
-        with self._translated(partition):
-            with closing(await self._connect(*await self._lookup(partition))) as connection:
-                connection.send(
-                    frame(Command.SUBSCRIBE, {1: _full(partition), 4: 0, 5: 0, 15: False} | request)
-                )
-                await connection.receive(Command.SUCCESS, partition, self._login.address)
-                yield connection
+        with (
+            self._translated(partition),
+            closing(await self._connect(*await self._lookup(partition))) as connection,
+        ):
+            connection.send(frame(Command.SUBSCRIBE, {1: _full(partition), 4: 0, 5: 0, 15: False} | request))
+            await connection.receive(Command.SUCCESS, partition, self._login.address)
+            yield connection
 
     async def _lookup(self, partition: str) -> tuple[list[str], str | None]:
         """Where to connect for a partition, and the broker to name there if that is a proxy."""

@@ -4,8 +4,9 @@ A second subscription stays one entry behind the checkpoint, which keeps that en
 deleted oldest first, so while that one is there, so is every later one. If it is gone, a TTL, a quota or a
 person has removed it, and perhaps more.
 
-A partition with no such entry, or whose entry has expired after it was read, is marked as empty, with its oldest ledger and the time. An empty ledger is
-dropped whenever a broker loads the topic, so there only a short absence can vouch that nothing came and went.
+A partition with no such entry, or whose entry has expired after it was read, is marked as empty, with its
+oldest ledger and the time. An empty ledger is dropped whenever a broker loads the topic, so there only a
+short absence can vouch that nothing came and went.
 """
 
 import time
@@ -57,8 +58,9 @@ def find_loss(
     """
     if is_record(position) and position < (last := end_of_entry(position)):
         lost = (*position[:2], position[2] + 1, position[3])
-        return RecordsLost.between(partition, lost, last, cause="the namespace's retention or TTL")
-    if mark is None:
+        cause = "the namespace's retention or TTL"
+        return RecordsLost.between(partition, lost, first or last, cause=cause)
+    if mark is None or mark.position < position:  # After a skip, the mark is about what was given up.
         return None
     anchor = max(position, mark.position)
     if first and anchor and first[0] <= anchor[0]:

@@ -54,7 +54,7 @@ def last_whole_entry(position: Position) -> tuple[int, int] | None:
     ledger, entry = position[:2]
     if not (is_record(position) and position == end_of_entry(position)):
         entry -= 1
-    return (ledger, entry) if entry >= 0 else None
+    return ledger, entry  # An entry of -1 stands for all earlier ledgers.
 
 
 def written(position: Position) -> str:

@@ -88,7 +88,11 @@ class PulsarSource(Source):
 
     async def baselines(self, subscription: Subscription) -> Mapping[str, Baseline]:
         checkpoint = subscription.checkpoint
-        unmarked = [p for p in (await self._cluster.topology()).partitions if p not in checkpoint.marks]
+        unmarked = [
+            p
+            for p in (await self._cluster.topology()).partitions
+            if p not in checkpoint.marks or checkpoint.marks[p].position < checkpoint.position(p)
+        ]
         marks = await for_each(unmarked, lambda p: self._cluster.baseline(p, checkpoint.position(p)))
         return {partition: Baseline(mark=mark) for partition, mark in marks.items()}
 

@@ -16,7 +16,7 @@ from headrace_checkpoint import Busy, ThirdPartyUnavailable, Unavailable
 T = TypeVar("T")
 
 # A server that is starting beside us gets a moment; a wrong address is reported within 15 s of the command.
-_REFUSED_FOR_S, _SILENT_FOR_S = 5.0, 11.0
+_REFUSED_FOR_S, _SILENT_FOR_S = 5.0, 9.0
 _UP_FOR_S = 120.0
 # No client gives up sooner, so a try that fails within this was refused.
 _SHORTEST_TIMEOUT_S = 2.5

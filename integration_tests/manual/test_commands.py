@@ -31,6 +31,8 @@ def refuse(order):
     if order["cents"] < 0:
         raise headrace.Reject("negative")
     return order
+def keep(order):
+    return order
 """
 
 
@@ -66,6 +68,7 @@ def test_headrace(words, exported, shop, command, request, tmp_path):
         (tmp_path / "first.py").write_text(REFUSE_ONE)
         earlier = earlier_run(arguments[len(action.split()) :], shop)
         command("run", *earlier, "--name=orders", "--transform=first:refuse", env=env).succeeds()
+        env["HEADRACE_TRANSFORM"] = "first:keep"  # Unless the command names its own.
     yes = ["--yes"] if action.startswith("checkpoint") else []
     output = command(*arguments, *yes, env=env).succeeds(timeout_s=None).output
     assert re.search(EXPECTED[action], output), output

@@ -115,9 +115,9 @@ async def test_the_grants_are_enough(kafka, orders, postgres_store):
     await catch_up(kafka.url(orders), sink)
     narrow = re.sub("//.*@", f"//{role}:narrow@", sink)
     with pytest.raises(headrace.ConfigError):
-        await catch_up(kafka.url(orders), narrow, name="again")
+        await catch_up(kafka.url(orders), narrow, name="again", allow_repeat=True)
     postgres_store.execute(example("docs/security.md:sql:0").text.replace("TO headrace", f"TO {role}"))
-    assert (await catch_up(kafka.url(orders), narrow, name="again")).rows == EVERY
+    assert (await catch_up(kafka.url(orders), narrow, name="again", allow_repeat=True)).rows == EVERY
 
 
 async def test_logging_in(certificates, command, sqlite_store, tmp_path):

@@ -27,7 +27,7 @@ FOLLOWS = {
 ACKS = {
     "a whole entry": ((3, 7, 2, 3), (3, 7)),
     "part of an entry": ((3, 7, 1, 3), (3, 6)),
-    "part of a ledger's first entry": ((3, 0, 1, 3), None),
+    "part of a ledger's first entry": ((3, 0, 1, 3), (3, -1)),
     "a boundary": ((3, 7), (3, 6)),
     "a position typed without its size": ((3, 7, 2), (3, 6)),
     "nothing": ((), None),

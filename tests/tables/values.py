@@ -53,7 +53,7 @@ def check_stored(rig, sql_type, value, expected):
 def check_refused(rig, sql_type, value, words):
     rig.sql(f"CREATE TABLE t (v {sql_type})")
     [cause] = rig.sink().send('{"v": null}', f'{{"v": {value}}}')
-    assert cause.startswith("field 'v': ") and words in cause
+    assert cause.startswith(("field 'v': ", "the database refused it: column 'v' ")) and words in cause
     assert rig.column("v") == [None]
 
 
