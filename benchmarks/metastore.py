@@ -20,7 +20,7 @@ from typing import NamedTuple
 import psycopg
 
 from headrace import Chunk
-from headrace.pipeline import Plan
+from headrace.ingest import Plan
 from headrace.pipeline.publisher import Publisher
 from headrace.testing import MemoryBroker
 from headrace.testing.servers import Postgres
@@ -40,7 +40,7 @@ def write(
     plan: Plan, index: int, writers: int, seconds: float, gate: Barrier, efforts: "Queue[Effort]"
 ) -> None:
     metastore, ordered = plan.metastore(f"writer-{index}"), plan.source().ordered
-    publisher = Publisher(plan.name, metastore, plan.sink(metastore), ordered=ordered)
+    publisher = Publisher(plan.name, metastore, plan.open_writer(metastore), ordered=ordered)
     # A partition of its own, or its share of the one stream's sequence numbers.
     partition = f"events-{index}" if ordered else "events"
     numbers = itertools.count(index + 1, writers)

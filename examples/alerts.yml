@@ -80,4 +80,4 @@ groups:
         for: 5m
         labels: {severity: ticket}
         annotations:
-          summary: The runner kept its old settings, and its next start would fail. Mend the config file.
+          summary: The runner kept its old settings, and its next start would fail. Fix the config file.

@@ -6,41 +6,64 @@ from typing import TYPE_CHECKING
 from headrace.contracts import (
     RECORD_OVERHEAD_BYTES,
     Baseline,
+    Buffer,
+    Changes,
     Chunk,
+    Column,
     Context,
     Description,
     DestinationChanged,
     DrainFailed,
     Envelope,
     Extent,
+    FastPathMiss,
     LogRewound,
     Option,
     Reader,
     Record,
     RecordsLost,
     Reject,
+    Sink,
+    SinkContext,
     Source,
     SourceChanged,
+    Stage,
+    StagedSink,
     Subscription,
     Tls,
     TopicReplaced,
+    TransactionalSink,
     Url,
     UserCodeError,
     WriterSchema,
     is_loopback,
 )
-from headrace_checkpoint import Checkpoint, ConfigError, HeadraceError, Mark, Position, Unavailable
+from headrace_checkpoint import (
+    Checkpoint,
+    ConfigError,
+    HeadraceError,
+    Mark,
+    Position,
+    StoredIngest,
+    Unavailable,
+)
 
 if TYPE_CHECKING:
-    from headrace.control import Replayed, Service, Status, consume, replay, run
-    from headrace.pipeline import Ingest
-    from headrace.sinks.handler_transaction import Transaction
+    from headrace.admin.replay import Replayed, replay
+    from headrace.ingest import Ingest
+    from headrace.monitoring.status import Health, Status
+    from headrace.runtime.foreground import run
+    from headrace.runtime.service import Service, consume
+    from headrace.sinks.handler.transaction import Transaction
 else:
     # On first use, so that `headrace --help` does not wait for them.
     _LATER = {
-        **dict.fromkeys(("Replayed", "Service", "Status", "consume", "replay", "run"), "headrace.control"),
-        "Ingest": "headrace.pipeline",
-        "Transaction": "headrace.sinks.handler_transaction",
+        **dict.fromkeys(("Replayed", "replay"), "headrace.admin.replay"),
+        **dict.fromkeys(("Health", "Status"), "headrace.monitoring.status"),
+        **dict.fromkeys(("Service", "consume"), "headrace.runtime.service"),
+        "run": "headrace.runtime.foreground",
+        "Ingest": "headrace.ingest",
+        "Transaction": "headrace.sinks.handler.transaction",
     }
 
     def __getattr__(name):
@@ -55,8 +78,11 @@ else:
 __all__ = [
     "RECORD_OVERHEAD_BYTES",
     "Baseline",
+    "Buffer",
+    "Changes",
     "Checkpoint",
     "Chunk",
+    "Column",
     "ConfigError",
     "Context",
     "Description",
@@ -64,7 +90,9 @@ __all__ = [
     "DrainFailed",
     "Envelope",
     "Extent",
+    "FastPathMiss",
     "HeadraceError",
+    "Health",
     "Ingest",
     "LogRewound",
     "Mark",
@@ -76,13 +104,19 @@ __all__ = [
     "Reject",
     "Replayed",
     "Service",
+    "Sink",
+    "SinkContext",
     "Source",
     "SourceChanged",
+    "Stage",
+    "StagedSink",
     "Status",
+    "StoredIngest",
     "Subscription",
     "Tls",
     "TopicReplaced",
     "Transaction",
+    "TransactionalSink",
     "Unavailable",
     "Url",
     "UserCodeError",

@@ -11,8 +11,9 @@ import time
 from pathlib import Path
 
 from headrace.pipeline.publisher import Publisher
-from headrace_checkpoint import Conflict, Unavailable, deltas, metastore
-from headrace_checkpoint.dead_letters import DeadLetters
+from headrace_checkpoint import Conflict, Unavailable
+from headrace_checkpoint.metastore import deltas, metastore
+from headrace_checkpoint.metastore.dead_letters import DeadLetters
 from tests.support import eventually, process_state
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import headrace
-from headrace.pipeline.connectors import source_class
+from headrace.ingest.plugins import source_class
 from integration_tests.harness import create_table
 
 WRONG = "n0t-the-s3cret"

@@ -5,7 +5,7 @@ import json
 import psycopg
 
 from benchmarks.sinks import Tables
-from tests.audits import DAMAGE, WORKLOAD
+from tests.support.audits import DAMAGE, WORKLOAD
 
 
 def test_it_names_each_kind_of_damage(postgres):

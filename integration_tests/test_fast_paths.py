@@ -7,9 +7,10 @@ import pytest
 from aiokafka import AIOKafkaProducer
 from aiokafka.structs import ConsumerRecord
 
-from headrace.sinks.tables import postgres_copy
+from headrace.sinks.sql import postgres_copy
 from headrace.testing.rig import Rig
-from headrace_kafka import dialer, unpacking
+from headrace_kafka._client import connections as dialer
+from headrace_kafka._client import unpacking
 
 
 async def test_kafkas_bare_records_equal_its_consumer_records(kafka, monkeypatch):

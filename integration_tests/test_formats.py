@@ -14,7 +14,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from headrace.formats.protoc import ROOT, compile_sources
 from tests.formats.stored import *  # noqa: F403
 from tests.formats.writers import logical, message_classes, record
-from tests.tables.rig import Rig
+from tests.sinks.sql.rig import Rig
 
 pytestmark = pytest.mark.xdist_group("formats")
 

@@ -9,7 +9,7 @@ import tomllib
 import pytest
 
 from integration_tests.harness import ROOT, Feed, create_table
-from tests.manual import example
+from tests.support.manual import example
 
 pytestmark = pytest.mark.timeout(900)
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -143,5 +143,5 @@ class TestEachExtraAlone:
     def test_ray(self, with_extra):
         """An ingest on Ray needs a database's extra too, so this stops at loading the executor."""
         fresh = with_extra("ray")
-        load = "import headrace, headrace.control.actors.actor; headrace.Service(executor='ray')"
+        load = "import headrace, headrace.executors.ray.actor; headrace.Service(executor='ray')"
         fresh.run(ROOT / "scripts/isolated", fresh.folder / "venv/bin/python", "-c", load)

@@ -13,7 +13,7 @@ from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
 import headrace
 from headrace.testing.servers.kafka import local_java
-from headrace_kafka.batches import headers_in
+from headrace_kafka._client.batches import headers_in
 from integration_tests.harness import Feed, create_table, data_of, losses_in, running
 from tests.support import catch_up, ids, resolve, soon, stops
 

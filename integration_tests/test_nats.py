@@ -11,7 +11,7 @@ import headrace
 from headrace.testing import Nats
 from headrace.testing.rig import Rig, open_source
 from integration_tests.harness import Feed, create_table
-from tests.nats.support import add_durable, durable_of, receive
+from tests.connectors.nats.support import add_durable, durable_of, receive
 from tests.support import catch_up, ids, reset, soon
 
 RETENTIONS = ["limits", "workqueue", "interest"]

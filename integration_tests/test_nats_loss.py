@@ -9,7 +9,7 @@ import headrace
 from headrace.testing.rig import Rig
 from headrace_nats import floor
 from integration_tests.harness import Feed, create_table
-from tests.nats.support import add_durable, receive
+from tests.connectors.nats.support import add_durable, receive
 from tests.support import catch_up, ids, remedy, reset, soon
 
 FILTERS = pytest.mark.parametrize("filtered", [False, True], ids=["whole", "filtered"])

@@ -11,7 +11,7 @@ import headrace
 from headrace.testing.rig import Rig
 from headrace_nats.floor import Floor
 from integration_tests.harness import Feed, create_table
-from tests.nats.support import durable_of
+from tests.connectors.nats.support import durable_of
 from tests.support import soon
 
 

@@ -12,9 +12,9 @@ import pytest
 
 from headrace.testing import MemoryBroker, audit
 from integration_tests.harness import Feed
-from tests.parquet import test_staging
-from tests.parquet.kills import STEPS
-from tests.parquet.rig import Rig
+from tests.sinks.parquet import test_staging
+from tests.sinks.parquet.kills import STEPS
+from tests.sinks.parquet.rig import Rig
 from tests.support import Store
 
 
@@ -84,7 +84,7 @@ def lake(request):
 
 def test_a_kill_at_every_step_under_load(kafka, lake, tmp_path):
     feed = Feed(kafka)
-    transform = "tests.parquet.kills:die_at_steps"
+    transform = "tests.sinks.parquet.kills:die_at_steps"
     runner = lake.run(feed, "--commit-interval=300ms", "--partition-by=part", "--transform", transform)
     with feed.live():
         for step in STEPS:

@@ -8,7 +8,9 @@ import pytest
 import headrace
 from headrace.testing import MemoryBroker
 from headrace_checkpoint import Metastore, Unavailable, client_name
-from tests import test_acts, test_destinations, test_handlers, test_metastore, test_replay
+from tests.admin import test_acts, test_replay
+from tests.checkpoint import test_metastore
+from tests.sinks import test_destinations, test_handlers
 from tests.support import Store, catch_up, ids, send, soon, stops
 
 

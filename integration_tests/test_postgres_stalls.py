@@ -5,7 +5,8 @@ import contextlib
 import pytest
 
 from headrace.testing.servers.secured_postgres import PgBouncer
-from headrace_checkpoint import Unavailable, client_name, open_database, postgres_stalls
+from headrace_checkpoint import Unavailable, client_name, open_database
+from headrace_checkpoint.databases import postgres_stalls
 from integration_tests.harness import proxied
 from tests.support import eventually
 

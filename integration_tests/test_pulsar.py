@@ -15,7 +15,7 @@ from pulsar import CompressionType, CryptoKeyReader
 import headrace
 from headrace.testing.rig import open_source
 from headrace.testing.servers.server import free_port
-from headrace_pulsar import client
+from headrace_pulsar._client import binding as client
 from integration_tests.harness import ROOT, Feed, create_table, record, running
 from tests.support import catch_up, ids, operate, remedy, soon, stops
 

@@ -13,7 +13,8 @@ import pytest
 
 import headrace
 from headrace.testing.rig import PATIENCE_S, Rig
-from headrace_pulsar import client, partition, prefetch, stall
+from headrace_pulsar import partition, prefetch, stall
+from headrace_pulsar._client import binding as client
 from integration_tests.harness import Feed, create_table
 from tests.support import soon
 
@@ -277,7 +278,7 @@ async def test_from_one_runner_to_another_and_back(pulsar, store):
 @pytest.fixture
 def full_prefetch(monkeypatch):
     """As under a heavy load, which these tests cannot keep up. It gives the broker's race the most room."""
-    monkeypatch.setattr(prefetch.Appetite, "fraction", 1.0)
+    monkeypatch.setattr(prefetch.PrefetchShare, "fraction", 1.0)
 
 
 @pytest.mark.long

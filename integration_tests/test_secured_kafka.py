@@ -10,7 +10,7 @@ import pytest
 
 import headrace
 from headrace.testing.servers.secured_kafka import SecuredKafka
-from headrace_kafka import dialer
+from headrace_kafka._client import connections as dialer
 from integration_tests import secured
 from integration_tests.harness import Feed, create_table
 from integration_tests.secured import WRONG, ingests, refusal

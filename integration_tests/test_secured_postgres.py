@@ -16,7 +16,7 @@ from headrace_checkpoint import client_name, open_database
 from integration_tests import secured
 from integration_tests.harness import Feed, create_table
 from integration_tests.secured import WRONG
-from tests import test_handlers
+from tests.sinks import test_handlers
 from tests.support import Store, eventually
 
 pytestmark = pytest.mark.xdist_group("secured_postgres")

@@ -8,15 +8,15 @@ from uuid import UUID
 import psycopg
 import pytest
 
-from headrace.sinks.base import Surprised
+from headrace import FastPathMiss
 from headrace_checkpoint import ConfigError, DatabaseError, Unavailable
-from tests.tables.any_json import *  # noqa: F403
-from tests.tables.keys import *  # noqa: F403
-from tests.tables.refusals import *  # noqa: F403
-from tests.tables.rig import Rig, chunk
-from tests.tables.schemas import *  # noqa: F403
-from tests.tables.values import *  # noqa: F403
-from tests.tables.values import check_refused, check_stored
+from tests.sinks.sql.any_json import *  # noqa: F403
+from tests.sinks.sql.keys import *  # noqa: F403
+from tests.sinks.sql.refusals import *  # noqa: F403
+from tests.sinks.sql.rig import Rig, chunk
+from tests.sinks.sql.schemas import *  # noqa: F403
+from tests.sinks.sql.values import *  # noqa: F403
+from tests.sinks.sql.values import check_refused, check_stored
 
 TYPES = "CREATE TYPE mood AS ENUM ('ok'); CREATE DOMAIN price AS numeric(4,2) CHECK (VALUE > 0)"
 NINE = datetime(2026, 1, 31, 9, tzinfo=UTC)
@@ -242,8 +242,9 @@ def test_a_stream_stores_what_a_prepared_write_does(rig, late):
     for table in ("streamed", "prepared"):
         rig.sql(f"CREATE TABLE {table} (n bigint CONSTRAINT plus CHECK (n >= 0), t text DEFAULT 'none')")
         feed = rig.sink(table, new_fields="add")
-        assert feed.sink.stream(batch) is not None
-        causes = feed.publish(*batch) if table == "streamed" else feed.commit(feed.prepare(*batch))
+        assert feed.writer._layout_to_stream() is not None
+        feed.prepare(*batch)
+        causes = feed.publish(*batch) if table == "streamed" else feed.commit()
         causes = [cause.replace(table, "") for cause in causes]
         outcomes.append((rig.rows(table), causes, feed.written.rows, feed.written.skipped))
     assert outcomes[0] == outcomes[1]
@@ -254,8 +255,9 @@ def test_a_table_that_refuses_rows_of_every_batch_is_seldom_streamed_to(rig):
     rig.sql("CREATE TABLE t (n bigint CHECK (n > 0))")
     feed, tries = rig.sink(), []
     for number in range(16):
-        if write := feed.sink.stream([chunk([{"n": 0}])]):
+        feed.prepare(chunk([{"n": 0}]), may_stream=True)
+        try:
+            feed.commit()
+        except FastPathMiss:
             tries.append(number)
-            with pytest.raises(Surprised):
-                feed.commit(write)
     assert tries == [0, 1, 3, 7, 15]

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from headrace import Option
-from headrace.cli.options import OPTION_GROUPS
-from headrace.pipeline.connectors import source_class
+from headrace.cli.config.options import OPTION_GROUPS
+from headrace.ingest.plugins import source_class
 
 INTRODUCTION = """\
 # Options

@@ -15,7 +15,7 @@ from benchmarks.running import Failed, Running
 from benchmarks.sinks import Audit, Folders
 from benchmarks.targets import verdicts
 from benchmarks.throughput import watch
-from tests.audits import DAMAGE, WORKLOAD
+from tests.support.audits import DAMAGE, WORKLOAD
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
 

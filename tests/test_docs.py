@@ -5,7 +5,7 @@ import runpy
 
 import pytest
 
-from tests.manual import PAGES, ROOT
+from tests.support.manual import PAGES, ROOT
 
 
 def anchors(path):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from benchmarks.scaling import day
 from benchmarks.scaling.keda import Keda
 from headrace.contracts.options import read_options
-from headrace.pipeline.scaling_settings import SCALING_OPTIONS
+from headrace.ingest.scaling_options import SCALING_OPTIONS
 from headrace.scaling import Controller, Rules
 from headrace.scaling.simulator import Model, Outcome, Trace, parse_trace, simulate
 

@@ -10,14 +10,15 @@ import statistics
 import tempfile
 import time
 
-from headrace.control.executors import Listener
-from headrace.control.fleet import Fleet
-from headrace.control.scaler import Scaler
-from headrace.control.supervisor import Supervisor
-from headrace.pipeline import Assignment, Counts, Plan, Report, State
-from headrace.pipeline.metastore_thread import MetastoreThread
+from headrace.executors.base import Listener
+from headrace.ingest import Plan
+from headrace.pipeline import Assignment, Counts, Report, State
 from headrace.pipeline.report import REPORT_INTERVAL_S
+from headrace.runtime.pool import PipelinePool
+from headrace.runtime.scaler import Scaler
+from headrace.runtime.supervisor import Supervisor
 from headrace.testing.memory import MemoryBroker
+from headrace.writing.thread import MetastoreThread
 
 SIZES = ((100, 1000), (1000, 10_000))  # Pipelines and partitions.
 TICKS = 400
@@ -26,7 +27,7 @@ SECONDS = 12
 
 async def ticks_s(plan: Plan, partitions: int) -> list[float]:
     """Each covers passing the time, summing the counts and the lag, deciding and enforcing."""
-    fleet = Fleet(plan, "runner", _idle, evict=lambda _: asyncio.sleep(0), on_change=lambda: None)
+    fleet = PipelinePool(plan, "runner", _idle, evict=lambda _: asyncio.sleep(0), on_change=lambda: None)
     thread = MetastoreThread(plan.metastore("runner"))
     scaler = Scaler(plan, "runner", fleet, thread)
     lag = {f"topic-{number}": 10 for number in range(partitions)}
@@ -62,7 +63,7 @@ async def whole_s(plan: Plan) -> tuple[float, float]:
     stopped, status = time.process_time(), supervisor.status()
     supervisor.stop()
     await running
-    if status.pipelines != plan.settings["pipelines"].least or status.lag is None or status.error:
+    if status.pipelines != plan.settings["pipelines"].min_pipelines or status.lag is None or status.error:
         raise RuntimeError(f"the supervisor was not at work: {status}")
     return (stopped - started) / SECONDS, time.process_time() - stopped
 

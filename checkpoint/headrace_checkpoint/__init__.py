@@ -1,9 +1,8 @@
 """Positions, deltas, checkpoints and the metastores that hold them. Reach it through `headrace`."""
 
-from .checkpoint import Checkpoint, Conflict, Delta, Mark, Span
-from .database import Database, TransactionEnded, open_database
-from .dead_letters import DeadLetter
-from .decisions import KEPT_DECISIONS, StoredDecision
+from .checkpoint import Checkpoint, CheckpointDelta, Conflict, Mark, Span
+from .databases.base import Database, TransactionEnded
+from .databases.opening import open_database
 from .errors import (
     Busy,
     CheckpointGone,
@@ -15,8 +14,10 @@ from .errors import (
     Unavailable,
     UnknownOption,
 )
-from .heartbeats import HEARTBEAT_INTERVAL_S, Heartbeat, client_name
-from .metastore import Metastore, Writer
+from .metastore.dead_letters import DeadLetter
+from .metastore.decisions import KEPT_DECISIONS, StoredDecision
+from .metastore.heartbeats import HEARTBEAT_INTERVAL_S, Heartbeat, client_name
+from .metastore.metastore import Metastore, StoredIngest
 from .positions import Position, format_position, parse_position
 from .sequences import Sequences
 
@@ -25,13 +26,13 @@ __all__ = [
     "KEPT_DECISIONS",
     "Busy",
     "Checkpoint",
+    "CheckpointDelta",
     "CheckpointGone",
     "ConfigError",
     "Conflict",
     "Database",
     "DatabaseError",
     "DeadLetter",
-    "Delta",
     "HeadraceError",
     "Heartbeat",
     "Mark",
@@ -41,11 +42,11 @@ __all__ = [
     "Sequences",
     "Span",
     "StoredDecision",
+    "StoredIngest",
     "ThirdPartyUnavailable",
     "TransactionEnded",
     "Unavailable",
     "UnknownOption",
-    "Writer",
     "client_name",
     "format_position",
     "open_database",

@@ -37,7 +37,7 @@ class Mark(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Delta:
+class CheckpointDelta:
     """What one batch adds to the checkpoint: spans of ordered partitions, or sequences of shared ones."""
 
     epoch: str
@@ -108,7 +108,7 @@ class Checkpoint:
             )
         )
 
-    def accepts(self, delta: Delta) -> bool:
+    def accepts(self, delta: CheckpointDelta) -> bool:
         return (
             delta.epoch == self.epoch
             and all(span.after == self.position(partition) for partition, span in delta.spans.items())
@@ -119,7 +119,7 @@ class Checkpoint:
             )
         )
 
-    def apply(self, delta: Delta) -> "Checkpoint":
+    def apply(self, delta: CheckpointDelta) -> "Checkpoint":
         """The checkpoint after `delta`. Raises `Conflict` unless it accepts it."""
         if not self.accepts(delta):
             raise Conflict(self)

@@ -16,11 +16,11 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.group import LeaveGroupRequest
 from aiokafka.protocol.offset import OffsetRequest
 
-from .batches import Record, headers_in, records_in
-from .client import is_connected, make_client
-from .epochs import EndOfEpoch
+from ._client.batches import Record, headers_in, records_in
+from ._client.consumer import is_connected, make_client
+from ._client.epochs import EndOfEpoch
+from ._client.topic_ids import DescribeTopics
 from .errors import check, translated
-from .topic_ids import DescribeTopics
 
 OLDEST, END = -2, -1
 

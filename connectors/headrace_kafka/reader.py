@@ -22,8 +22,8 @@ from headrace import (
     TopicReplaced,
 )
 
+from ._client.consumer import answers_of, check_login, has_error_waiting
 from .chunks import Taken
-from .client import answers_of, check_login, has_error_waiting
 from .cluster import OLDEST, Cluster, Topology
 from .errors import translated
 from .partitions import name_of, next_offset
@@ -76,7 +76,7 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
                     raise failure
             before = self._evidence.copy()
             chunks = await self._fetch(max_bytes, timeout_s)
-        # Second, so that records fetched from a topic made anew are not taken for the old one's. aiokafka
+        # Second, so that records fetched from a topic recreated are not taken for the old one's. aiokafka
         # retries a dead broker in silence, so this is also how an outage shows.
         has_new_epoch = any(now.epoch > self._true_in.get(p, -1) for p, now in self._evidence.items())
         if has_new_epoch or time.monotonic() - self._verified_at > (

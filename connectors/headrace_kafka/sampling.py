@@ -8,8 +8,8 @@ from aiokafka import TopicPartition
 
 from headrace import Chunk
 
+from ._client.consumer import answers_of, start_consumer, stop_consumer
 from .chunks import Taken
-from .client import answers_of, start_consumer, stop_consumer
 
 _TIMEOUT_S = 20.0
 _FETCH_TIMEOUT_MS = 5000

@@ -24,7 +24,7 @@ from headrace import (
 )
 
 from . import sampling
-from .client import start_consumer, stop_consumer
+from ._client.consumer import start_consumer, stop_consumer
 from .cluster import END, OLDEST, REQUESTS_PER_QUESTION, Cluster, Topology
 from .errors import translated
 from .login import OPTIONS, Login
@@ -40,7 +40,7 @@ _TUNING: dict[str, Any] = {
     "fetch_max_bytes": 8 << 20,
 }
 _NO_TOPIC_IDS = (
-    "this broker gives no topic ids (Kafka 2.8 does), so a topic that is made anew and outgrows the "
+    "this broker gives no topic ids (Kafka 2.8 does), so a topic that is recreated and outgrows the "
     "checkpoint while nobody reads it cannot be told from the old one"
 )
 
@@ -55,8 +55,12 @@ class KafkaSource(Source):
         *OPTIONS,
     )
 
-    def __init__(self, url: Url, options: Mapping[str, object]) -> None:
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.url, self.given_options)  # A copy has connections of its own.
+
+    def __init__(self, url: Url | str, options: Mapping[str, object] | None = None) -> None:
         super().__init__(url, options)
+        url = self.url
         login = Login(url, self.settings)
         self._connection: dict[str, Any] = {
             "bootstrap_servers": url.hosts(9092),

@@ -11,9 +11,9 @@ from nats.aio.client import Client
 
 from headrace import ConfigError, HeadraceError, Unavailable
 
+from ._client.wire import Message, Wire
 from .login import Login
 from .messages import reply_of, status_of
-from .wire import Message, Wire
 
 _OLDEST_SERVER = (2, 10)
 

@@ -263,7 +263,7 @@ class Durable:
             if state := await self.state():
                 return state  # Another runner was quicker.
             if error.code == _EXISTS:
-                raise Unavailable(f"{self} is being made anew") from None
+                raise Unavailable(f"{self} is being recreated") from None
             raise ConfigError(
                 f"the work queue {self._stream.name} has another consumer for these subjects, and allows "
                 "only one. Delete it, or take it over with durable=NAME&start=committed."
@@ -274,7 +274,7 @@ class Durable:
             return await self._put(config, "update")
         except Refused as error:
             if error.code == _GONE:
-                raise Unavailable(f"{self} is being made anew") from None
+                raise Unavailable(f"{self} is being recreated") from None
             if error.code != _TOO_MANY_PENDING or not (limit := re.search(r"limit of (\d+)", str(error))):
                 raise
             if int(limit[1]) >= config["max_ack_pending"]:

@@ -111,7 +111,7 @@ class Floor:
             # Second, so that it shows every removal that the ack floor has passed. It also explains an error.
             stream = await self._durable.stream_for(self.checkpoint)
         if durable is None or (durable.created, durable.epoch) != (self._opened.created, self._opened.epoch):
-            raise Unavailable(f"{self._durable} was deleted or made anew")
+            raise Unavailable(f"{self._durable} was deleted or recreated")
         self._durable.check(durable, stream)
         return durable, stream
 

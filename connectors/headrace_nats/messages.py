@@ -10,7 +10,7 @@ from operator import itemgetter
 
 from headrace import Envelope, Position
 
-from .wire import Message
+from ._client.wire import Message
 
 _SHORT_FORM = 9
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from headrace import RECORD_OVERHEAD_BYTES, Unavailable
 
+from ._client.wire import Message
 from .connection import Connection, Listener
 from .messages import stored_of
-from .wire import Message
 
 # A pull cannot be withdrawn, so a drain may have to wait this long for it.
 _EXPIRES_S = 0.5

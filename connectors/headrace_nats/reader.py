@@ -12,13 +12,13 @@ from contextlib import asynccontextmanager, suppress
 
 from headrace import Checkpoint, Chunk, Context, HeadraceError, Reader
 
+from ._client.wire import Message
 from .connection import Connection
 from .durable import ACK, IN_PROGRESS, NAK, Durable, DurableState
 from .floor import Floor
 from .messages import envelope, positions_of, reply_of, stored_of
 from .pulls import Puller
 from .stream import Stream
-from .wire import Message
 
 # For the rest of a pull to arrive: the core's work is by the chunk.
 _LINGER_S = 0.01

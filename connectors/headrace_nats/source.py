@@ -51,8 +51,12 @@ class NatsSource(Source):
         *OPTIONS,
     )
 
-    def __init__(self, url: Url, options: Mapping[str, object]) -> None:
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.url, self.given_options)  # A copy has connections of its own.
+
+    def __init__(self, url: Url | str, options: Mapping[str, object] | None = None) -> None:
         super().__init__(url, options)
+        url = self.url
         if len(self.topics) != 1 or not is_name(self.topics[0]):
             raise ConfigError(
                 f"a nats:// URL names one stream, with {NAME_RULE}, as in nats://localhost:4222/ORDERS. "

@@ -7,8 +7,8 @@ from typing import Any
 
 from headrace import Checkpoint, ConfigError, Mark, Position, RecordsLost, TopicReplaced, Unavailable
 
+from ._client.binding import Client
 from .admin import Admin
-from .client import Client
 from .inspector import Inspector
 from .login import Login
 from .losses import empty_mark, find_loss, held_mark

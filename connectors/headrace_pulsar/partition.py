@@ -21,12 +21,12 @@ from typing import Any
 
 from headrace import Chunk, Context, Mark, Position, SourceChanged, TopicReplaced, Unavailable
 
-from .client import Client, Consumer, Received, Scan, envelope_of
+from ._client.binding import Client, Consumer, Received, Scan, envelope_of
 from .cluster import Cluster
 from .inspector import Entry
 from .losses import RENEW_AFTER_S, Empty, empty_mark, held_mark, hidden
 from .positions import Run, follows, is_chunked, is_record, position_of, runs_of, written
-from .prefetch import Appetite, Prefetch, Shape
+from .prefetch import Prefetch, PrefetchShare, Shape
 from .stall import Stall, Step
 from .subscriptions import hold_name, once_free
 from .topics import topic_of
@@ -62,7 +62,7 @@ class Shared:
     reload: Callable[[], Awaitable[None]]
     hand_over: Callable[[Chunk], Awaitable[None]]
     partitions: int = 1
-    appetite: Appetite = field(default_factory=Appetite)
+    appetite: PrefetchShare = field(default_factory=PrefetchShare)
     # Held from taking records until they are handed over, so that memory does not grow with the partitions.
     turn: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
 

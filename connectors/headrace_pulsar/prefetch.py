@@ -21,7 +21,7 @@ _SMALL_READ_BYTES, _LARGE_READ_BYTES = 128 << 10, 4 << 20
 _APPETITE_WINDOW_S = 30.0
 
 
-class Appetite:
+class PrefetchShare:
     """How much of its memory for prefetch a pipeline should use, going by how much the core asks for.
 
     After a handoff the old owner cannot tell that it is one, and works through all that it had fetched beside

@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace import Chunk, Position
 
-from .client import Client, envelope_of
+from ._client.binding import Client, envelope_of
 from .positions import position_of
 from .topics import topic_of
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace import Chunk, Envelope, WriterSchema
 
-from .client import Client, envelope_of
+from ._client.binding import Client, envelope_of
 
 _MOST_SCHEMAS = 256
 

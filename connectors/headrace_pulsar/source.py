@@ -48,8 +48,12 @@ class PulsarSource(Source):
         *OPTIONS,
     )
 
-    def __init__(self, url: Url, options: Mapping[str, object]) -> None:
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.url, self.given_options)  # A copy has connections of its own.
+
+    def __init__(self, url: Url | str, options: Mapping[str, object] | None = None) -> None:
         super().__init__(url, options)
+        url = self.url
         self._login = Login(url, self.settings)
         self._topics = topics_in(url.path)
         self._admin = Admin(self.settings["admin_url"], self._login) if self.settings["admin_url"] else None

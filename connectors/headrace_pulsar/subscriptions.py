@@ -11,7 +11,7 @@ from functools import partial
 
 from headrace import Position
 
-from .client import Client, Consumer
+from ._client.binding import Client, Consumer
 from .errors import InUse
 
 # After a reset, the pipelines of live runners notice within a second or two, and leave.

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from headrace.testing import Kafka, Nats, Postgres, Pulsar, Topic, audit
-from tests.manual import ROOT, examples
 from tests.support import Store, eventually
+from tests.support.manual import ROOT, examples
 
 pytestmark = pytest.mark.xdist_group("product")
 

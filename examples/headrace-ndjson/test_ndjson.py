@@ -1,8 +1,10 @@
 """Holding a connector to the contract takes a stand-in for its broker's admin client, and a subclass."""
 
+import json
+
 import pytest
 
-from headrace.testing import ConnectorConformance
+from headrace.testing import ConnectorConformance, Destination, SinkConformance
 
 
 class Folders:
@@ -31,3 +33,13 @@ class TestNdjson(ConnectorConformance):
     @pytest.fixture
     def broker(self, tmp_path):
         return Folders(tmp_path)
+
+
+class TestNdjsonSink(SinkConformance):
+    @pytest.fixture
+    def destination(self, tmp_path):
+        def rows():
+            files = sorted(tmp_path.glob("out/*.ndjson"))
+            return [json.loads(line) for path in files for line in path.read_bytes().splitlines()]
+
+        return Destination(f"ndjson:///{tmp_path}/out", rows, metastore=f"sqlite:///{tmp_path}/meta.db")

@@ -13,7 +13,7 @@ from typing import Any
 from headrace.contracts import UserCodeError
 from headrace_checkpoint import HeadraceError
 
-from .flags import FAILED, Parser, exit_status
+from .config.flags import FAILED, Parser, exit_status
 from .output import paragraph
 
 # Each has a module of its name, which is imported only when it is the one asked for.
@@ -42,7 +42,7 @@ def _parser(command: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     if command in COMMANDS:
-        import_module(f".{command.replace('-', '_')}", __package__).add_to(commands)
+        import_module(f".commands.{command.replace('-', '_')}", __package__).add_to(commands)
     else:
         for name, purpose in COMMANDS.items():
             commands.add_parser(name, help=purpose)

@@ -1,10 +1,13 @@
 """The types that the core, the connectors and users' code share."""
 
-from headrace_checkpoint.dead_letters import WriterSchema
+from headrace_checkpoint.metastore.dead_letters import WriterSchema
 
+from .changes import Changes
+from .columns import Column
 from .errors import (
     DestinationChanged,
     DrainFailed,
+    FastPathMiss,
     LogRewound,
     RecordsLost,
     Reject,
@@ -14,6 +17,7 @@ from .errors import (
 )
 from .options import Option
 from .records import RECORD_OVERHEAD_BYTES, Chunk, Envelope, Record
+from .sink import Buffer, Sink, SinkContext, Stage, StagedSink, TransactionalSink
 from .source import Baseline, Context, Description, Extent, Reader, Source, Subscription
 from .tls import Tls, is_loopback
 from .urls import Url
@@ -21,24 +25,33 @@ from .urls import Url
 __all__ = [
     "RECORD_OVERHEAD_BYTES",
     "Baseline",
+    "Buffer",
+    "Changes",
     "Chunk",
+    "Column",
     "Context",
     "Description",
     "DestinationChanged",
     "DrainFailed",
     "Envelope",
     "Extent",
+    "FastPathMiss",
     "LogRewound",
     "Option",
     "Reader",
     "Record",
     "RecordsLost",
     "Reject",
+    "Sink",
+    "SinkContext",
     "Source",
     "SourceChanged",
+    "Stage",
+    "StagedSink",
     "Subscription",
     "Tls",
     "TopicReplaced",
+    "TransactionalSink",
     "Url",
     "UserCodeError",
     "WriterSchema",

@@ -4,7 +4,20 @@ from headrace_checkpoint import Checkpoint, HeadraceError, Position, format_posi
 
 
 class Reject(Exception):
-    """Raise it from a transform to make the record a dead letter. The text becomes its cause."""
+    """Raise it from a transform or a sink to make the record a dead letter. The text becomes its cause.
+
+    A sink may give the `index` of the row that it suspects, which saves attempts. With `rolled_back` the
+    database has ended the whole transaction, and `index` is certain.
+    """
+
+    def __init__(self, cause: object = "", index: int | None = None, *, rolled_back: bool = False) -> None:
+        super().__init__(cause)
+        self.index = index
+        self.rolled_back = rolled_back
+
+
+class FastPathMiss(Exception):
+    """A batch needs more than the fast path does, such as a new column. It is decoded again, slowly."""
 
 
 class UserCodeError(HeadraceError):

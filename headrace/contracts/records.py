@@ -6,12 +6,14 @@ from datetime import datetime
 from typing import Any, NamedTuple, TypeVar, cast
 
 from headrace_checkpoint import DeadLetter, Mark, Position
-from headrace_checkpoint.dead_letters import WriterSchema
+from headrace_checkpoint.metastore.dead_letters import WriterSchema
 
 T = TypeVar("T")
 
 # Roughly what Python keeps beside each payload. Counting it bounds a batch of tiny records too.
 RECORD_OVERHEAD_BYTES = 256
+# Unless `batch_size` says otherwise.
+LARGEST_BATCH_BYTES = 8 << 20
 
 
 class Envelope(NamedTuple):

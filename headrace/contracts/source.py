@@ -128,7 +128,10 @@ def _start(value: object) -> str | datetime:
 
 
 class Source(ABC):
-    """One source URL. It never joins the subscription, and its constructor does no I/O."""
+    """One source URL. It never joins the subscription, and its constructor does no I/O.
+
+    One that is passed to `Ingest` as an object is copied, shallowly or by pickle, for each of its users.
+    """
 
     # If the connector is registered under several URL schemes: the one that stands for them all.
     scheme: ClassVar[str | None] = None
@@ -144,8 +147,9 @@ class Source(ABC):
     # How long it waits for one answer. The core allows a start a few times as long.
     request_timeout_s: float = 4.0
 
-    def __init__(self, url: Url, options: Mapping[str, object]) -> None:
-        self.url = url
+    def __init__(self, url: Url | str, options: Mapping[str, object] | None = None) -> None:
+        self.url = url = Url.parse(url) if isinstance(url, str) else url
+        self.given_options = options = options or {}
         self.settings: Mapping[str, Any] = read_options(
             self.all_options(), {**options, **url.query}, of=f"a {url.scheme}:// source"
         )

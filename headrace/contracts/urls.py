@@ -18,6 +18,7 @@ class Url:
     scheme: str
     authority: str
     path: str
+    text: str = field(default="", repr=False, compare=False)  # As it was written, with its secrets.
     username: str | None = field(default=None, repr=False)
     password: str | None = field(default=None, repr=False)
     query: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -47,6 +48,7 @@ class Url:
         return cls(
             scheme=scheme.lower(),
             authority=authority,
+            text=text.strip(),
             path=unquote(path),
             username=unquote(username) or None,
             password=unquote(password) if colon else None,

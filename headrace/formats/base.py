@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace.contracts import Chunk
+from headrace.contracts.columns import Column, Row, Type
 
-from .schema import Column, Row, Type
 
-
-class Shortcut(ABC):
+class FastPath(ABC):
     """Payloads straight to the rows of fixed columns, many at a time. It judges no record."""
 
     # Whether `rows` may wait for a server.
@@ -43,7 +42,7 @@ class Format(ABC):
         """The same, for a format that can keep more of a value when no user's code has to work with it."""
         return self.parse(payload)
 
-    def shortcut(self, columns: Sequence[Column]) -> Shortcut | None:
+    def fast_path(self, columns: Sequence[Column]) -> FastPath | None:
         return None
 
     def for_record(self, chunk: Chunk, index: int) -> "Format":

@@ -7,11 +7,11 @@ from types import MappingProxyType
 from typing import Any
 
 from headrace.contracts import Reject
+from headrace.contracts.columns import Type
 from headrace_checkpoint import ConfigError
 
 from .base import Format
-from .flaws import Flaw
-from .schema import Type
+from .errors import Malformed
 
 _LOOKALIKES = {
     b"\0\0": "it looks framed for a registry, so try schema_registry",
@@ -30,7 +30,7 @@ class Codec(ABC):
 
     @abstractmethod
     def read(self, payload: bytes, start: int) -> Any:
-        """The value that fills the payload from `start` on. Raises `Flaw`."""
+        """The value that fills the payload from `start` on. Raises `Malformed`."""
 
 
 class Bare(Format):
@@ -43,7 +43,7 @@ class Bare(Format):
     def parse(self, payload: bytes) -> list[Any]:
         try:
             return [self._codec.read(payload, 0)]
-        except Flaw as flaw:
+        except Malformed as flaw:
             hints = [hint for start, hint in _LOOKALIKES.items() if payload.startswith(start)]
             raise Reject("; ".join([str(flaw.reject()), *hints])) from None
 

@@ -1,6 +1,6 @@
 """A place in a binary payload, and the two things that Avro and Protobuf are both made of."""
 
-from .flaws import Flaw
+from .errors import Malformed
 
 _ENDS_EARLY = "the payload ends too early"
 
@@ -20,12 +20,12 @@ class Cursor:
             at += 1
             number |= (byte & 0x7F) << shift
             if shift == 63 and byte > 1:
-                raise Flaw("a number has more than 64 bits")
+                raise Malformed("a number has more than 64 bits")
             if byte < 0x80:
                 self.at = at
                 return number
             shift += 7
-        raise Flaw(_ENDS_EARLY)
+        raise Malformed(_ENDS_EARLY)
 
     def zigzag(self) -> int:
         # Most lengths, counts and indexes take one byte.
@@ -43,14 +43,14 @@ class Cursor:
         return self.data[start:end]
 
     @staticmethod
-    def misfit(length: int, left: int) -> Flaw:
+    def misfit(length: int, left: int) -> Malformed:
         if length < 0:
-            return Flaw(f"a length is {length}")
-        return Flaw(f"{_ENDS_EARLY}: {length:,} bytes are needed and {left:,} are left")
+            return Malformed(f"a length is {length}")
+        return Malformed(f"{_ENDS_EARLY}: {length:,} bytes are needed and {left:,} are left")
 
 
 def utf8(raw: bytes) -> str:
     try:
         return raw.decode()
     except UnicodeDecodeError as error:
-        raise Flaw(f"the text is not UTF-8: {error.reason} at byte {error.start}") from None
+        raise Malformed(f"the text is not UTF-8: {error.reason} at byte {error.start}") from None

@@ -7,12 +7,12 @@ from headrace.contracts import Chunk, Option, Reject, UserCodeError
 from headrace.contracts.options import choice, count, size, text
 from headrace_checkpoint import ConfigError, format_position
 
-from .avro import avro
+from .avro.codec import avro
 from .base import Format
-from .json_framed import json
+from .json.framed import json
 from .plain import Bytes, Text
-from .protobuf import protobuf
-from .registry import registry_url
+from .protobuf.format import protobuf
+from .registry.client import registry_url
 from .schema_file import SchemaFile
 from .values import show
 
@@ -112,7 +112,7 @@ class Decoder:
         except Exception as error:
             raise UserCodeError(
                 f"the transform raised {type(error).__name__}: {error}, on {_place(chunk, index)}. "
-                "Mend it, or raise headrace.Reject to make such a record a dead letter."
+                "Fix it, or raise headrace.Reject to make such a record a dead letter."
             ) from error
         results = [] if result is None else result if isinstance(result, list) else [result]
         for item in results:

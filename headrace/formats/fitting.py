@@ -13,7 +13,8 @@ from uuid import UUID
 import msgspec
 from msgspec import Meta
 
-from .schema import Kind, Type
+from headrace.contracts.columns import Kind, Type
+
 from .values import SchemaDecimal, as_double, is_single, show
 
 Fit = Callable[[Any], Any]
@@ -42,12 +43,12 @@ _JSON_SCALARS = (str, int, type(None), date, time, UUID)
 _JSON = msgspec.json.Encoder(decimal_format="number", enc_hook=Decimal)  # The hook is for a `SchemaDecimal`.
 
 
-class Misfit(ValueError):
+class DoesNotFit(ValueError):
     """The text ends a sentence that starts with the value."""
 
 
 def fitter(to: Type) -> Fit:
-    """A function that converts a value other than None, or raises `Misfit`."""
+    """A function that converts a value other than None, or raises `DoesNotFit`."""
     fit = partial(_FITS[to.kind], to)
     if not to.holds_numerals:
         return lambda value: _no_numeral(fit(value))
@@ -63,30 +64,30 @@ def fitter(to: Type) -> Fit:
 def fits(to: Type, value: object) -> bool:
     try:
         fitter(to)(value)
-    except Misfit:
+    except DoesNotFit:
         return False
     return True
 
 
 def _no_numeral(value: object) -> object:
     if isinstance(value, str) and _NUMERAL.fullmatch(value):
-        raise Misfit("is text that the column would turn into a number")
+        raise DoesNotFit("is text that the column would turn into a number")
     return value
 
 
 def _unknown(to: Type, value: object) -> None:
-    raise Misfit("fits no type of column")
+    raise DoesNotFit("fits no type of column")
 
 
 def _boolean(to: Type, value: object) -> bool:
     if not isinstance(value, bool):
-        raise Misfit("is not true or false")
+        raise DoesNotFit("is not true or false")
     return value
 
 
 def _exactly(value: object, expected: str) -> Decimal:
     if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
-        raise Misfit(f"is not {expected}")
+        raise DoesNotFit(f"is not {expected}")
     return Decimal(float.__repr__(value) if isinstance(value, float) else value)
 
 
@@ -94,10 +95,10 @@ def _integer(to: Type, value: Any) -> int:
     if type(value) is not int:
         value = _exactly(value, "an integer")
         if not value.is_finite() or value != value.to_integral_value():
-            raise Misfit("is not an integer")
+            raise DoesNotFit("is not an integer")
     bound = 1 << to.bits - 1
     if not -bound <= value < bound:
-        raise Misfit(f"is out of range for a {to.bits}-bit integer")
+        raise DoesNotFit(f"is out of range for a {to.bits}-bit integer")
     return int(value)
 
 
@@ -105,13 +106,13 @@ def _float(to: Type, value: object) -> float:
     double = float(value) if isinstance(value, float) else as_double(_exactly(value, "a number"))
     # Past 2^53 an integer is an id or a count, and its neighbours would not be told apart.
     if double is None or (isinstance(value, int) and abs(value) > 1 << (53 if to.bits == 64 else 24)):
-        raise Misfit(f"would be rounded in a {to.bits}-bit float")
+        raise DoesNotFit(f"would be rounded in a {to.bits}-bit float")
     if isinstance(value, SchemaDecimal) and Decimal(repr(double)) != value:
-        raise Misfit(f"would be rounded in a {to.bits}-bit float")
+        raise DoesNotFit(f"would be rounded in a {to.bits}-bit float")
     if to.bits == 32 and not is_single(double):
-        raise Misfit("would be rounded in a 32-bit float")
+        raise DoesNotFit("would be rounded in a 32-bit float")
     if not to.holds_nan and math.isnan(double):
-        raise Misfit("would be stored as null")
+        raise DoesNotFit("would be stored as null")
     return double
 
 
@@ -128,40 +129,40 @@ def _decimal(to: Type, value: object) -> Decimal | str:
     spelled = isinstance(value, str) and not to.numbers_only and _PLAIN_DECIMAL.fullmatch(value)
     number = Decimal(spelled[0]) if spelled else _exactly(value, "a number")
     if not number.is_finite():
-        raise Misfit("is not a finite number")
+        raise DoesNotFit("is not a finite number")
     _, digits, exponent = number.as_tuple()
     written = -int(exponent)
     if written > _MOST_FRACTION_DIGITS or number.adjusted() >= _MOST_WHOLE_DIGITS:
-        raise Misfit("is out of range for a decimal")
+        raise DoesNotFit("is out of range for a decimal")
     if to.length is not None and to.scale is not None and number:
         zeros = len(digits) - len(bytes(digits).rstrip(b"\0"))
         if written - zeros > to.scale:
-            raise Misfit(f"would be rounded in a decimal({to.length},{to.scale})")
+            raise DoesNotFit(f"would be rounded in a decimal({to.length},{to.scale})")
         if number.adjusted() >= to.length - to.scale:
-            raise Misfit(f"is out of range for a decimal({to.length},{to.scale})")
+            raise DoesNotFit(f"is out of range for a decimal({to.length},{to.scale})")
     return str(number) if to.as_text else number
 
 
 def _text(to: Type, value: object) -> str:
     if not isinstance(value, str):
         if not isinstance(value, date | time | UUID):
-            raise Misfit("is not text")
+            raise DoesNotFit("is not text")
         value = str(value) if isinstance(value, UUID) else value.isoformat()
     if to.length is not None and len(value) > to.length:
-        raise Misfit(f"is longer than the column's {to.length} characters")
+        raise DoesNotFit(f"is longer than the column's {to.length} characters")
     if not to.holds_nul and "\0" in value:
-        raise Misfit("has a NUL character, which the column cannot hold")
+        raise DoesNotFit("has a NUL character, which the column cannot hold")
     if not value.isascii():
         try:
             value.encode()
         except UnicodeEncodeError:
-            raise Misfit("has half a surrogate pair, so it is not Unicode text") from None
+            raise DoesNotFit("has half a surrogate pair, so it is not Unicode text") from None
     return str.__str__(value)  # The value of an enum, where `str` could give its name.
 
 
 def _bytes(to: Type, value: object) -> bytes:
     if not isinstance(value, bytes | bytearray | memoryview):
-        raise Misfit("is not bytes")
+        raise DoesNotFit("is not bytes")
     return bytes(value)
 
 
@@ -171,7 +172,7 @@ def _within_scale(to: Type, text: str) -> str:
         and "." in text
         and any(len(digits) > to.scale for digits in _FRACTION.findall(text))
     ):
-        raise Misfit(f"would be rounded to {to.scale} digits after the point")
+        raise DoesNotFit(f"would be rounded to {to.scale} digits after the point")
     return text
 
 
@@ -180,8 +181,8 @@ def _spelled(to: Type, value: object) -> object:
     try:
         text = _text(to, value)
         parsed = read(_JSON.encode(text))
-    except (Misfit, msgspec.ValidationError):
-        raise Misfit(f"is not {expected}") from None
+    except (DoesNotFit, msgspec.ValidationError):
+        raise DoesNotFit(f"is not {expected}") from None
     _within_scale(to, text)
     return text if to.as_text else parsed
 
@@ -189,14 +190,14 @@ def _spelled(to: Type, value: object) -> object:
 def _json(to: Type, value: object) -> str:
     try:
         text = _JSON.encode(_with_base64(value) if _require_json(value) else value).decode()
-    except Misfit:
+    except DoesNotFit:
         raise
     except (TypeError, ValueError, msgspec.EncodeError) as error:
-        raise Misfit(f"cannot be written as JSON: {error}") from None
+        raise DoesNotFit(f"cannot be written as JSON: {error}") from None
     except RecursionError:
-        raise Misfit("is nested too deep") from None
+        raise DoesNotFit("is nested too deep") from None
     if not to.holds_nul and "\\u0000" in text and _ESCAPED_NUL.search(text):
-        raise Misfit("has a NUL character, which the column cannot hold")
+        raise DoesNotFit("has a NUL character, which the column cannot hold")
     return text
 
 
@@ -209,16 +210,16 @@ def _require_json(value: object) -> bool:
     if isinstance(value, dict):
         for name, item in value.items():
             if not isinstance(name, str):
-                raise Misfit(f"has the key {show(name)}, and JSON keys are text")
+                raise DoesNotFit(f"has the key {show(name)}, and JSON keys are text")
             has_bytes |= _require_json(item)
     elif isinstance(value, list | tuple):
         for item in value:
             has_bytes |= _require_json(item)
     elif isinstance(value, float | Decimal):
         if not Decimal(value).is_finite():
-            raise Misfit(f"holds {value}, which JSON cannot")
+            raise DoesNotFit(f"holds {value}, which JSON cannot")
     elif not isinstance(value, _JSON_SCALARS) and not (has_bytes := isinstance(value, bytes)):
-        raise Misfit(f"holds a {type(value).__name__}, which JSON cannot")
+        raise DoesNotFit(f"holds a {type(value).__name__}, which JSON cannot")
     return has_bytes
 
 
@@ -232,13 +233,13 @@ def _with_base64(value: object) -> object:
 
 def _array(to: Type, value: object) -> list[Any]:
     if to.item is None or not isinstance(value, list | tuple):
-        raise Misfit("is not an array")
+        raise DoesNotFit("is not an array")
     fit, items = fitter(to.item), []
     for item in value:
         try:
             items.append(None if item is None else fit(item))
-        except Misfit as misfit:
-            raise Misfit(f"holds {show(item)}, which {misfit}") from None
+        except DoesNotFit as misfit:
+            raise DoesNotFit(f"holds {show(item)}, which {misfit}") from None
     return items
 
 

@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
 
-from .flaws import Flaw
+from .errors import Malformed
 from .values import SchemaDecimal, show
 
 NANOSECONDS = 10**9
@@ -18,7 +18,7 @@ _DAY_OF_1970 = _LOCAL_1970.toordinal()
 def decimal(raw: bytes, *, scale: int) -> Decimal:
     unscaled = int.from_bytes(raw, signed=True)
     if abs(unscaled) >= _TOO_MANY_DIGITS:
-        raise Flaw(f"the decimal has more than {MOST_DIGITS:,} digits")
+        raise Malformed(f"the decimal has more than {MOST_DIGITS:,} digits")
     return SchemaDecimal(f"{unscaled}e{-scale}")  # Arithmetic would round to the context's precision.
 
 
@@ -28,7 +28,7 @@ def timestamp(ticks: int, *, per_s: int, local: bool = False) -> datetime | str:
     try:
         moment = (_LOCAL_1970 if local else _UTC_1970) + timedelta(microseconds=microseconds)
     except OverflowError:
-        raise Flaw(f"the timestamp {ticks} is not in the years 1 to 9999") from None
+        raise Malformed(f"the timestamp {ticks} is not in the years 1 to 9999") from None
     if not nanoseconds:
         return moment
     text = moment.replace(tzinfo=None).isoformat(timespec="microseconds")
@@ -39,12 +39,12 @@ def day(days: int) -> date:
     try:
         return date.fromordinal(_DAY_OF_1970 + days)
     except (ValueError, OverflowError):
-        raise Flaw(f"day {days} is not in the years 1 to 9999") from None
+        raise Malformed(f"day {days} is not in the years 1 to 9999") from None
 
 
 def time_of_day(ticks: int, *, per_s: int) -> time:
     if not 0 <= ticks < 86_400 * per_s:
-        raise Flaw(f"{ticks} is not a time of day")
+        raise Malformed(f"{ticks} is not a time of day")
     return (_LOCAL_1970 + timedelta(microseconds=ticks * (10**6 // per_s))).time()
 
 
@@ -55,4 +55,4 @@ def uuid(text: str) -> UUID:
             return parsed
     except ValueError:
         pass
-    raise Flaw(f"{show(text)} is not a UUID")
+    raise Malformed(f"{show(text)} is not a UUID")

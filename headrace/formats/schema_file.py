@@ -1,10 +1,10 @@
 """The file that `schema_file` names. It is read once, so every pipeline has the same, on any machine."""
 
-import codecs
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from headrace.contracts.text import decode_text
 from headrace_checkpoint import ConfigError
 
 from .codec import BadSchema, require_extra
@@ -43,10 +43,7 @@ class SchemaFile:
             raise ConfigError(f"the schema_file {path} is {error}") from None
 
     def text(self) -> str:
-        """As any editor may have saved it. Only comments are likely to hold more than ASCII."""
-        utf16 = self.content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         try:
-            text = self.content.decode("utf-16" if utf16 else "utf-8-sig")
+            return decode_text(self.content)
         except UnicodeDecodeError:
-            text = self.content.decode("cp1252", errors="replace")
-        return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+            raise ConfigError(f"the schema_file {self.path} is not UTF-8. Save it as UTF-8.") from None

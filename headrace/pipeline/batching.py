@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from headrace.contracts import Chunk
+from headrace.contracts.records import LARGEST_BATCH_BYTES
 
-LARGEST_BATCH_BYTES = 8 << 20
 SMALLEST_BATCH_BYTES = 64 << 10
 # A drain publishes two batches, and should fit in the 10 s that Docker allows.
 LONGEST_PUBLISH_S = 2.5

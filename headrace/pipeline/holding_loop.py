@@ -12,7 +12,7 @@ from .holding import Holding
 from .publish_loop import PublishLoop
 from .retry import Step
 
-_TEND_INTERVAL_S = 5.0
+_FINISH_INTERVAL_S = 5.0
 
 
 class HoldingLoop(PublishLoop):
@@ -20,15 +20,15 @@ class HoldingLoop(PublishLoop):
     ends: Mapping[str, Position] | None = None
 
     async def run(self, reader: Reader, batcher: Batcher) -> None:
-        clock, publisher, sink = self._clock, self._publisher, self._publisher.sink
+        clock, publisher, writer = self._clock, self._publisher, self._publisher.writer
         held = Holding(
             ordered=publisher.ordered,
-            hold_s=sink.hold_s,
+            hold_s=writer.hold_s,
             most_records=reader.max_unacknowledged,
             ends=self.ends or {},
         )
-        due_at, tend_at = math.inf, clock()
-        while batch := await batcher.take(by=min(due_at, tend_at)):
+        due_at, finish_at = math.inf, clock()
+        while batch := await batcher.take(by=min(due_at, finish_at)):
             with self._meter.working():
                 if batch.chunks:
                     started = clock()
@@ -40,13 +40,13 @@ class HoldingLoop(PublishLoop):
                     self._meter.published(batch.chunks)
                     self._rejects.note(batch.chunks, letters)
                 due_at = held.due_at(publisher.known.positions)
-                if clock() >= due_at or sink.is_full() or self._rejects.is_too_long:
+                if clock() >= due_at or writer.is_full() or self._rejects.is_too_long:
                     await self._publish_held(reader, held)
                     due_at = math.inf
-                elif clock() >= tend_at:
-                    # A killed pipeline may have published files and not moved them.
-                    await self.use_database(sink.tend, Step.HOLD)
-                    tend_at = clock() + _TEND_INTERVAL_S
+                elif clock() >= finish_at:
+                    # A killed pipeline may have published a stage and not committed it.
+                    await self.use_database(writer.finish_commits, Step.HOLD)
+                    finish_at = clock() + _FINISH_INTERVAL_S
             del batch
         if held.chunks:
             with self._meter.working():
@@ -54,7 +54,7 @@ class HoldingLoop(PublishLoop):
 
     async def _publish_held(self, reader: Reader, held: Holding) -> None:
         await self._publish(held.chunks)
-        await self.use_database(self._publisher.sink.tend, Step.HOLD)
+        await self.use_database(self._publisher.writer.finish_commits, Step.HOLD)
         await self._acknowledge(reader, held.chunks)
         held.clear()
         self._rejects.check()

@@ -11,10 +11,12 @@ from operator import itemgetter, lt
 
 from headrace.contracts import Chunk
 from headrace.contracts.records import Consecutive
-from headrace_checkpoint import Checkpoint, Delta, Mark, Position, Sequences, Span
+from headrace_checkpoint import Checkpoint, CheckpointDelta, Mark, Position, Sequences, Span
 
 
-def admit(received: Sequence[Chunk], checkpoint: Checkpoint, *, ordered: bool) -> tuple[list[Chunk], Delta]:
+def admit(
+    received: Sequence[Chunk], checkpoint: Checkpoint, *, ordered: bool
+) -> tuple[list[Chunk], CheckpointDelta]:
     """The records that `checkpoint` does not cover, each once, and a delta that it accepts."""
     admitted, delta = (_admit_ordered if ordered else _admit_shared)(received, checkpoint)
     marks = latest_marks(received)
@@ -34,7 +36,7 @@ def index_of_highest(positions: Sequence[Position]) -> int:
     return len(positions) - 1 if isinstance(positions, Consecutive) else positions.index(max(positions))
 
 
-def _admit_ordered(received: Sequence[Chunk], checkpoint: Checkpoint) -> tuple[list[Chunk], Delta]:
+def _admit_ordered(received: Sequence[Chunk], checkpoint: Checkpoint) -> tuple[list[Chunk], CheckpointDelta]:
     admitted = []
     highest: dict[str, Position] = {}
     for chunk in received:
@@ -48,7 +50,7 @@ def _admit_ordered(received: Sequence[Chunk], checkpoint: Checkpoint) -> tuple[l
         for partition, high in highest.items()
         if high > checkpoint.position(partition)
     }
-    return admitted, Delta(epoch=checkpoint.epoch, spans=spans)
+    return admitted, CheckpointDelta(epoch=checkpoint.epoch, spans=spans)
 
 
 def _rises(positions: Sequence[Position]) -> bool:
@@ -67,7 +69,7 @@ def _rising_above(chunk: Chunk, high: Position) -> Chunk:
     return chunk.select(kept)
 
 
-def _admit_shared(received: Sequence[Chunk], checkpoint: Checkpoint) -> tuple[list[Chunk], Delta]:
+def _admit_shared(received: Sequence[Chunk], checkpoint: Checkpoint) -> tuple[list[Chunk], CheckpointDelta]:
     admitted = []
     held: dict[str, Sequences] = {}
     floors: dict[str, int] = {}
@@ -80,13 +82,15 @@ def _admit_shared(received: Sequence[Chunk], checkpoint: Checkpoint) -> tuple[li
         if new:
             admitted.append(new)
             held[partition] = earlier | sequences
-    return admitted, Delta(epoch=checkpoint.epoch, sequences=held, floors=floors)
+    return admitted, CheckpointDelta(epoch=checkpoint.epoch, sequences=held, floors=floors)
 
 
 def _unseen(chunk: Chunk, checkpoint: Checkpoint, held: Sequences) -> tuple[Chunk, Sequences]:
     numbers = list(map(itemgetter(0), chunk.positions))
     sequences = Sequences.of(numbers)
-    is_new = checkpoint.accepts(Delta(epoch=checkpoint.epoch, sequences={chunk.partition: sequences}))
+    is_new = checkpoint.accepts(
+        CheckpointDelta(epoch=checkpoint.epoch, sequences={chunk.partition: sequences})
+    )
     if is_new and len(sequences) == len(numbers) and not sequences.overlaps(held):
         return chunk, sequences
     first_seen: dict[int, int] = {}

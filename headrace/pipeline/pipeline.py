@@ -15,21 +15,20 @@ from functools import partial
 from types import FrameType
 
 from headrace.contracts import Chunk, Context, DrainFailed, Reader, RecordsLost
-from headrace.sinks.base import Spoiled
-from headrace.sinks.handler import HandlerSink
+from headrace.ingest import Plan
+from headrace.writing.writer import BufferLost
 from headrace_checkpoint import Checkpoint, ThirdPartyUnavailable, Unavailable
 
 from .batching import Batcher
 from .drain import Event, State, advance
 from .holding_loop import HoldingLoop
-from .ingest import Plan
 from .meter import Meter
 from .publish_loop import PublishLoop
 from .publisher import Publisher, Rewound
 from .rejects import RejectStreak
 from .report import REPORT_INTERVAL_S, Counts, Report
 from .retry import Outage, Step
-from .stacks import frames_of_coroutine
+from .stacks import frames_of_coroutine, frames_of_thread
 from .watchdog import Watchdog
 
 log = logging.getLogger("headrace")
@@ -69,14 +68,14 @@ class _Pipeline:
         self._source = plan.source()
         self._thread = plan.metastore_thread(assignment.name)
         metastore = self._thread.metastore
-        self._sink = plan.sink(metastore)
-        self._publisher = Publisher(plan.name, metastore, self._sink, ordered=self._source.ordered)
+        self._writer = plan.open_writer(metastore)
+        self._publisher = Publisher(plan.name, metastore, self._writer, ordered=self._source.ordered)
         self._broker = Outage(self._who, "the broker")
         self._database = Outage(self._who, "the database")
         self._meter = Meter()
         self._watchdog = Watchdog(self._who)
         self._clock = asyncio.get_running_loop().time
-        self._publishing = (HoldingLoop if self._sink.hold_s else PublishLoop)(
+        self._publishing = (HoldingLoop if self._writer.hold_s else PublishLoop)(
             self._publisher,
             self._thread,
             database=self._database,
@@ -106,7 +105,7 @@ class _Pipeline:
         finally:
             self._meet(Event.ERROR)  # Changes nothing if it has ended in another way.
             self._publisher.abandon()
-            self._thread.post(self._publisher.release)
+            self._thread.post(self._writer.close)
             await self._thread.close()
             await self._source.close()
 
@@ -132,19 +131,19 @@ class _Pipeline:
             except RecordsLost as error:
                 error.seen = self._publisher.known
                 raise
-            except Spoiled as error:
+            except BufferLost as error:
                 if self._state is not State.RUNNING:
                     raise DrainFailed(
                         f"{error}. Nothing is lost; a restart reads those records again."
                     ) from None
-                self._note_spoiled(error)
+                self._note_lost_buffer(error)
                 async with self._until_drain():
                     await asyncio.sleep(_SPOILED_PAUSE_S)
             except Unavailable as error:
                 async with self._until_drain():
                     await self._broker.wait(error, Step.READ)
 
-    def _note_spoiled(self, error: Spoiled) -> None:
+    def _note_lost_buffer(self, error: BufferLost) -> None:
         if isinstance(error.__cause__, Unavailable):
             self._database.begin(error.__cause__, Step.PUBLISH)
         elif isinstance(error.__cause__, OSError):
@@ -269,9 +268,9 @@ class _Pipeline:
 
     def _frames(self) -> list[FrameType]:
         """The thread only waits while an `async def` handler runs."""
-        if isinstance(self._sink, HandlerSink) and (task := self._sink.task) and not task.done():
+        if (task := self._writer.sink.task) and not task.done():
             return frames_of_coroutine(task.get_coro())
-        return self._thread.frames()
+        return frames_of_thread(self._thread.working_ident)
 
     def _report(self) -> None:
         self._deliver_report(
@@ -282,7 +281,7 @@ class _Pipeline:
                 uptime_s=self._meter.uptime_s(),
                 busy_s=self._meter.busy_s(),
                 record_age_s=self._meter.record_age_s,
-                taken=self._publisher.taken if self._sink.hold_s else None,
+                taken=self._publisher.taken if self._writer.hold_s else None,
                 held_records=self._publisher.held_records,
                 stuck=self._watchdog.stuck,
                 retrying=self._database.describe() or self._broker.describe(),

@@ -6,11 +6,11 @@ from functools import partial
 from typing import TypeAlias, TypeVar
 
 from headrace.contracts import Chunk, Reader
-from headrace.sinks.base import Spoiled, Written
+from headrace.writing.thread import MetastoreThread
+from headrace.writing.writer import BufferLost, Written
 from headrace_checkpoint import Overtime, Unavailable
 
 from .batching import Batcher, PublishBudget
-from .metastore_thread import MetastoreThread
 from .meter import Meter
 from .publisher import Publisher
 from .rejects import RejectStreak
@@ -87,6 +87,6 @@ class PublishLoop:
         except Overtime as error:
             # The same batch might only time out again, so start over with small ones.
             self._budget.note_cancelled(self._clock(), self._clock() - started)
-            raise Spoiled(str(error)) from error
+            raise BufferLost(str(error)) from error
         self.counts += Counts(publish_s=self._clock() - started)
         return written

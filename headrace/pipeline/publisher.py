@@ -10,17 +10,16 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import TypeVar
 
-from headrace.contracts import Chunk
-from headrace.sinks.base import Sink, Surprised, Write, Written
+from headrace.contracts import Chunk, FastPathMiss
+from headrace.writing.writer import SinkWriter, Written
 from headrace_checkpoint import (
     Busy,
     Checkpoint,
+    CheckpointDelta,
     Conflict,
     DeadLetter,
-    Delta,
     HeadraceError,
     Metastore,
     Unavailable,
@@ -39,10 +38,10 @@ class Rewound(Exception):
 
 
 class Publisher:
-    def __init__(self, ingest: str, metastore: Metastore, sink: Sink, *, ordered: bool) -> None:
+    def __init__(self, ingest: str, metastore: Metastore, writer: SinkWriter, *, ordered: bool) -> None:
         self._ingest = ingest
         self._metastore = metastore
-        self.sink = sink
+        self.writer = writer
         self.ordered = ordered
         self._abandoned = False
         self._rereads = Rereads(metastore, ingest)
@@ -73,7 +72,7 @@ class Publisher:
         reach = self._reach or self.known
         chunks, delta = admit(received, reach, ordered=self.ordered)
         self._rereads.note(chunks, self.known)
-        letters = self.sink.hold(chunks) if chunks else ()
+        letters = self.writer.hold(chunks, self.known) if chunks else ()
         self._reach = reach.apply(delta)
         read = _count_read(received, chunks)
         self._held, self.taken = self._held + read, self.taken + read
@@ -106,7 +105,7 @@ class Publisher:
             return written
 
     def release(self) -> None:
-        self.sink.release()
+        self.writer.release()
         self._rereads.clear()
         self._held, self._reach = Counts(), None
 
@@ -122,15 +121,16 @@ class Publisher:
     def abandon(self) -> None:
         """From the event loop: the pipeline has ended, so a publish still in progress is to roll back."""
         self._abandoned = True
-        self.sink.interrupt()
+        self.writer.sink.interrupt()
 
-    def _commit(self, chunks: Sequence[Chunk], delta: Delta) -> Written:
+    def _commit(self, chunks: Sequence[Chunk], delta: CheckpointDelta) -> Written:
         self._rereads.note(chunks, self.known)
         try:
-            if streamed := self.sink.stream(chunks):
-                with suppress(Surprised):
-                    return self._transact(streamed, delta)
-            return self._transact(self.sink.prepare(chunks, self.known), delta)
+            with suppress(FastPathMiss):
+                self.writer.prepare(chunks, self.known, may_stream=True)
+                return self._transact(delta)
+            self.writer.prepare(chunks, self.known)
+            return self._transact(delta)
         except (Conflict, Unavailable):
             raise
         except HeadraceError:
@@ -139,10 +139,10 @@ class Publisher:
                 raise Conflict(stored) from None
             raise
 
-    def _transact(self, write: Write, delta: Delta) -> Written:
+    def _transact(self, delta: CheckpointDelta) -> Written:
         metastore = self._metastore
         with metastore.publishing(self._ingest, delta):
-            written = write(partial(metastore.refuse_early, self._ingest, delta))
+            written = self.writer.write(delta)
             self._rereads.remove_letters(self.known)
             metastore.dead_letters.add(self._ingest, written.dead_letters)
             if self._abandoned:
@@ -164,7 +164,7 @@ def _count_read(received: Sequence[Chunk], admitted: Sequence[Chunk]) -> Counts:
     )
 
 
-def _count(read: Counts, delta: Delta, written: Written) -> Counts:
+def _count(read: Counts, delta: CheckpointDelta, written: Written) -> Counts:
     records = read.records - written.trimmed
     return replace(
         read,

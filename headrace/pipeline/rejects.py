@@ -45,7 +45,7 @@ class RejectStreak:
         if self._last and self.is_too_long:
             raise HeadraceError(
                 f"{self._length:,} records in a row became dead letters, the last because: "
-                f"{self._last.cause}. {self._guess(self._last)} Mend that and start again, or raise "
+                f"{self._last.cause}. {self._guess(self._last)} Fix that and start again, or raise "
                 "max_rejects. The dead letters are kept."
             )
 

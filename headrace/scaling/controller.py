@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from .busy import BusyPolicy
 from .decision import Decision, Reason
 from .gauge import Gauge
 from .observation import Observation, Phase
 from .peers import PROTOCOL, Peer, share_of_lag, share_of_partitions
-from .policy import Policy, Proposal, Situation
+from .policies.base import Policy, Proposal, Situation
+from .policies.busy import BusyPolicy
+from .policies.throughput import ThroughputPolicy
 from .rollover import Rollover, Wave
 from .rules import Rules
 from .shortfall import Shortfall
-from .throughput import ThroughputPolicy
 from .window import Average, Load
 
 # These come of figures that waver, so one gives way to another only when that has lasted.

@@ -1,7 +1,7 @@
 """What becomes of a policy's proposals while some of the pipelines wait for a node."""
 
 from .decision import Reason
-from .policy import Proposal, Situation
+from .policies.base import Proposal, Situation
 from .window import Peak
 
 

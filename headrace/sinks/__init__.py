@@ -1,1 +1,1 @@
-"""Where records end up: a table, or a user's handler."""
+"""The sinks that come with Headrace. They are found by entry points, as any other is."""

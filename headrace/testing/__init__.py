@@ -4,12 +4,14 @@ from .audit import Audit, audit
 from .conformance import ConnectorConformance
 from .memory import MemoryBroker
 from .servers import Broker, Kafka, Nats, Postgres, Pulsar, Server, ServerUnavailable
+from .sink_conformance import Destination, SinkConformance
 from .topic import Topic
 
 __all__ = [
     "Audit",
     "Broker",
     "ConnectorConformance",
+    "Destination",
     "Kafka",
     "MemoryBroker",
     "Nats",
@@ -17,6 +19,7 @@ __all__ = [
     "Pulsar",
     "Server",
     "ServerUnavailable",
+    "SinkConformance",
     "Topic",
     "audit",
 ]

@@ -20,7 +20,7 @@ P = ParamSpec("P")
 _PARTITIONS = 4
 
 
-def _blocking(test: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
+def blocking(test: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
     """So that the suite needs no asyncio plugin for pytest."""
 
     @wraps(test)
@@ -55,7 +55,7 @@ class ConnectorConformance:
     def _is_acknowledged(self, broker: Any, topic: str, rig: Rig) -> bool:
         return not self.acknowledges or broker.backlog(topic, rig.subscription.name) == 0
 
-    @_blocking
+    @blocking
     async def test_a_missing_topic_is_refused_and_not_created(self, broker: Any) -> None:
         for _ in range(2):
             source = open_source(self.url(broker, "no_such_topic"))
@@ -68,7 +68,7 @@ class ConnectorConformance:
             finally:
                 await source.close()
 
-    @_blocking
+    @blocking
     async def test_an_empty_topic_is_caught_up_and_gives_no_records(self, broker: Any) -> None:
         topic = broker.create_topic(partitions=_PARTITIONS)
         async with Rig.on(self.url(broker, topic)) as rig, rig.pipeline() as pipeline:
@@ -76,7 +76,7 @@ class ConnectorConformance:
             async with asyncio.timeout(PATIENCE_S):
                 assert not any(await pipeline.read()), "records came from an empty topic"
 
-    @_blocking
+    @blocking
     async def test_the_described_ends_are_reached_by_reading_everything(self, broker: Any) -> None:
         topic = self._topic_with(broker, sent := _payloads(0, 1000))
         async with Rig.on(self.url(broker, topic)) as rig, rig.pipeline() as pipeline:
@@ -91,7 +91,7 @@ class ConnectorConformance:
             lag = await rig.source.lag(rig.subscription)
             assert lag is None or not any(lag.values()), f"the lag of no records is {lag}"
 
-    @_blocking
+    @blocking
     async def test_a_read_keeps_near_its_bound(self, broker: Any) -> None:
         topic, bound = self._topic_with(broker, _payloads(0, 2000, padding=1000)), 64 << 10
         async with Rig.on(self.url(broker, topic)) as rig, rig.pipeline() as pipeline:
@@ -101,7 +101,7 @@ class ConnectorConformance:
                     size = sum(c.payload_bytes() + len(c) * RECORD_OVERHEAD_BYTES for c in chunks)
                     assert size <= 4 * bound, f"a read of at most {bound} bytes returned {size}"
 
-    @_blocking
+    @blocking
     async def test_what_was_read_and_not_published_comes_again(self, broker: Any) -> None:
         topic = self._topic_with(broker, sent := _payloads(0, 1000))
         async with Rig.on(self.url(broker, topic)) as rig:
@@ -116,7 +116,7 @@ class ConnectorConformance:
                 await second.work_until(rig.is_caught_up)
             _assert_each_once(rig.published, sent)
 
-    @_blocking
+    @blocking
     async def test_what_was_published_and_not_acknowledged_clears_on_a_quiet_topic(self, broker: Any) -> None:
         topic = self._topic_with(broker, sent := _payloads(0, 200))
         async with Rig.on(self.url(broker, topic)) as rig:
@@ -127,7 +127,7 @@ class ConnectorConformance:
                 await second.work_until(lambda: self._is_acknowledged(broker, topic, rig))
             _assert_each_once(rig.published, sent)
 
-    @_blocking
+    @blocking
     async def test_a_handoff_and_back_skips_nothing(self, broker: Any) -> None:
         topic = self._topic_with(broker, sent := _payloads(0, 400))
 
@@ -160,7 +160,7 @@ class ConnectorConformance:
             _assert_each_once(rig.published, sent)
             await stays.work_until(lambda: self._is_acknowledged(broker, topic, rig))
 
-    @_blocking
+    @blocking
     async def test_latest_starts_after_what_is_there(self, broker: Any) -> None:
         topic = self._topic_with(broker, _payloads(0, 100))
         async with Rig.on(self.url(broker, topic, start="latest")) as rig:
@@ -170,7 +170,7 @@ class ConnectorConformance:
                 await pipeline.work_until(lambda: len(rig.published) >= len(sent))
             _assert_each_once(rig.published, sent)
 
-    @_blocking
+    @blocking
     async def test_the_real_core_resumes_where_it_stopped(self, broker: Any, tmp_path: Path) -> None:
         topic = broker.create_topic(partitions=_PARTITIONS)
         seen: list[Record] = []

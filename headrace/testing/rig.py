@@ -5,12 +5,12 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
+from headrace.admin.reset import positions_at
 from headrace.contracts import Chunk, Context, Description, Reader, Source, Subscription, Url
-from headrace.control.reset import positions_at
-from headrace.pipeline.batching import LARGEST_BATCH_BYTES
-from headrace.pipeline.connectors import source_class
+from headrace.contracts.records import LARGEST_BATCH_BYTES
+from headrace.ingest.plugins import source_class
 from headrace.pipeline.intake import admit
-from headrace_checkpoint import Checkpoint, Delta, Sequences
+from headrace_checkpoint import Checkpoint, CheckpointDelta, Sequences
 from headrace_checkpoint.checkpoint import mint_epoch
 
 PATIENCE_S = 60.0
@@ -52,7 +52,9 @@ class Rig:
                 floors = {partition: found.through[0]} if found.through else {}
                 sequences = {partition: absent} if absent else {}
                 marks = {partition: found.mark}
-                delta = Delta(epoch=checkpoint.epoch, marks=marks, floors=floors, sequences=sequences)
+                delta = CheckpointDelta(
+                    epoch=checkpoint.epoch, marks=marks, floors=floors, sequences=sequences
+                )
                 rig.checkpoint = rig.checkpoint.apply(delta)
             yield rig
         finally:

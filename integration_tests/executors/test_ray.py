@@ -12,15 +12,16 @@ from urllib.parse import urlsplit
 import pytest
 
 import headrace
-from headrace.control import fleet
-from headrace.control.actors import attendant
-from headrace.control.overview import overview
+from headrace.executors.ray import handle as attendant
+from headrace.monitoring.overview import overview
+from headrace.runtime import pool as fleet
 from headrace.testing.servers.server import free_port
-from integration_tests.executors.cluster import CPUS_A_NODE
 from integration_tests.harness import Feed, is_alive
-from tests.manual import example
 from tests.scaling.support import RATE
 from tests.support import soon
+from tests.support.manual import example
+
+from .cluster import CPUS_A_NODE
 
 pytestmark = pytest.mark.ray
 

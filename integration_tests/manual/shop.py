@@ -7,7 +7,7 @@ from pathlib import Path
 
 import fastavro
 
-from tests.manual import ROOT, example
+from tests.support.manual import ROOT, example
 
 ORDERS = [
     {"id": number, "customer": "ada", "cents": number - 1, "placed": "2026-01-31T09:00:00Z"}

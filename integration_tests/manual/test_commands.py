@@ -10,7 +10,7 @@ import pytest
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 
 from integration_tests.manual.shop import AVRO, ORDERS, as_avro, as_protobuf, fill
-from tests.manual import ROOT, examples
+from tests.support.manual import ROOT, examples
 
 # Their examples need Ray or a container engine, so `make test-ray` and `make test-containers` run them.
 ELSEWHERE = ("docs/cluster.md", "docs/deploying.md")

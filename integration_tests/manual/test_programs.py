@@ -17,8 +17,8 @@ from headrace.testing.servers.secured_kafka import SecuredKafka
 from headrace.testing.servers.secured_postgres import SecuredPostgres
 from integration_tests.manual.shop import ORDERS, fill
 from integration_tests.manual.test_commands import ALL_PUBLISHED, ELSEWHERE
-from tests.manual import ROOT, example, examples
 from tests.support import Store, catch_up, soon
+from tests.support.manual import ROOT, example, examples
 
 EVERY = len(ORDERS)
 SQLITE = Store("sqlite:///shop.db")

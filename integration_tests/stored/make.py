@@ -8,7 +8,8 @@ import tempfile
 from pathlib import Path
 
 from headrace.testing import Kafka, Nats, Postgres, Pulsar
-from headrace_checkpoint import Delta, Heartbeat, Sequences, layout
+from headrace_checkpoint import CheckpointDelta, Heartbeat, Sequences
+from headrace_checkpoint.metastore import layout
 from integration_tests.harness import Command
 from integration_tests.stored.records import AHEAD, STORED, record, send
 from tests.support import Store
@@ -28,7 +29,7 @@ def fill(store, work, *, kafka, nats, pulsar):
         work, "checkpoint", "reset", store.url, "--name=visits", "--source", pulsar, "--to=latest", "--yes"
     ).succeeds()
     ahead = Sequences.of(number + 1 for number in AHEAD)
-    delta = Delta(epoch=store.checkpoint("clicks").epoch, sequences={"stored_clicks": ahead})
+    delta = CheckpointDelta(epoch=store.checkpoint("clicks").epoch, sequences={"stored_clicks": ahead})
     with store.metastore() as metastore:
         with metastore.publishing("clicks", delta):
             rows = (tuple(record(number).values()) for number in AHEAD)
@@ -39,7 +40,7 @@ def fill(store, work, *, kafka, nats, pulsar):
 def fill_lake(work, kafka):
     """A runner dies between a publish and the move of its files."""
     (work / "committed").touch()
-    flags = ("--commit-interval=2s", "--executor=tasks", "--transform=tests.parquet.kills:die_at_steps")
+    flags = ("--commit-interval=2s", "--executor=tasks", "--transform=tests.sinks.parquet.kills:die_at_steps")
     assert Command(work, "run", kafka, "parquet:///lake", *flags).wait() == -9
     Store(f"sqlite:///{work}/lake/.headrace/metastore.db").execute("VACUUM")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from headrace_checkpoint.layout import VERSION
+from headrace_checkpoint.metastore.layout import VERSION
 from tests.support import Store, operate
 
 SAMPLE = Path(__file__).with_name("v1")

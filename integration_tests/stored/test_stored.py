@@ -82,16 +82,16 @@ async def test_a_table_goes_on_and_its_dead_letter_is_replayed(store, orders):
     await adopt(store, "orders", orders)
     await catch_up(orders, store.sink("orders"))
     audit(GOOD, store.dicts("SELECT * FROM orders")).check()
-    mended = headrace.Ingest(orders, store.sink("orders"), transform=lambda order: {**order, "cents": 0})
-    assert (await headrace.replay(mended)).cleared == 1
+    fixed = headrace.Ingest(orders, store.sink("orders"), transform=lambda order: {**order, "cents": 0})
+    assert (await headrace.replay(fixed)).cleared == 1
     assert store.count("orders") == ALL
 
 
 async def test_a_keyed_table_still_knows_which_record_is_the_newest(store, orders):
     sink = store.sink("latest") + "&key=customer"
     newest = store.execute("SELECT id FROM latest ORDER BY id")
-    mended = headrace.Ingest(orders, sink, transform=lambda order: {**order, "cents": 0})
-    assert (await headrace.replay(mended)).cleared == 1
+    fixed = headrace.Ingest(orders, sink, transform=lambda order: {**order, "cents": 0})
+    assert (await headrace.replay(fixed)).cleared == 1
     assert store.execute("SELECT id FROM latest ORDER BY id") == newest
     await adopt(store, "latest", orders)
     await catch_up(orders, sink)

@@ -147,7 +147,7 @@ def test_replay_takes_the_config(cli, config, store):
     path = config(section("a", columns="id:integer") + section("b"))
     cli("run", "--config", path, "--until-caught-up")
     assert "Choose one with --name: 'a', 'b'" in cli("dead-letters", "replay", "--config", path, status=2).err
-    path.with_name("mending.py").write_text("def mend(record):\n    return {'id': 2}\n")
-    config(section("a", transform="mending:mend") + section("b"))
+    path.with_name("mending.py").write_text("def fix(record):\n    return {'id': 2}\n")
+    config(section("a", transform="mending:fix") + section("b"))
     [totals] = cli("dead-letters", "replay", "--config", path, "--name=a", "--json").objects
     assert (totals["cleared"], store.execute("SELECT id FROM a")) == (1, [(1,), (2,)])

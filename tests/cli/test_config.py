@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from headrace import Option
-from headrace.cli.config_file import expand, read_toml
-from headrace.cli.options import COMMON_OPTIONS, RUNNER_OPTIONS
-from headrace.cli.settings import load
-from headrace.pipeline import plan_of
+from headrace.cli.config.file import expand, read_toml
+from headrace.cli.config.options import COMMON_OPTIONS, RUNNER_OPTIONS
+from headrace.cli.config.settings import load
+from headrace.ingest import plan_of
 from headrace.testing.memory import MemorySource
 
 ROOT = Path(__file__).parents[2]

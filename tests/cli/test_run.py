@@ -15,9 +15,6 @@ import pytest
 
 import headrace
 from headrace.cli.main import COMMANDS
-from headrace.control.post import Wanted
-from headrace.control.roster import Roster
-from headrace.pipeline import plan_of
 from headrace.testing.memory import MemorySource
 from tests.cli.support import Endpoints, append, run_promtool, section
 from tests.support import ids, soon
@@ -98,15 +95,15 @@ def test_a_broken_file_or_settings_that_cannot_start_change_nothing(command, con
 
 
 def wanted(*arguments, **options):
-    return [Wanted(plan_of(headrace.Ingest(*arguments, **options)), options)]
+    return [headrace.Ingest(*arguments, **options)]
 
 
 async def test_rollovers_in_quick_succession_under_load_store_each_record_once(memory, source, store):
     tasks = asyncio.all_tasks()
-    async with Roster(wanted(source, store.url), executor="tasks") as roster:
+    async with headrace.Service(wanted(source, store.url), independent=True) as service:
         for turn in range(1, 13):
             memory.produce("events", [b'{"id": %d}' % (10 + 500 * (turn - 1) + n) for n in range(500)])
-            roster.apply(wanted(source, store.url, batch_size=1000 + turn) if turn % 5 else [])
+            service.reload(wanted(source, store.url, batch_size=1000 + turn) if turn % 5 else [])
             if turn % 3 == 0:
                 await soon(lambda rows=10 + 500 * turn: store.count() >= rows)
     assert ids(store, "events") == list(range(6010))
@@ -124,10 +121,11 @@ async def test_the_old_settings_stay_if_the_new_connect_but_open_no_reader(
         return opening(self, context)
 
     monkeypatch.setattr(MemorySource, "open", refusing)
-    async with Roster(wanted(source, store.url), executor="tasks") as roster:
+    async with headrace.Service(wanted(source, store.url), independent=True) as service:
         await soon(lambda: store.count() == 10)
-        roster.apply(wanted(source, store.url, consumer_name="refused"))
-        await soon(lambda: not roster.is_as_configured)
+        service.reload(wanted(source, store.url, consumer_name="refused"))
+        while b"headrace_last_reload_successful 0" not in service.metrics():
+            await asyncio.sleep(0.02)
         memory.produce("events", [b'{"id": 10}'])
         await soon(lambda: store.count() == 11)
 
@@ -141,14 +139,16 @@ async def test_shutdown_waits_for_an_earlier_drain_and_reports_its_failure(sourc
         gate.wait(60)
 
     def is_draining():
-        return roster.vitals()["events"].pipelines["draining"]
+        return service._metrics()["events"].pipelines["draining"]
 
-    roster = Roster(wanted(source, store.url, transform=stuck, drain_timeout="2s"), executor="tasks")
+    service = headrace.Service(
+        wanted(source, store.url, transform=stuck, drain_timeout="2s"), independent=True
+    )
     try:
         with pytest.raises(headrace.DrainFailed, match="did not drain within 2 s"):
-            async with roster:
+            async with service:
                 await soon(entered.is_set)
-                roster.apply([] if change == "removed" else wanted(source, store.url))
+                service.reload([] if change == "removed" else wanted(source, store.url))
                 while change != "removed" and not is_draining():
                     await asyncio.sleep(0.02)
     finally:
@@ -158,14 +158,14 @@ async def test_shutdown_waits_for_an_earlier_drain_and_reports_its_failure(sourc
 async def test_an_outage_is_not_ready_but_not_failed(memory, source, store):
     async def until_ready(is_ready):
         async with asyncio.timeout(60):
-            while roster.vitals()["events"].is_ready != is_ready:
+            while service.health().is_ready != is_ready:
                 await asyncio.sleep(0.02)
 
-    async with Roster(wanted(source, store.url), executor="tasks") as roster:
+    async with headrace.Service(wanted(source, store.url), independent=True) as service:
         await until_ready(True)
         memory.kill()
         await until_ready(False)
-        assert roster.status()["events"].state == "running"
+        assert service.status()["events"].state == "running"
         memory.start()
         await until_ready(True)
 
@@ -206,7 +206,7 @@ def test_metrics_that_cannot_be_served_start_nothing(cli, memory, source, store,
         port = taken.getsockname()[1]
         assert "Address already in use" in cli("run", source, store.url, f"--metrics={port}", status=2).err
     assert "expected a port" in cli("run", source, store.url, "--metrics=99999", status=2).err
-    monkeypatch.delitem(sys.modules, "headrace.control.endpoints")
+    monkeypatch.delitem(sys.modules, "headrace.monitoring.endpoints")
     monkeypatch.setitem(sys.modules, "prometheus_client", None)
     assert "pip install 'headrace[metrics]'" in cli("run", source, store.url, "--metrics=0", status=2).err
     assert memory.groups == {}

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 import headrace
-from headrace.cli import status as status_command
+from headrace.cli.commands import status as status_command
 from tests.cli.support import append, section
 from tests.support import soon
 

@@ -13,13 +13,13 @@ from prometheus_client.parser import text_string_to_metric_families
 import headrace
 import headrace.testing
 import pytest_headrace
+from headrace.cli.config.options import OPTION_GROUPS
 from headrace.cli.main import COMMANDS, _parser
-from headrace.cli.options import OPTION_GROUPS
-from headrace.pipeline.connectors import source_class
+from headrace.ingest.plugins import source_class
 from headrace.scaling import Reason
 from tests.cli.support import Endpoints, append
-from tests.manual import ROOT
 from tests.support import soon
+from tests.support.manual import ROOT
 
 PINNED = (ROOT / "tests/surface.txt").read_text().splitlines()
 # Objects whose keys are data, and not fields.

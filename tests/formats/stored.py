@@ -9,7 +9,7 @@ from uuid import UUID
 
 from headrace import Envelope, WriterSchema
 from tests.formats.writers import avro_bytes, avsc, logical, proto, record
-from tests.tables.rig import chunk
+from tests.sinks.sql.rig import chunk
 
 NINE = datetime(2026, 1, 31, 9, 0, 0, 1, tzinfo=UTC)
 COUNTER = 'syntax = "proto3"; message M { uint64 n = 1; }'

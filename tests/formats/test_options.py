@@ -1,8 +1,8 @@
 import pytest
 
+from headrace.contracts.columns import Kind, Type
 from headrace.contracts.options import read_options
-from headrace.formats.blueprint import SCHEMA_OPTIONS
-from headrace.formats.schema import Kind, Type
+from headrace.schema.options import SCHEMA_OPTIONS
 from headrace_checkpoint import ConfigError
 
 

@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 import headrace
 from headrace import ConfigError, Reject, Unavailable
-from headrace.formats import framing
 from headrace.formats.protoc import ROOT, compile_sources
+from headrace.formats.registry import framing
 from tests.formats.mock_registry import MockRegistry
 from tests.formats.writers import decode, decoder, message_classes, record
 from tests.support import soon
@@ -125,7 +125,7 @@ def test_an_outage_is_unavailable_and_leaves_no_trace(registry, fault):
 
 
 def test_silence_and_a_refused_connection_are_outages(registry, monkeypatch):
-    monkeypatch.setattr("headrace.formats.registry._TIMEOUT_S", 0.05)
+    monkeypatch.setattr("headrace.formats.registry.client._TIMEOUT_S", 0.05)
     registry.fault = lambda request: registry.closing.wait()
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

@@ -7,7 +7,7 @@ import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 from headrace import ConfigError, Ingest
-from headrace.pipeline import plan_of
+from headrace.ingest import plan_of
 from tests.formats.writers import decode, decoder, proto, record
 
 AVSC = json.dumps(record(n="int") | {"doc": "café"}, indent=2, ensure_ascii=False)
@@ -18,7 +18,7 @@ SEVERAL = (
 SAVED = {
     "with a byte order mark and CRLF": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "as UTF-16": lambda text: text.encode("utf-16"),
-    "as Windows-1252 with CR": lambda text: text.replace("\n", "\r").encode("cp1252"),
+    "with CR": lambda text: text.replace("\n", "\r").encode(),
 }
 BAD = {
     "no JSON": ("avro", "a.avsc", b"record R {}", "not an Avro schema"),

@@ -7,7 +7,7 @@ import headrace
 from tests.formats.stored import *  # noqa: F403
 from tests.formats.stored import COUNTER
 from tests.formats.writers import avro_bytes, avsc, logical, proto, record
-from tests.tables.rig import Rig
+from tests.sinks.sql.rig import Rig
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from benchmarks.scaling.cases import MODEL, by_default, controller, steps
 from benchmarks.scaling.cases import Case as Load
 from headrace import ConfigError
 from headrace.cli import main
-from headrace.cli.simulate import MODEL_OPTIONS
-from headrace.cli.simulation import model_of
+from headrace.cli.commands.simulate import MODEL_OPTIONS
+from headrace.cli.commands.simulation import model_of
 from headrace.contracts.options import read_options
 from headrace.scaling.simulator import parse_trace, simulate
 

@@ -14,7 +14,7 @@ from headrace.cli import main
 from headrace.scaling import Peer
 from headrace.testing.memory import MemoryBroker, MemorySource
 from headrace_checkpoint import KEPT_DECISIONS, Heartbeat, StoredDecision
-from headrace_checkpoint.decisions import Decisions
+from headrace_checkpoint.metastore.decisions import Decisions
 from tests.scaling.support import paced
 from tests.support import Store, soon
 
@@ -41,7 +41,7 @@ def service_for(broker, store, pipelines=(1, 4)):
 
 
 def scaler_of(service):
-    return service._supervisors["events"]._scaler
+    return service._running["events"]._current.supervisor._scaler
 
 
 async def until_held(service, reason):
@@ -65,7 +65,7 @@ async def test_grows_into_added_partitions_and_accounts_for_it(
         await until_held(service, "partition_limit")
         broker.add_partitions("events", 2)
         await soon(lambda: service.status()["events"].pipelines == 2)
-        scaler, fleet = scaler_of(service), service._supervisors["events"]._fleet
+        scaler, fleet = scaler_of(service), service._supervisors["events"]._pool
         # One that dies is replaced up to the new count, and not only to the lower bound.
         fleet._kill(victim := fleet.members[0], "the test said so")
         await soon(lambda: victim not in fleet.members and len(fleet.members) == 2)

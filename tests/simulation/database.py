@@ -9,9 +9,10 @@ import functools
 import sqlite3
 from contextlib import contextmanager
 
-from headrace_checkpoint import Busy, Conflict, Database, Metastore, Unavailable, layout
-from headrace_checkpoint.deltas import read_checkpoint
-from headrace_checkpoint.sqlite import Sqlite
+from headrace_checkpoint import Busy, Conflict, Database, Metastore, Unavailable
+from headrace_checkpoint.databases.sqlite import Sqlite
+from headrace_checkpoint.metastore import layout
+from headrace_checkpoint.metastore.deltas import read_checkpoint
 
 from .loop import PROCESS
 from .thread import pause

@@ -3,8 +3,8 @@
 import functools
 from dataclasses import replace
 
-from headrace.pipeline import Plan
-from headrace.sinks.base import Sink, Spoiled
+from headrace.ingest import Plan
+from headrace.writing.writer import BufferLost
 
 from .broker import TOPIC, Source
 from .database import INGEST, WatchedMetastore
@@ -50,6 +50,7 @@ class SimulatedPlan(Plan):
         choose = world.random.choice
         size = len(_SIZES) - 1 if scales else world.random.randrange(len(_SIZES))
         vars(self).update(vars(_checked(sink == "table", size, choose([900, 4000]), choose([0.02, 0.2]))))
+        self.fingerprint = object()
         self._world = world
         self._judge = judge
         self._hold_s = choose([0.1, 0.7]) if sink == "holding" else 0
@@ -63,45 +64,47 @@ class SimulatedPlan(Plan):
     def metastore_thread(self, client):
         return SimulatedThread(self._world, self.metastore(client))
 
-    def sink(self, metastore):
-        sink = super().sink(metastore)
-        return HoldingSink(self._world, sink, self._hold_s) if self._hold_s else sink
+    def open_writer(self, metastore):
+        writer = super().open_writer(metastore)
+        return HoldingWriter(self._world, writer, self._hold_s) if self._hold_s else writer
 
 
-class HoldingSink(Sink):
-    """Holds batches as the Parquet sink does, without its files, and gives them to another at the publish."""
+class HoldingWriter:
+    """Holds batches as for a staged sink, without the files, and gives them to another at the publish."""
 
     def __init__(self, world, inner, hold_s):
         self.hold_s = hold_s
         self._world = world
         self._inner = inner
-        self._held = []
+        self._held, self._trimmed = [], 0
 
-    def check(self):
-        self._inner.check()
+    def __getattr__(self, name):
+        return getattr(self._inner, name)
 
-    def hold(self, chunks):
+    def hold(self, chunks, checkpoint):
         if self._world.happens("spoiled hold"):
             self.release()
-            raise Spoiled("the disk is full")
+            raise BufferLost("the disk is full")
         self._held += chunks
         return ()
 
     def is_full(self):
         return sum(map(len, self._held)) >= 8
 
-    def prepare(self, chunks, checkpoint):
+    def prepare(self, chunks, checkpoint, may_stream=False):
         rest = [
             chunk.select(
                 [n for n, at in enumerate(chunk.positions) if not checkpoint.covers(chunk.partition, at)]
             )
             for chunk in self._held
         ]
-        trimmed = sum(map(len, self._held)) - sum(map(len, rest))
-        if trimmed:
+        self._trimmed = sum(map(len, self._held)) - sum(map(len, rest))
+        if self._trimmed:
             self._world.note("trim of held records")
-        write = self._inner.prepare(rest, checkpoint)
-        return lambda refuse_early: replace(write(refuse_early), trimmed=trimmed)
+        self._inner.prepare(rest, checkpoint)
+
+    def write(self, delta):
+        return replace(self._inner.write(delta), trimmed=self._trimmed)
 
     def release(self):
         self._held = []

@@ -8,10 +8,11 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from headrace.control import supervisor
 from headrace.pipeline import meter, retry
+from headrace.runtime import supervisor
 from headrace.testing.memory import broker
-from headrace_checkpoint import checkpoint, metastore
+from headrace_checkpoint import checkpoint
+from headrace_checkpoint.metastore import metastore
 
 from .database import Client
 from .loop import Failure

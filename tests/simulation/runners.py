@@ -3,9 +3,9 @@
 import asyncio
 
 from headrace.contracts import DrainFailed
-from headrace.control.post import Post, Wanted
-from headrace.control.processes import Crashed
+from headrace.executors.processes import Crashed
 from headrace.pipeline import run_pipeline
+from headrace.runtime.reloading import IngestRunner
 from headrace_checkpoint import Unavailable
 
 from .broker import ReaderBug
@@ -17,7 +17,7 @@ class Runner:
     def __init__(self, world, name, plan):
         self._world = world
         self._execute = self._in_task if world.random.random() < 0.25 else self._in_process
-        self._post = None
+        self._runner = None
         self._is_stopping = False
         self.process = Process(name)
         self.task = self.process.spawn(self._run(plan))
@@ -31,40 +31,40 @@ class Runner:
         return [child for child in self.process.children if not child.is_dead]
 
     def change(self, plan):
-        self._signal(lambda: self._post.change(Wanted(plan, fingerprint=plan)))
+        self._signal(lambda: self._runner.change(plan))
 
     def stop(self):
         self._is_stopping = True
-        self._signal(lambda: self._post.stop())
+        self._signal(lambda: self._runner.stop())
 
     def _signal(self, handler):
         def handle():
-            if self._post and self._post.tasks and not self.process.is_dead:
+            if self._runner and self._runner.tasks and not self.process.is_dead:
                 handler()
 
         self._world.loop.call_soon(handle, context=self.process.context)
 
     async def _run(self, plan):
         world = self._world
-        self._post = post = Post(Wanted(plan, fingerprint=plan), self._execute, is_alone=lambda: True)
-        while post.tasks:
+        self._runner = runner = IngestRunner(plan, self._execute)
+        while runner.tasks:
             try:
-                await asyncio.wait(post.tasks.values())
+                await asyncio.wait(runner.tasks.values())
             except asyncio.CancelledError:
                 await asyncio.sleep(0)  # A task that is cancelled before its first step cleans nothing up.
-                for task in post.tasks.values():
+                for task in runner.tasks.values():
                     task.cancel()
-        totals = post.vitals().totals
+        totals = runner.metrics().totals
         world.tally.update(
             {"resize by the scaler": totals.scalings.total(), "second of rollover": totals.holds["rollover"]}
         )
         if self.process.is_dead:
             return
-        world.note("end of a runner", type(post.error).__name__)
+        world.note("end of a runner", type(runner.error).__name__)
         # After a reload, the earlier settings can fail to drain while the new ones have yet to start.
-        could_not_start = isinstance(post.error, Unavailable) and not post.has_started
-        if not (could_not_start or isinstance(post.error, DrainFailed | None)):
-            world.fail(f"a runner failed: {post.error!r}")
+        could_not_start = isinstance(runner.error, Unavailable) and not runner.has_started
+        if not (could_not_start or isinstance(runner.error, DrainFailed | None)):
+            world.fail(f"a runner failed: {runner.error!r}")
 
     async def _in_task(self, assignment, drain, report):
         world = self._world

@@ -9,7 +9,8 @@ from unittest.mock import patch
 
 from headrace.pipeline import intake, pipeline, publisher
 from headrace.pipeline.publish_loop import PublishLoop
-from headrace_checkpoint import Conflict, Metastore, deltas, metastore
+from headrace_checkpoint import Conflict, Metastore
+from headrace_checkpoint.metastore import deltas, metastore
 
 from .broker import UnrulyOrderedReader
 

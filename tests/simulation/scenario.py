@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from contextlib import suppress
 
-from headrace.control.reset import carry_out, plan_reset
+from headrace.admin.reset import carry_out, plan_reset
 from headrace_checkpoint import HeadraceError
 
 from .broker import HIDDEN, TOPIC, Broker

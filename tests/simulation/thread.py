@@ -27,7 +27,7 @@ class SimulatedThread:
         self._context = PROCESS.get().context
         self._jobs = deque()
         self._is_idle = True
-        self.calls = 0
+        self.calls, self.working_ident = 0, None
         self._worker = greenlet(self._serve)
         self._worker.gr_context = self._context.copy()
 
@@ -41,9 +41,6 @@ class SimulatedThread:
         if self._is_idle:
             self._is_idle = False
             self._loop.call_soon(self._worker.switch, context=self._context)
-
-    def frames(self):
-        return []
 
     async def close(self):
         closed = self._loop.create_future()

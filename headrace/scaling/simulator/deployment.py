@@ -5,8 +5,9 @@ import math
 from dataclasses import dataclass
 from random import Random
 
-from ..decision import Decision
-from ..observation import Phase, PipelineView, Work
+from headrace.scaling.decision import Decision
+from headrace.scaling.observation import Phase, PipelineView, Work
+
 from .model import Model
 from .topic import Topic, share_out
 

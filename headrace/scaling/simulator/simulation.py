@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Protocol
 
-from ..decision import Decision
-from ..observation import Observation
-from ..peers import Peer
+from headrace.scaling.decision import Decision
+from headrace.scaling.observation import Observation
+from headrace.scaling.peers import Peer
+
 from .deployment import Deployment
 from .model import Model
 from .trace import Trace

@@ -1,8 +1,6 @@
 """A load over time, read from CSV as people and spreadsheets save it."""
 
-import codecs
 import csv
-import io
 import math
 import re
 import unicodedata
@@ -10,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from headrace.contracts.text import decode_text
 from headrace_checkpoint import ConfigError
 
 LONGEST_TRACE_S = 31 * 86400
 
 _COLUMNS = ("seconds", "records_per_s")
 _DELIMITERS = ",;\t|"
-_HEADER_WITHIN_LINES = 50
 # By decimal mark. The other mark, a space or an apostrophe may group thousands.
 _NUMBERS = {
     point: re.compile(
@@ -60,7 +58,8 @@ class _Cell(NamedTuple):
 
 def parse_trace(data: bytes) -> Trace:
     """Raises `ConfigError`, naming the line where there is one."""
-    delimiter, rows = _rows(_decode(data))
+    # Only digits matter, so a title may be in any encoding. NFKC folds the spaces that group thousands.
+    delimiter, rows = _rows(unicodedata.normalize("NFKC", decode_text(data, errors="replace")))
     point = _decimal_mark([cell for row in rows for cell in row], delimiter)
     steps: list[tuple[float, float]] = []
     for when, rate in rows:
@@ -76,40 +75,29 @@ def parse_trace(data: bytes) -> Trace:
     return trace
 
 
-def _decode(data: bytes) -> str:
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise ConfigError("this is a workbook or an archive. Save the trace as CSV.")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    # Folds the several spaces that group thousands into the plain one.
-    return unicodedata.normalize("NFKC", text).rstrip("\x1a")
-
-
 def _rows(text: str) -> tuple[str, list[tuple[_Cell, _Cell]]]:
-    """The delimiter is the one that makes a header appear, below any title."""
-    for delimiter in _DELIMITERS:
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-        try:
-            header = _find_header(reader)
-            if header is not None:
-                rows = [(reader.line_num, row) for row in reader if _has_data(row)]
-                return delimiter, [_cells(line, row, header) for line, row in rows]
-        except csv.Error as error:
-            raise ConfigError(f"line {reader.line_num} is not CSV: {error}. Save the trace as CSV.") from None
-    raise ConfigError(f"no header names the columns {' and '.join(_COLUMNS)}. Add `{','.join(_COLUMNS)}`.")
+    """The delimiter, and the cells below the header, which a title may precede."""
+    lines = text.split("\n")
+    above = next((n for n, line in enumerate(lines) if all(c in _name(line) for c in _COLUMNS)), None)
+    if above is None:
+        raise ConfigError(
+            f"no header names the columns {' and '.join(_COLUMNS)}. Save the trace as CSV, with the header "
+            f"`{','.join(_COLUMNS)}`."
+        )
+    try:
+        delimiter = csv.Sniffer().sniff(lines[above], _DELIMITERS).delimiter
+        reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True)
+        header = [_name(name.strip()) for name in next(reader)]
+        rows = [(above + reader.line_num, row) for row in reader if _has_data(row)]
+    except csv.Error as error:
+        raise ConfigError(f"this is not CSV: {error}. Save the trace as CSV.") from None
+    if any(header.count(column) != 1 for column in _COLUMNS):
+        raise ConfigError(f"the header must name {' and '.join(_COLUMNS)} once each. Fix line {above + 1}.")
+    return delimiter, [_cells(line, row, header) for line, row in rows]
 
 
-def _find_header(rows: Iterator[list[str]]) -> list[str] | None:
-    for _, row in zip(range(_HEADER_WITHIN_LINES), rows, strict=False):
-        names = [re.sub(r"[\s_-]+", "_", name.strip().lower()) for name in row]
-        if all(column in names for column in _COLUMNS):
-            if any(names.count(column) > 1 for column in _COLUMNS):
-                raise ConfigError("the header names a column twice. Keep one of each.")
-            return names
-    return None
+def _name(text: str) -> str:
+    return re.sub(r"[ _-]+", "_", text.lower())
 
 
 def _has_data(row: Sequence[str]) -> bool:
@@ -148,6 +136,6 @@ def _number(cell: _Cell, point: str) -> float:
         value = math.nan
     if not 0 <= value < 1e15:
         raise cell.error(
-            f"but a number from zero up, such as 1500 or 2{point}5, is expected. Mend or remove the row."
+            f"but a number from zero up, such as 1500 or 2{point}5, is expected. Fix or remove the row."
         )
     return value

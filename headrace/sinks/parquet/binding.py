@@ -7,14 +7,18 @@ from pathlib import Path
 import msgspec
 
 from headrace.contracts import DestinationChanged
-from headrace_checkpoint import Metastore, Writer
-from headrace_checkpoint.bindings import has_published, read_binding, rename_destination, write_binding
-from headrace_checkpoint.layout import stored_version
-from headrace_checkpoint.schemas import read_definition
+from headrace.sinks.files.stores import LocalStore, Store
+from headrace_checkpoint import Metastore, StoredIngest
+from headrace_checkpoint.metastore.bindings import (
+    has_published,
+    read_binding,
+    rename_destination,
+    write_binding,
+)
+from headrace_checkpoint.metastore.layout import stored_version
+from headrace_checkpoint.metastore.schemas import read_definition
 
-from .stores import LocalStore, Store
-
-_UNKNOWN = Writer(ingest="", id="", metastore="", identity={}, topics={})
+_UNKNOWN = StoredIngest(ingest="", id="", metastore="", identity={}, topics={})
 
 
 class Binding:
@@ -26,8 +30,10 @@ class Binding:
         self._ingest = ingest
         self._label = label
 
-    def writers(self, known: Sequence[Writer]) -> list[Writer]:
-        noted = {name: msgspec.json.decode(note, type=Writer) for name, note in self._store.notes().items()}
+    def writers(self, known: Sequence[StoredIngest]) -> list[StoredIngest]:
+        noted = {
+            name: msgspec.json.decode(note, type=StoredIngest) for name, note in self._store.notes().items()
+        }
         # Format 1 left no notes.
         if (inside := self._store.metastore_url()) and self._path() is not None:
             with closing(Metastore(inside, read_only=True)) as metastore:
@@ -37,7 +43,7 @@ class Binding:
             return [_UNKNOWN]
         return list(noted.values())
 
-    def follows(self, own: Writer) -> bool:
+    def follows(self, own: StoredIngest) -> bool:
         """A copy has the note too, but then the original is still in its place."""
         then = _path_of(own.identity.get("destination", ""))
         return own.id in self._store.notes() and not (then and own.id in LocalStore(then).notes())
@@ -59,7 +65,7 @@ class Binding:
                 f"{self._ingest!r} counts records as stored there."
             )
 
-    def attach(self, writer: Writer) -> None:
+    def attach(self, writer: StoredIngest) -> None:
         self.check()
         if self._store.notes().get(writer.id) != (note := msgspec.json.encode(writer)):
             self._store.write_note(writer.id, note)

@@ -1,167 +1,120 @@
-"""The Parquet sink: rows go into files that grow on disk, and many batches make one publish."""
+"""The sink for a folder of Parquet files.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import partial
-from typing import TYPE_CHECKING, Any
+A stage is some files, and committing moves them into the folder.
+"""
 
-from headrace.contracts import Chunk
-from headrace.formats import Decoder
-from headrace.formats.batch import Records
-from headrace.formats.blueprint import Blueprint
-from headrace.formats.rows import RowBuilder, SchemaChange
-from headrace.sinks.base import Preview, Sink, Spoiled, Write, Written
-from headrace_checkpoint import Busy, Checkpoint, ConfigError, DeadLetter, Metastore, Unavailable, Writer
+import importlib.util
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, cast
 
-from .agreement import Agreement, storable, traits
+from headrace.contracts import Buffer, Changes, SinkContext, Stage, StagedSink, Url
+from headrace.sinks.files.hive import folders_of
+from headrace.sinks.files.places import place_of
+from headrace_checkpoint import ConfigError, HeadraceError, StoredIngest
+
 from .binding import Binding
-from .hive import folders_of
-from .settings import PartitionBy
-from .staging import Staging
-from .stores import Store
+from .options import PARQUET_OPTIONS
+from .schema_store import FolderSchemaStore
 
 if TYPE_CHECKING:
-    from .spool import Spool
+    from .buffer import ParquetBuffer
 
-# Rows are built this many cells at a time, since a tiny record can make a very wide row.
-_MOST_CELLS = 1_000_000
-_WIDEST_GUESS = 100
+_FILES = "Parquet files"
 
 
-class ParquetSink(Sink):
-    def __init__(
-        self,
-        store: Store,
-        destination: str,
-        metastore: Metastore,
-        ingest: str,
-        settings: Mapping[str, Any],
-        decoder: Decoder,
-    ) -> None:
-        self.hold_s = settings["commit_interval"]
-        self._store = store
-        self._file_size_bytes: int = settings["file_size"]
-        self._partition_by: PartitionBy | None = settings["partition_by"]
-        self._agreement = Agreement(metastore.database, destination, self._partition_by)
-        self._binding = Binding(store, metastore, ingest, destination)
-        declared = storable(settings["columns"] or {})
-        self._blueprint = Blueprint({**settings, "columns": declared}, traits(self._partition_by))
-        self._builder = RowBuilder(decoder, self._agreement, self._blueprint)
-        self._staging = Staging(store, metastore, ingest, destination)
-        self._spool: Spool | None = None
+class ParquetSink(StagedSink):
+    options = PARQUET_OPTIONS
+    schema_store: FolderSchemaStore
+
+    def __init__(self, url: Url, options: Mapping[str, object] | None = None) -> None:
+        super().__init__(url, options)
+        if importlib.util.find_spec("pyarrow") is None:
+            raise ConfigError("Parquet needs pyarrow: pip install 'headrace[parquet]'")
+        self._place = place_of(url)
+        self._holds_metastore = False
+        self.default_name = self._place.name
+
+    @property
+    def label(self) -> str:
+        # A folder that carries its own metastore may be moved. Any other is known by its path.
+        return _FILES if self._holds_metastore else f"{_FILES} in {self._place}"
+
+    def configure(self, topics: Sequence[str], metastore: str | None) -> str:
+        url, self._holds_metastore = self._place.choose_metastore(metastore)
+        return url
+
+    def local_part(self) -> str | None:
+        return "a local folder" if self._place.path else None
+
+    def create(self) -> None:
+        if self._holds_metastore:
+            self._place.open().create()
+
+    def open(self, context: SinkContext) -> None:
+        self._store = self._place.open()
+        self._binding = Binding(self._store, context.metastore, context.ingest, self.label)
+        self.schema_store = FolderSchemaStore(context.metastore.database, self.label, self.settings)
 
     def check(self) -> None:
         self._store.check()
         self._binding.check()
-        schema = self._agreement.schema()
-        fields = {*self._blueprint.lacking(schema), *(column.field for column in schema.columns)}
-        by = self._partition_by
-        if by and by.field not in fields and self._blueprint.new_fields(schema) != "add":
+        options, schema = self.schema_store.options, self.schema_store.schema()
+        fields = {*options.lacking(schema), *(column.field for column in schema.columns)}
+        by = self.settings["partition_by"]
+        if by and by.field not in fields and options.new_fields(schema) != "add":
             raise ConfigError(f"partition_by needs a column for {by.field!r}. Declare it in columns.")
 
-    def writers(self, known: Sequence[Writer]) -> Sequence[Writer]:
+    def attach(self, ingest: StoredIngest) -> None:
+        self._binding.attach(ingest)
+
+    def writers(self, known: Sequence[StoredIngest]) -> Sequence[StoredIngest]:
         return self._binding.writers(known)
 
-    def follows(self, own: Writer, known: Sequence[Writer]) -> bool:
-        return self._binding.follows(own)
+    def follows(self, own: StoredIngest, known: Sequence[StoredIngest]) -> bool:
+        return own.identity.get("destination", "").startswith(_FILES) and self._binding.follows(own)
 
-    def attach(self, writer: Writer) -> None:
-        self._binding.attach(writer)
+    def preview(self, changes: Changes) -> None:
+        self.schema_store.check_partitioning(self.schema_store.schema(), changes.schema)
+        if by := self.settings["partition_by"]:
+            folders_of(changes, by)
 
-    def preview(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Preview:
-        before, rows = self._builder.rehearse(records := Records(chunks))
-        self._agreement.check_partitioning(before, rows.layout.schema)
-        if self._partition_by:
-            folders_of(rows, self._partition_by)
-        return Preview(before, rows.layout.schema, records.dead_letters(rows.causes))
-
-    def hold(self, chunks: Sequence[Chunk]) -> list[DeadLetter]:
-        width = max(len(self._agreement.schema().columns), _WIDEST_GUESS)
-        letters = []
-        for turn, some in enumerate(_slices(chunks, _MOST_CELLS // width)):
-            with self._spoiling(begun=turn > 0):
-                letters += self._add(self._spool or self._open_spool(), some)
-        return letters
-
-    def is_full(self) -> bool:
-        return self._spool is not None and self._spool.is_full()
-
-    def prepare(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Write:
-        if chunks:
-            # Given outright, they are to be stored whatever the checkpoint covers: replayed dead letters.
-            self.release()
-            self.hold(chunks)
-        if self._spool is None:
-            return lambda refuse_early: Written(rows=0)
-        with self._spoiling():
-            if not chunks and self._spool.trim(checkpoint):
-                self._staging.let_go()
-            files, written = self._spool.seal()
-        self._binding.check()
-        self._staging.stage(files)
-        return partial(self._write, written)
-
-    def release(self) -> None:
-        self._staging.let_go()
-        spool, self._spool = self._spool, None
-        if spool is not None:
-            spool.close()
-
-    def tend(self) -> None:
-        self._staging.tend()
-
-    def _add(self, spool: "Spool", chunks: Sequence[Chunk]) -> list[DeadLetter]:
-        records, letters = Records(chunks), None
-        if layout := self._builder.direct_layout():
-            with suppress(SchemaChange):
-                letters = spool.add(chunks, records, self._builder.stream(layout, records))
-        while letters is None:  # Each further turn has pinned a column, or seen it widened.
-            letters = spool.add(chunks, records, [self._builder.build(records)])
-        return letters
-
-    def _write(self, written: Written, refuse_early: Callable[[], None]) -> Written:
-        if not self._staging.publish():
-            self._staging.let_go()
-            refuse_early()  # An earlier try may have committed, and its answer been lost.
-            raise Busy("this pipeline was taken for dead, and its staged files were abandoned")
-        return written
-
-    def _open_spool(self) -> "Spool":
-        from .spool import Spool  # Here, since a supervisor has no use for pyarrow.
+    def open_buffer(self) -> Buffer:
+        from .buffer import ParquetBuffer  # Here, since a supervisor has no use for pyarrow.
 
         self._binding.check()
         self._store.create()
-        folder = self._store.scratch_folder
-        self._spool = Spool(self._agreement, self._partition_by, folder, self._file_size_bytes)
-        return self._spool
+        by, size = self.settings["partition_by"], self.settings["file_size"]
+        return ParquetBuffer(self.schema_store, by, self._store.scratch_folder, size)
 
-    @contextmanager
-    def _spoiling(self, *, begun: bool = True) -> Iterator[None]:
-        """A file that was cut off in the middle of a batch cannot be taken back to its start."""
-        try:
-            yield
-        except OSError as error:
-            self.release()
-            where = self._store.scratch_folder or "the temporary folder (TMPDIR)"
-            raise Spoiled(f"cannot write in {where}: {error}") from error
-        except Unavailable as error:
-            if not begun:
-                raise
-            self.release()
-            raise Spoiled(str(error)) from error
+    def stage(self, name: str, buffer: Buffer) -> dict[str, str]:
+        """Returns the path in the folder for each staged file."""
+        files, targets = cast("ParquetBuffer", buffer).files.seal(), {}
+        self._binding.check()
+        for index, file in enumerate(files):
+            stem = f"{name}-{index:03}"
+            targets[f"{stem}.staged"] = f"{file.folder}/{stem}.parquet".removeprefix("/")
+            self._store.write(f"{stem}.staged", file.blob.blocks())
+        return targets
 
+    def commit(self, stage: Stage) -> None:
+        # On a retry a file that is in neither place was moved, and then compacted or deleted by its user.
+        staged, missing = stage.manifest if stage.is_retry else self._store.staged(), []
+        for name, target in stage.manifest.items():
+            if stage.is_retry:
+                self._store.check_movable(name, target)
+            if name in staged or self._store.has(target):
+                self._store.move(name, target)
+            else:
+                missing.append(target)
+        if missing:
+            raise HeadraceError(
+                f"the published file {missing[0]} is neither staged nor in the folder. If runners on "
+                "several machines write here, they must all see the same folder. Otherwise restore the file, "
+                "or accept its loss by running this in the metastore: "
+                f"DELETE FROM headrace_staged_files WHERE name = '{stage.name}'"
+            )
 
-def _slices(chunks: Sequence[Chunk], most: int) -> Iterator[list[Chunk]]:
-    """The same records, `most` at a time or fewer."""
-    some: list[Chunk] = []
-    count = 0
-    for chunk in chunks:
-        for start in range(0, len(chunk), most):
-            part = chunk if len(chunk) <= most else chunk.select(range(len(chunk))[start : start + most])
-            if count + len(part) > most:
-                yield some
-                some, count = [], 0
-            some.append(part)
-            count += len(part)
-    if some:
-        yield some
+    def discard(self, name: str) -> None:
+        for staged in self._store.staged():
+            if staged.startswith(name):
+                self._store.delete(staged)

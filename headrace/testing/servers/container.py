@@ -114,7 +114,7 @@ class Container:
         except (DockerException, OSError) as error:
             raise ServerUnavailable(
                 f"the container engine failed to run {self._image}: {error}. "
-                "Mend that, or set HEADRACE_TEST_BACKEND=process."
+                "Fix that, or set HEADRACE_TEST_BACKEND=process."
             ) from error
 
 

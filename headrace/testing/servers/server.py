@@ -230,7 +230,7 @@ def _choose(product: Product | None, asked: str | None) -> tuple[BackendName, st
         return "process", setting
     if forced == "container":
         if problem := why_no_engine():
-            raise ServerUnavailable(f"{setting}, but {problem}. Mend that, or choose process.")
+            raise ServerUnavailable(f"{setting}, but {problem}. Fix that, or choose process.")
         return "container", setting
     if forced and forced != "url":
         raise ServerUnavailable(f"{setting} names no back end. Choose url, container or process.")

@@ -1,0 +1,1 @@
+"""The databases that can hold a metastore: SQLite and PostgreSQL."""

@@ -1,0 +1,1 @@
+"""The metastore's tables, their migrations, and what is kept in each."""

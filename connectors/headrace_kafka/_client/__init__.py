@@ -1,0 +1,1 @@
+"""Every use of aiokafka's private API."""

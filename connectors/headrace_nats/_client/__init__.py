@@ -1,0 +1,1 @@
+"""Every use of nats-py's private API."""

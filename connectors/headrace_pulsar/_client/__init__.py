@@ -1,0 +1,1 @@
+"""Every use of pulsar-client's private API."""

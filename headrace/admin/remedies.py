@@ -1,0 +1,96 @@
+"""The commands that get an ingest going again after something has changed under it."""
+
+import re
+import shlex
+from urllib.parse import quote
+
+from headrace.contracts import DestinationChanged, RecordsLost, SourceChanged, Url
+from headrace.ingest import Plan
+from headrace_checkpoint import HeadraceError
+
+_SECRET = re.compile("password|secret|scram_")  # Among libpq's keywords.
+
+
+class HomeChanged(HeadraceError):
+    """The checkpoint is in a copy of its database, and cannot go on unless the original has ended."""
+
+
+# The errors that `with_remedy` has a command for.
+RESOLVABLE = (SourceChanged, DestinationChanged, HomeChanged)
+
+
+def with_remedy(error: HeadraceError, plan: Plan) -> HeadraceError:
+    """The same error, ending in the command that resolves it, if there is one."""
+    how = (
+        "this, then reload or start again"
+        if plan.config
+        else "this (with any credentials added), then start again"
+    )
+    if isinstance(error, SourceChanged):
+        scope = (
+            ["--partition", error.partition]
+            if error.partition
+            else ["--topic", error.topic]
+            if error.topic
+            else []
+        )
+        where = (
+            f"from the {error.resume} record there is" if error.resume.isalpha() else f"after {error.resume}"
+        )
+        always = " (on_loss=skip accepts every such loss.)" if can_skip(error) else ""
+        resetting = command(plan, "reset", *scope, "--to", error.resume, with_source=True)
+        error.args = (f"{error}{always} To accept that and go on {where}, run {how}:\n  {resetting}",)
+    elif isinstance(error, DestinationChanged):
+        error.args = (
+            f"{error} Restore it, or choose one of these. To go on without the records that it held:\n"
+            f"  {command(plan, 'adopt', '--destination')}\n"
+            f"To fill it again with all that the broker still has, run {how}:\n"
+            f"  {command(plan, 'reset', '--to', 'earliest', with_source=True)}",
+        )
+    elif isinstance(error, HomeChanged):
+        error.args = (f"{error} If the original has ended for good, run {how}:\n  {command(plan, 'adopt')}",)
+    return error
+
+
+def can_skip(error: HeadraceError) -> bool:
+    """Whether it is a loss that can be accepted with no risk of storing a record twice."""
+    return isinstance(error, RecordsLost) and error.partition is not None and getattr(error, "is_exact", True)
+
+
+def command(plan: Plan, act: str, *more: str, name: str | None = None, with_source: bool = False) -> str:
+    """A `headrace checkpoint` command for this ingest. `more` holds flags, each with any value after it."""
+    words = ["--config", str(plan.config)] if plan.config else [_metastore(plan)]
+    words += _flag("--name", name or plan.name)
+    if with_source and not plan.config:
+        words += ["--source", _source(plan)]
+    for flag, value in zip(more[::2], more[1::2], strict=False):
+        words += _flag(flag, value)
+    return shlex.join(["headrace", "checkpoint", act, *words, *more[len(more) // 2 * 2 :]])
+
+
+def _flag(flag: str, value: str) -> list[str]:
+    return [f"{flag}={value}"] if value.startswith("-") else [flag, value]
+
+
+def _metastore(plan: Plan) -> str:
+    url = Url.parse(plan.metastore_url)
+    return _spell(url, {key: value for key, value in url.query.items() if not _SECRET.search(key)}, user=True)
+
+
+def _source(plan: Plan) -> str:
+    source = plan.source()
+    options = {
+        option.name: ",".join(f"{k}={v}" for k, v in value.items()) if isinstance(value, dict) else str(value)
+        for option in source.all_options()
+        if not option.secret
+        and option.name != "start"
+        and (value := source.settings[option.name]) != option.read(None)
+        and isinstance(value, str | int | float | dict)
+    }
+    return _spell(plan.url, options, user=False)
+
+
+def _spell(url: Url, query: dict[str, str], *, user: bool) -> str:
+    who = f"{quote(url.username)}@" if user and url.username else ""
+    pairs = "&".join(f"{key}={quote(value, safe='/:,*>')}" for key, value in query.items())
+    return f"{url.scheme}://{who}{url.authority}/{quote(url.path, safe='/,')}{'?' * bool(pairs)}{pairs}"

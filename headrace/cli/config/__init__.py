@@ -1,0 +1,1 @@
+"""Where options come from: flags, variables and the config file."""

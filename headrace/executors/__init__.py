@@ -1,0 +1,1 @@
+"""Where pipelines run: in tasks, in processes or on Ray."""

@@ -1,0 +1,1 @@
+"""Confluent's schema registry and its wire format."""

@@ -1,0 +1,150 @@
+"""An ingest's checked settings, from which each pipeline makes its own source, sink and connection."""
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from headrace.contracts import (
+    Option,
+    Sink,
+    SinkContext,
+    Source,
+    StagedSink,
+    Subscription,
+    TransactionalSink,
+    Url,
+)
+from headrace.contracts.database_urls import absolute_database_url
+from headrace.contracts.options import read_options
+from headrace.contracts.records import LARGEST_BATCH_BYTES
+from headrace.formats import FORMAT_OPTIONS, Decoder
+from headrace.sinks.handler import Handler, HandlerSink
+from headrace.writing.staged import StagedWriter
+from headrace.writing.thread import MetastoreThread
+from headrace.writing.transactional import TransactionalWriter
+from headrace.writing.writer import SinkWriter
+from headrace_checkpoint import Checkpoint, ConfigError, Metastore, client_name
+
+from .options import INGEST_OPTIONS
+from .plugins import sink_class, source_class
+from .scaling_options import SCALING_OPTIONS, check_scaling
+
+_OWN_OPTIONS = (*INGEST_OPTIONS, *SCALING_OPTIONS, *FORMAT_OPTIONS)
+
+
+class Plan:
+    """It can be pickled for another process. `sink` is not open, and only describes the destination."""
+
+    # The config file that printed commands are to name, if the ingest comes from one.
+    config: Path | None = None
+
+    def __init__(self, source: str | Source, sink: str | Sink | Handler, options: Mapping[str, Any]) -> None:
+        given_sink = sink if isinstance(sink, str | Sink) else HandlerSink(sink)
+        self.url = source.url if isinstance(source, Source) else Url.parse(source)
+        self._source = source if isinstance(source, Source) else None
+        of_source = _settable(source if isinstance(source, Source) else source_class(self.url.scheme))
+        scheme = Url.parse(given_sink).scheme if isinstance(given_sink, str) else None
+        of_sink = _settable(given_sink if isinstance(given_sink, Sink) else sink_class(scheme or ""))
+        into = f"{scheme}://" if isinstance(given_sink, str) else given_sink.label
+        settings = read_options((*of_sink, *of_source, *_OWN_OPTIONS), options, of=f"an ingest into {into}")
+        check_scaling(settings)
+
+        self._source_options = _among(of_source, options) | (settings["source_options"] or {})
+        probe = self.source()
+        if not probe.topics:
+            raise ConfigError(f"the source {self.url} names no topic or stream; add one after the slash")
+        settings["allow_cleartext"] = settings["allow_cleartext"] or probe.settings.get("allow_cleartext")
+        self.settings: Mapping[str, Any] = settings
+
+        # A name that both ends have is the source's.
+        flat = {
+            name: value
+            for name, value in _among(of_sink, options).items()
+            if name not in _among(of_source, options)
+        }
+        self.sink, self.metastore_url = configure_sink(
+            given_sink, flat | (settings["sink_options"] or {}), settings["metastore"], probe.topics
+        )
+        if (name := settings["name"] or self.sink.default_name) is None:
+            raise ConfigError(f"{self.sink.label} needs name=, which keys its checkpoint")
+        self.name: str = name
+        # A reload compares these. The settings hold a schema file's content, which can change under one name.
+        self.fingerprint = (source, sink, options, settings)
+
+        self.wants_schemas = self._decoder().format.needs_writer_schemas
+        if self.wants_schemas and not probe.offers_schemas:
+            raise ConfigError(
+                f"format={settings['format']} needs a schema, and a {self.url.scheme}:// source keeps "
+                "none: set schema_file or schema_registry"
+            )
+
+    def source(self) -> Source:
+        if self._source is None:
+            return source_class(self.url.scheme)(self.url, self._source_options)
+        return _with_options(self._source, self._source_options)  # type: ignore[no-any-return]
+
+    def metastore(self, client: str) -> Metastore:
+        return Metastore(self.metastore_url, client=client_name(self.name, client))
+
+    def metastore_thread(self, client: str) -> MetastoreThread:
+        return MetastoreThread(self.metastore(client))
+
+    def open_writer(self, metastore: Metastore) -> SinkWriter:
+        """Open a copy of the sink. Close the writer on the metastore's thread."""
+        sink = copy.copy(self.sink)
+        sink.open(SinkContext(ingest=self.name, metastore=metastore))
+        if isinstance(sink, StagedSink):
+            return StagedWriter(sink, self.name, metastore, self._decoder())
+        assert isinstance(sink, TransactionalSink)
+        return TransactionalWriter(sink, self.name, metastore, self._decoder())
+
+    def local_part(self) -> str | None:
+        """Words for whatever of the ingest only this machine can reach."""
+        return self.sink.local_part() or (
+            "a SQLite database" if self.metastore_url.startswith("sqlite:") else None
+        )
+
+    def check_format(self) -> None:
+        """Blocks to ask any schema registry."""
+        self._decoder().format.check()
+
+    def subscription(self, source: Source, checkpoint: Checkpoint) -> Subscription:
+        return Subscription(
+            name=source.subscription_name(checkpoint.first_name or self.name, checkpoint.epoch),
+            checkpoint=checkpoint,
+            max_pipelines=self.settings["pipelines"].max_pipelines,
+            batch_bytes=self.settings["batch_size"] or LARGEST_BATCH_BYTES,
+        )
+
+    def _decoder(self) -> Decoder:
+        return Decoder(self.settings, self.settings["transform"], is_keyed=self.sink.key is not None)
+
+
+def configure_sink(
+    given: str | Sink, options: Mapping[str, Any], metastore: str | None, topics: Sequence[str] = ("any",)
+) -> tuple[Sink, str]:
+    """The sink that a URL or an object stands for, and the URL of its metastore."""
+    if isinstance(given, str):
+        sink = sink_class((url := Url.parse(given)).scheme)(url, options)
+    else:
+        sink = _with_options(given, options)
+    if not isinstance(sink, StagedSink | TransactionalSink):
+        raise ConfigError(f"{type(sink).__name__} must subclass TransactionalSink or StagedSink")
+    return sink, absolute_database_url(sink.configure(topics, metastore))
+
+
+def _settable(end: Source | Sink | type[Source] | type[Sink]) -> list[Option]:
+    """An object has had its own options already, and takes only those that all of its kind share."""
+    return [option for option in end.all_options() if isinstance(end, type) or option not in end.options]
+
+
+def _with_options(end: Source | Sink, options: Mapping[str, Any]) -> Any:
+    parsed = read_options(_settable(end), options, of=type(end).__name__)
+    end = copy.copy(end)
+    end.settings = {**end.settings, **{name: parsed[name] for name in options}}
+    return end
+
+
+def _among(declared: Iterable[Option], options: Mapping[str, Any]) -> dict[str, Any]:
+    return {option.name: options[option.name] for option in declared if option.name in options}

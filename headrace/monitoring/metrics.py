@@ -1,0 +1,110 @@
+"""The metrics, made at each scrape from what the pipelines have reported. Their names are public."""
+
+import importlib.util
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace
+from typing import Any, Literal, NamedTuple
+
+from headrace_checkpoint import ConfigError
+
+from .snapshot import DRAIN_OUTCOMES, PIPELINE_STATES, IngestMetrics
+from .status import PROBLEMS
+
+_INGEST_STATES = ("starting", "running", "draining", "stopped", "failed")
+
+
+class _Figure(NamedTuple):
+    """With a `label` beside `ingest`, `read` gives a value for each of its values. None is left out."""
+
+    kind: Literal["counter", "gauge"]
+    name: str
+    help: str
+    read: Callable[[IngestMetrics], float | Mapping[str, float] | None]
+    label: str | None = None
+
+
+def _count(name: str, field: str, help: str) -> _Figure:
+    return _Figure("counter", name, help, lambda metrics: getattr(metrics.totals.counts, field))
+
+
+_FIGURES = (
+    _count("records", "records", "Records published."),
+    _count("payload_bytes", "payload_bytes", "Bytes in the payloads of the records published."),
+    _count("rows", "rows", "Rows stored."),
+    _count("skipped_records", "skipped", "Records that rightly gave no row."),
+    _count("dead_letters", "dead_letters", "Records that became dead letters."),
+    _count("tombstones", "tombstones", "Records that say that a key is deleted."),
+    _count("losses", "losses", "Ranges of lost records that on_loss=skip went past."),
+    _count("repeated_records", "repeats", "Records read again, and dropped as published already."),
+    _count("conflicts", "conflicts", "Publishes that the metastore refused."),
+    _Figure(
+        "counter",
+        "drains",
+        "Drains of pipelines.",
+        lambda metrics: {outcome: metrics.totals.drains[outcome] for outcome in DRAIN_OUTCOMES},
+        "outcome",
+    ),
+    _Figure("counter", "scalings", "Decisions to resize.", lambda metrics: metrics.totals.scalings, "reason"),
+    _Figure("counter", "holds", "Decisions not to resize.", lambda metrics: metrics.totals.holds, "reason"),
+    _Figure("gauge", "lag_records", "Records that the checkpoint does not cover.", lambda v: v.status.lag),
+    _Figure("gauge", "record_age_seconds", "Age of the latest records published.", lambda v: v.record_age_s),
+    _Figure(
+        "gauge",
+        "pipelines",
+        "Pipelines of this runner.",
+        lambda metrics: {state: metrics.pipelines[state] for state in PIPELINE_STATES},
+        "state",
+    ),
+    _Figure(
+        "gauge",
+        "problem",
+        "1 while the ingest is stuck, retries, or rejects most of its records.",
+        lambda metrics: {kind: kind in metrics.status.problems for kind in PROBLEMS},
+        "kind",
+    ),
+    _Figure(
+        "gauge",
+        "ingest_state",
+        "1 for the state that the ingest is in.",
+        lambda metrics: {state: state == metrics.status.state for state in _INGEST_STATES},
+        "state",
+    ),
+)
+
+
+def require_prometheus() -> None:
+    if importlib.util.find_spec("prometheus_client") is None:
+        raise ConfigError("metrics needs prometheus-client: pip install 'headrace[metrics]'")
+
+
+def exposition(ingests: Mapping[str, IngestMetrics], *, is_as_configured: bool) -> bytes:
+    require_prometheus()
+    from prometheus_client import core, generate_latest
+
+    publishes = core.SummaryMetricFamily(
+        "headrace_publish_duration_seconds", "Time spent publishing.", labels=["ingest"]
+    )
+    for name, metrics in ingests.items():
+        publishes.add_metric([name], metrics.totals.counts.publishes, metrics.totals.counts.publish_s)
+    reloads = core.GaugeMetricFamily(
+        "headrace_last_reload_successful",
+        "0 if the last reload was refused, in whole or for an ingest.",
+        is_as_configured,
+    )
+    families = [*(_family(figure, ingests) for figure in _FIGURES), publishes, reloads]
+    return generate_latest(SimpleNamespace(collect=lambda: families))
+
+
+def _family(figure: _Figure, ingests: Mapping[str, IngestMetrics]) -> Any:
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+    make = CounterMetricFamily if figure.kind == "counter" else GaugeMetricFamily
+    family = make(f"headrace_{figure.name}", figure.help, labels=["ingest", *filter(None, [figure.label])])
+    for name, metrics in ingests.items():
+        found = figure.read(metrics)
+        if isinstance(found, Mapping):
+            for label, value in found.items():
+                family.add_metric([name, label], value)
+        elif found is not None:
+            family.add_metric([name], found)
+    return family

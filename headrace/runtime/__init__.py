@@ -1,0 +1,1 @@
+"""The runner: `Service`, and the supervisor of each ingest."""

@@ -1,0 +1,329 @@
+"""The loop that keeps one ingest's pipelines running. No guarantee depends on it."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Literal
+
+from headrace.admin.home import follow_home
+from headrace.admin.remedies import RESOLVABLE, with_remedy
+from headrace.contracts import DrainFailed, LogRewound, StagedSink, Subscription
+from headrace.executors.base import Executor
+from headrace.ingest import Plan
+from headrace.ingest.options import idle_options
+from headrace.monitoring.snapshot import IngestMetrics, Totals
+from headrace.monitoring.status import RejectShare, Status, Trend
+from headrace_checkpoint import (
+    HEARTBEAT_INTERVAL_S,
+    Checkpoint,
+    HeadraceError,
+    Position,
+    Unavailable,
+)
+
+from .lag_monitor import LagMonitor
+from .losses import skip_losses
+from .pool import PipelinePool
+from .startup import prepare
+
+log = logging.getLogger("headrace")
+
+TICK_S = 1.0
+_CAUGHT_UP_POLL_S = 0.2
+_BEST_EFFORT_TIMEOUT_S = 5.0
+_HOME_INTERVAL_S = 5.0
+
+
+class Supervisor:
+    def __init__(self, plan: Plan, execute: Executor) -> None:
+        from .scaler import Scaler  # Here, so that a command that runs no ingest does not load it.
+
+        self.plan = plan
+        self._runner = secrets.token_hex(4)
+        self._source = plan.source()
+        self._thread = plan.metastore_thread(self._runner)
+        self._wake = asyncio.Event()
+        self._pool = PipelinePool(plan, self._runner, execute, evict=self._evict, on_change=self._wake.set)
+        self._lag_monitor = LagMonitor(self._source)
+        self._scaler = Scaler(plan, self._runner, self._pool, self._thread)
+        self._clock = asyncio.get_running_loop().time
+        self._started_at = self._loaded_at = self._clock()
+        self._ended_at: float | None = None
+        self._stopping = False
+        self._checkpoint: Checkpoint | None = None
+        self._ends: Mapping[str, Position] = {}
+        self._records_trend = Trend()
+        self._rejects = RejectShare()
+
+    async def start(self) -> None:
+        """Connect to both ends and make the checkpoint. On an error nothing is left open."""
+        try:
+            started = await prepare(self.plan, self._source, self._thread)
+            description, self._checkpoint = started.description, started.checkpoint
+            self._pool.count_losses(started.losses)
+            await self._best_effort(self._scaler.heartbeat.listen())
+        except BaseException as error:
+            try:
+                if isinstance(error, RESOLVABLE):
+                    self._pool.error = error
+                    await self._note_end()
+            finally:
+                await self._close()
+            raise
+        self._lag_monitor.note(description)
+        self._ends = {partition: extent.end for partition, extent in description.partitions.items()}
+        name, partitions, bounds = self.plan.name, len(self._ends), self.plan.settings["pipelines"]
+        word, subscription = self._source.subscription_word, self._subscription().name
+        log.info("%s: %s to %s, %s %s", name, self.plan.url, self.plan.sink.label, word, subscription)
+        for sentence in (*description.blind_spots, *idle_options(self.plan.settings)):
+            log.warning("%s: %s", name, sentence)
+        if self._source.ordered and bounds.min_pipelines > partitions:
+            standbys = bounds.min_pipelines - partitions
+            log.warning("%s: %d of the pipelines are standbys, with no partition to read", name, standbys)
+
+    async def run(self) -> None:
+        """Supervise until stopped, caught up or failed, then drain. Cancelling kills the pipelines."""
+        settings = self.plan.settings
+        steps = {
+            self._beat: HEARTBEAT_INTERVAL_S,
+            self._scaler.heartbeat.listen: HEARTBEAT_INTERVAL_S,
+            self._scaler.decision_log.save: TICK_S,
+            self._measure_lag: TICK_S,
+            self._follow: _CAUGHT_UP_POLL_S if settings["until_caught_up"] else TICK_S,
+            self._follow_home: _HOME_INTERVAL_S,
+        }
+        if settings["on_loss"] == "skip":
+            steps[self._skip_losses] = _CAUGHT_UP_POLL_S
+        if settings["pipelines"].min_pipelines < settings["pipelines"].max_pipelines:
+            steps[self._count_partitions] = settings["scale_window"]
+        watchers = [asyncio.create_task(self._repeat(*step)) for step in steps.items()]
+        try:
+            await self._supervise()
+            for watcher in watchers:
+                watcher.cancel()
+            await self._finish_commits()
+            await self._best_effort(self._finish())
+            self._fail_if_mostly_rejected()
+            await self._note_end()
+        finally:
+            for watcher in watchers:
+                watcher.cancel()
+            await self._pool.abandon()
+            await asyncio.gather(*watchers, return_exceptions=True)
+            await self._close()
+
+    def stop(self) -> None:
+        """Begin to drain."""
+        self._stopping = True
+        self._wake.set()
+
+    def status(self) -> Status:
+        counts, lag, shrink_per_s = (
+            self._pool.counts(),
+            self._lag_monitor.lag,
+            -self._lag_monitor.trend.per_s(),
+        )
+        return Status(
+            name=self.plan.name,
+            state=self._state(),
+            pipelines=len(self._pool.members),
+            records=counts.records,
+            rows=counts.rows,
+            skipped=counts.skipped,
+            dead_letters=counts.dead_letters,
+            tombstones=counts.tombstones,
+            losses=counts.losses,
+            problems=self._problems(),
+            records_per_s=self._records_trend.per_s(),
+            lag=lag,
+            seconds_left=lag / shrink_per_s if lag and shrink_per_s > 0 else None,
+            elapsed_s=(self._ended_at or self._clock()) - self._started_at,
+            error=self._pool.error,
+            decision=str(self._scaler.decision) if self._scaler.decision else None,
+        )
+
+    def metrics(self) -> IngestMetrics:
+        pool, scalings, holds = self._pool, self._scaler.scalings.copy(), self._scaler.holds.copy()
+        ages = [member.report.record_age_s for member in pool.members if member.report]
+        return IngestMetrics(
+            status=self.status(),
+            totals=Totals(counts=pool.counts(), drains=+pool.drains, scalings=scalings, holds=holds),
+            pipelines=self._scaler.phases(),
+            lags=self._lag_monitor.lags,
+            record_age_s=max((age for age in ages if age is not None), default=None),
+            subscription=self._subscription().name if self._checkpoint else None,
+            is_named=self._source.settings[self._source.subscription_word] is not None,
+        )
+
+    async def _supervise(self) -> None:
+        pool, last = self._pool, self._clock()
+        next_tick = last
+        while True:
+            self._wake.clear()
+            now = self._clock()
+            # If this process was frozen itself, its pipelines' reports are only waiting to be read.
+            pool.pass_time(min(now - last, 2 * TICK_S))
+            last = now
+            self._records_trend.add(now, (counts := pool.counts()).records)
+            self._rejects.add(counts.records, counts.dead_letters)
+            if is_tick := now >= next_tick:
+                next_tick = now + TICK_S
+            if self._stopping or pool.error:
+                self._stopping = True
+                pool.close()
+                if not pool.members:
+                    return
+            else:
+                if is_tick:
+                    lag, partitions = self._lag_monitor.fresh_lag(), self._lag_monitor.partitions
+                    peers = self._scaler.heartbeat.peers()
+                    self._scaler.decide(now, lag=lag, partitions=partitions, peers=peers)
+                self._scaler.enforce()
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(next_tick):
+                    await self._wake.wait()
+
+    async def _repeat(self, step: Callable[[], Awaitable[None]], interval_s: float) -> None:
+        # Beside the main loop, so that a database that hangs cannot keep a frozen pipeline from being killed.
+        while not _is_cancelled():
+            try:
+                await step()
+            except Unavailable as error:
+                log.debug("%s: %s", self.plan.name, error)  # The pipelines report outages.
+            except HeadraceError as error:
+                self._pool.error = self._pool.error or error
+                self._wake.set()
+                return
+            except Exception:
+                log.exception("%s: the supervisor met an unexpected error, and goes on", self.plan.name)
+            await asyncio.sleep(interval_s)
+
+    async def _beat(self) -> None:
+        await self._scaler.beat(self.metrics().figures())
+
+    async def _follow(self) -> None:
+        """Keep up with the stored checkpoint."""
+        stored = await self._thread.call(self._thread.metastore.load, self.plan.name)
+        if self._pool.losses:
+            return
+        if self._checkpoint is not None and not stored.continues(self._checkpoint):
+            await self._source.subscribe(self.plan.subscription(self._source, stored))
+            # One that has nothing to publish would never find out.
+            log.warning("%s: the checkpoint was reset or restored; replacing the pipelines", self.plan.name)
+            self._pool.resize(0)
+            self._wake.set()
+        self._checkpoint, self._loaded_at = stored, self._clock()
+        if self.plan.settings["until_caught_up"] and all(
+            stored.position(partition) >= end for partition, end in self._ends.items()
+        ):
+            self.stop()
+
+    async def _follow_home(self) -> None:
+        await follow_home(self.plan, self._source, self._thread)
+
+    async def _skip_losses(self) -> None:
+        pool = self._pool
+        losses = pool.losses.copy()
+        if not losses or (pool.members and any(isinstance(loss, LogRewound) for loss in losses)):
+            return
+        pool.count_losses(await skip_losses(self.plan, self._source, self._thread, losses))
+        del pool.losses[: len(losses)]
+        self._wake.set()
+
+    def _fail_if_mostly_rejected(self) -> None:
+        counts = self._pool.counts()
+        if self.plan.settings["until_caught_up"] and (
+            share := RejectShare.of(counts.records, counts.dead_letters)
+        ):
+            self._pool.error = self._pool.error or HeadraceError(
+                f"{share}. They are kept: see why with `headrace dead-letters list`, fix that, and replay "
+                "them."
+            )
+
+    def _problems(self) -> dict[str, str]:
+        reports = [member.report for member in self._pool.members if member.report]
+        found = {
+            "stuck": next((report.stuck for report in reports if report.stuck), self._pool.last_hang),
+            "retrying": next((report.retrying for report in reports if report.retrying), None),
+            "rejecting": self._rejects.describe(),
+        }
+        return {kind: text for kind, text in found.items() if text}
+
+    async def _measure_lag(self) -> None:
+        await self._lag_monitor.measure_lag(self._subscription(), loaded_at_s=self._loaded_at)
+
+    async def _count_partitions(self) -> None:
+        await self._lag_monitor.count_partitions(unless_within_s=self.plan.settings["scale_window"] / 2)
+
+    async def _finish_commits(self) -> None:
+        """No pipeline may have run since one was killed between its publish and the rest of its work."""
+        if self._pool.error is not None or not isinstance(self.plan.sink, StagedSink):
+            return
+        writer = self.plan.open_writer(self._thread.metastore)
+        try:
+            async with asyncio.timeout(self.plan.settings["drain_timeout"]):
+                await self._thread.call(writer.finish_commits)
+        except TimeoutError:
+            self._pool.error = DrainFailed(
+                "the sink or the metastore did not answer after the last publish. Nothing is lost; a restart "
+                "puts what is published in its place."
+            )
+        except HeadraceError as error:
+            self._pool.error = error
+        finally:
+            self._thread.post(writer.close)
+
+    async def _finish(self) -> None:
+        self._lag_monitor.lag = None
+        await self._scaler.decision_log.save()
+        await self._follow()
+        # Pipelines that leave together disturb each other's last acknowledgements.
+        await self._source.subscribe(self._subscription())
+        await self._measure_lag()
+
+    async def _note_end(self) -> None:
+        """Leave, and tell `headrace status` why. Whatever has become of the source."""
+        if self._pool.error:
+            with_remedy(self._pool.error, self.plan)
+
+        async def note() -> None:
+            await self._scaler.heartbeat.leave()
+            await self._thread.call(self._thread.metastore.history.note_end, self.plan.name, figures)
+
+        figures = self.metrics().figures()
+        await self._best_effort(note())
+
+    async def _evict(self, consumer: str) -> None:
+        await self._best_effort(self._source.evict(self._subscription(), consumer))
+
+    async def _best_effort(self, work: Awaitable[None]) -> None:
+        """Something that only saves time, so that failing at it is no failure."""
+        try:
+            async with asyncio.timeout(_BEST_EFFORT_TIMEOUT_S):
+                await work
+        except Exception as error:
+            log.debug("%s: left undone: %r", self.plan.name, error)
+
+    def _subscription(self) -> Subscription:
+        assert self._checkpoint is not None
+        return self.plan.subscription(self._source, self._checkpoint)
+
+    def _state(self) -> Literal["starting", "running", "draining", "stopped", "failed"]:
+        if self._ended_at is not None:
+            return "failed" if self._pool.error else "stopped"
+        if self._stopping:
+            return "draining"
+        return "running" if self._pool.counts().opens else "starting"
+
+    async def _close(self) -> None:
+        self._ended_at = self._clock()
+        await self._thread.close()
+        await self._source.close()
+
+
+def _is_cancelled() -> bool:
+    """A client can swallow a cancellation that meets a reply, as `wait_for` does before Python 3.12."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0

@@ -1,0 +1,1 @@
+"""The policies that propose a number of pipelines."""

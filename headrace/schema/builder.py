@@ -1,0 +1,226 @@
+"""Builds typed rows from a batch of records, and alters the destination's schema where they need that."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from itertools import repeat
+from operator import add, itemgetter
+from typing import Any
+
+from headrace.contracts import Changes, FastPathMiss, Reject
+from headrace.contracts.columns import Column, Kind, Row, Schema, Type
+from headrace.formats.base import FastPath
+from headrace.formats.decoder import Decoder
+from headrace_checkpoint import Busy
+
+from .layout import Layout, NeedsSchemaChange
+from .records import Records
+from .store import SchemaStore
+
+# A sample decides most columns, and lets the next round take the fast_path.
+_SAMPLE_RECORDS = 512
+# Three rounds complete a schema, unless others keep changing it.
+_MOST_ROUNDS = 8
+_MOST_IGNORED_FIELDS = 256
+_CHEAP_KINDS = {type(None): Kind.UNKNOWN, bool: Kind.BOOLEAN, int: Kind.INTEGER, str: Kind.TEXT}
+
+
+class RowBuilder:
+    def __init__(self, decoder: Decoder, store: SchemaStore) -> None:
+        self._decoder = decoder
+        self._store = store
+        self._options = store.options
+        self._layout: Layout | None = None
+        self._fast_path: FastPath | None = None
+        self._ignored: dict[str, Kind] = {}  # The fast_path reads these fields too, and they are cut off.
+
+    def build(self, records: Records) -> Changes:
+        transformed: dict[int, Any] = {}  # So that no transform runs again in a later round.
+        enough = _SAMPLE_RECORDS
+        for _ in range(_MOST_ROUNDS):
+            layout, parts = self._current_layout(), []
+            unplaced: list[Mapping[str, Any]] = []
+            finished = True
+            for start, payloads in records.slices():
+                if enough and len(unplaced) >= enough:
+                    finished = False
+                    break
+                parts.append(self._slice(layout, records, start, payloads, unplaced, transformed))
+            if not (unplaced and self._grow(layout.schema, unplaced, records)) and finished:
+                return self._with_metadata(layout, _joined(layout, parts), records)
+            enough = 0
+        raise Busy("the schema keeps changing while a batch is being prepared for it")
+
+    def direct_layout(self) -> Layout | None:
+        """The current layout, if payloads can go straight into it, with no user's code or I/O on the way."""
+        layout = self._current_layout()
+        return layout if self._fast_path and not self._fast_path.does_io else None
+
+    def stream(self, layout: Layout, records: Records) -> Iterator[Changes]:
+        """What `build` would give for the direct layout, a slice at a time. Raises `FastPathMiss`."""
+        unplaced: list[Mapping[str, Any]] = []
+        for start, payloads in records.slices():
+            rows = self._slice(layout, records, start, payloads, unplaced, {})
+            if unplaced:
+                raise FastPathMiss
+            yield self._with_metadata(layout, rows, records)
+
+    def _grow(self, judged: Schema, unplaced: Sequence[Mapping[str, Any]], records: Records) -> bool:
+        """Whether the schema is now another than the one that the records were judged by."""
+        chunk, index = records.locate(0)
+
+        def change(stored: Schema) -> Schema:
+            if stored != judged or not (stored.columns or any(unplaced) or self._options.lacking(stored)):
+                return stored
+            return self._options.grow(stored, unplaced, chunk.positions[index], self._field_types())
+
+        self._store.alter(change)
+        return self._store.schema() != judged
+
+    def _field_types(self) -> Mapping[str, Type]:
+        if self._decoder.transform is not None:  # What it returns need not follow the writer's schema.
+            return {}
+        return self._options.adopt(self._decoder.format.field_types())
+
+    def _current_layout(self) -> Layout:
+        schema = self._store.schema()
+        if self._layout is None or self._layout.schema != schema:
+            self._layout = Layout(schema, self._options, self._field_types)
+            self._ignored = {}
+            self._renew_fast_path(self._layout)
+        return self._layout
+
+    def _renew_fast_path(self, layout: Layout) -> None:
+        ignored = [
+            Column(name=name, field=name, type=Type(kind=kind)) for name, kind in self._ignored.items()
+        ]
+        direct = layout.is_complete and layout.fields and self._decoder.transform is None
+        self._fast_path = self._decoder.format.fast_path(layout.fields + ignored) if direct else None
+
+    def _slice(
+        self,
+        layout: Layout,
+        records: Records,
+        start: int,
+        payloads: list[bytes | None],
+        unplaced: list[Mapping[str, Any]],
+        transformed: dict[int, Any],
+    ) -> Changes:
+        quick, doubts = self._take_fast_path(layout, payloads, most_bytes=records.payload_bytes)
+        if not doubts:
+            return Changes(layout.schema, layout.columns, quick, range(start, start + len(quick)))
+        numbers: list[int] = []
+        rows, examples, done = Changes(layout.schema, layout.columns, numbers=numbers), [], 0
+        for index in (*doubts, len(payloads)):
+            if done < index:
+                rows.rows += quick[done:index]
+                numbers += range(start + done, start + index)
+            done = index + 1
+            if index < len(payloads):
+                try:
+                    values = self._fields(records, start + index, transformed)
+                    made = self._take_slow_path(layout, values, unplaced)
+                except Reject as reject:
+                    rows.causes[start + index] = str(reject)
+                    continue
+                rows.rows += made
+                numbers += [start + index] * len(made)
+                if not made:
+                    rows.skipped.append(start + index)
+                    if self._decoder.is_tombstone(payloads[index]):
+                        rows.tombstones.add(start + index)
+                elif self._fast_path and len(made) == 1:
+                    examples.append(values[0])
+        self._update_fast_path(layout, examples)
+        return rows
+
+    def _take_fast_path(
+        self, layout: Layout, payloads: list[Any], *, most_bytes: int
+    ) -> tuple[list[Row], Sequence[int]]:
+        if self._fast_path is None:
+            return [], range(len(payloads))
+        limit = self._decoder.max_record_bytes
+        if not all(payloads) or (most_bytes > limit and max(map(len, payloads)) > limit):
+            payloads = [payload if payload and len(payload) <= limit else b"" for payload in payloads]
+        rows, doubts = self._fast_path.rows(payloads)
+        if self._ignored:
+            rows = list(map(itemgetter(slice(len(layout.fields))), rows))
+        if layout.new_fields == "overflow":
+            rows = list(map(add, rows, repeat(layout.no_overflow)))
+        return rows, sorted(doubts)
+
+    def _take_slow_path(
+        self, layout: Layout, values: Sequence[Mapping[str, Any]], unplaced: list[Mapping[str, Any]]
+    ) -> list[Row]:
+        """All of a record's rows or none. One that is bad in any case makes no wish, so leaves no column."""
+        # `[{},{},...]` would fill the memory with nulls.
+        if len(values) > 1 and len(values) * len(layout.columns) > self._decoder.max_record_bytes:
+            raise Reject(f"its {len(values):,} rows have more cells than max_record_bytes allows bytes")
+        made, its_unplaced, cause = [], [], ""
+        for fields in values:
+            try:
+                made.append(layout.row(fields))
+            except NeedsSchemaChange as outgrown:
+                its_unplaced.append(outgrown.wish)
+                cause = str(outgrown)
+        if its_unplaced:
+            layout.require_room(its_unplaced)
+            unplaced += its_unplaced
+            raise Reject(cause)
+        return made
+
+    def _update_fast_path(self, layout: Layout, examples: Sequence[Mapping[str, Any]]) -> None:
+        if examples and layout.new_fields == "ignore":
+            ignored = _ignored_kinds(self._ignored, examples, {column.field for column in layout.fields})
+            if ignored != self._ignored:
+                self._ignored = ignored
+                self._renew_fast_path(layout)
+        if examples and self._fast_path:
+            self._fast_path.learn(examples)
+
+    def _fields(self, records: Records, number: int, transformed: dict[int, Any]) -> list[dict[str, Any]]:
+        if self._decoder.transform is None:
+            return self._decoder.fields(*records.locate(number))
+        if number not in transformed:
+            try:
+                transformed[number] = self._decoder.fields(*records.locate(number))
+            except Reject as reject:
+                transformed[number] = str(reject)
+        outcome: list[dict[str, Any]] | str = transformed[number]
+        if isinstance(outcome, str):
+            raise Reject(outcome)
+        return outcome
+
+    def _with_metadata(self, layout: Layout, rows: Changes, records: Records) -> Changes:
+        if not self._options.metadata:
+            return rows
+        causes = {}
+        for index, number in enumerate(rows.numbers):
+            try:
+                rows.rows[index] += layout.metadata(*records.locate(number))
+            except Reject as reject:
+                causes[number] = str(reject)
+        rows.reject(causes)
+        return rows
+
+
+def _joined(layout: Layout, parts: Sequence[Changes]) -> Changes:
+    numbers: list[int] = []
+    whole = Changes(layout.schema, layout.columns, numbers=numbers)
+    for part in parts:
+        whole.rows += part.rows
+        numbers += part.numbers
+        whole.causes |= part.causes
+        whole.skipped += part.skipped
+        whole.tombstones |= part.tombstones
+    return whole
+
+
+def _ignored_kinds(
+    before: Mapping[str, Kind], examples: Sequence[Mapping[str, Any]], stored: Container[str]
+) -> dict[str, Kind]:
+    """For each field that is not stored, the kind that is cheapest to read and holds all that was seen."""
+    kinds = dict(before)
+    for name, python_type in {(name, type(value)) for fields in examples for name, value in fields.items()}:
+        if name not in stored and (name in kinds or len(kinds) < _MOST_IGNORED_FIELDS):
+            seen = {kinds.get(name, Kind.UNKNOWN), _CHEAP_KINDS.get(python_type, Kind.JSON)} - {Kind.UNKNOWN}
+            kinds[name] = Kind.JSON if len(seen) > 1 else next(iter(seen), Kind.UNKNOWN)
+    return kinds

@@ -1,0 +1,1 @@
+"""Local and S3 folders, and the Parquet writer."""

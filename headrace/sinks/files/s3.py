@@ -1,0 +1,148 @@
+"""A folder on S3, through pyarrow's own client, which finds credentials as the AWS tools do."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+from headrace_checkpoint import ConfigError, HeadraceError, ThirdPartyUnavailable
+
+from .stores import OUR_FILE, Store
+
+_REFUSED = re.compile(
+    r"ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|NO_SUCH_BUCKET|HTTP status (301|403)"
+)
+_CONNECT_TIMEOUT_S, _REQUEST_TIMEOUT_S = 3, 60
+
+
+class S3Store(Store):
+    def __init__(self, bucket: str, folder: str) -> None:
+        self._bucket = bucket
+        self._folder = f"{bucket}/{folder}"
+        # Beside the folder and not in it, since some readers take every key under a prefix.
+        parent, _, name = self._folder.rpartition("/")
+        self._staging = f"{parent}/_headrace/{name}"
+
+    def check(self) -> None:
+        with self._errors():
+            if not self._exists(self._bucket):
+                raise ConfigError(f"there is no bucket {self._bucket!r}. Check its name, or create it.")
+
+    def write(self, name: str, blocks: Iterable[bytes]) -> None:
+        path = f"{self._staging}/{name}"
+        with self._errors(), self._client.open_output_stream(path, compression=None) as stream:
+            for block in blocks:
+                stream.write(block)
+
+    def move(self, name: str, target: str) -> None:
+        source, path = f"{self._staging}/{name}", f"{self._folder}/{target}"
+        with self._errors():
+            # Never copied twice if that can be helped: a reader of the first copy could be cut short.
+            if not self._exists(path):
+                try:
+                    self._client.copy_file(source, path)
+                except OSError:
+                    if self._exists(source):
+                        raise
+        self.delete(name)
+
+    def has(self, target: str) -> bool:
+        with self._errors():
+            return self._exists(f"{self._folder}/{target}")
+
+    def check_movable(self, name: str, target: str) -> None:
+        """A move is a copy and a deletion. Only another's newer file shows a compaction between them."""
+        source, path = f"{self._staging}/{name}", f"{self._folder}/{target}"
+        with self._errors():
+            if self._exists(path) or (staged_at := self._client.get_file_info(source).mtime) is None:
+                return
+            others = [
+                entry.path
+                for entry in self._list(path.rpartition("/")[0], recursive=True)
+                if entry.mtime >= staged_at.replace(microsecond=0) and not OUR_FILE.fullmatch(entry.base_name)
+            ]
+        if others:
+            raise HeadraceError(
+                f"s3://{path} was being put in place when its pipeline ended. It is not there, and may have "
+                f"been compacted into s3://{others[0]}. If that holds its rows, delete s3://{source}; "
+                f"otherwise copy it to s3://{path}. Then start again."
+            )
+
+    def has_files(self) -> bool:
+        with self._errors():
+            return any(
+                OUR_FILE.fullmatch(entry.base_name) for entry in self._list(self._folder, recursive=True)
+            )
+
+    def notes(self) -> dict[str, bytes]:
+        found = {}
+        with self._errors():
+            for entry in self._list(f"{self._staging}/.writers"):
+                with self._client.open_input_stream(entry.path, compression=None) as stream:
+                    found[entry.base_name.removesuffix(".json")] = stream.read()
+        return found
+
+    def write_note(self, name: str, content: bytes) -> None:
+        self.write(f".writers/{name}.json", [content])
+
+    def delete(self, name: str) -> None:
+        with self._errors(), suppress(FileNotFoundError):
+            self._client.delete_file(f"{self._staging}/{name}")
+
+    def staged(self) -> set[str]:
+        with self._errors():
+            return {entry.base_name for entry in self._list(self._staging)}
+
+    def _list(self, folder: str, *, recursive: bool = False) -> list[Any]:
+        from pyarrow.fs import FileSelector
+
+        listed = self._client.get_file_info(FileSelector(folder, allow_not_found=True, recursive=recursive))
+        return [entry for entry in listed if entry.is_file]
+
+    @cached_property
+    def _client(self) -> Any:
+        from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem
+
+        settings: dict[str, Any] = {"region": _setting("AWS_REGION", "AWS_DEFAULT_REGION")}
+        if endpoint := _setting("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"):
+            parts = urlsplit(endpoint)
+            if parts.scheme not in ("http", "https") or not parts.netloc or "@" in parts.netloc:
+                raise ConfigError("AWS_ENDPOINT_URL must look like https://host:port, with no credentials")
+            settings |= {"scheme": parts.scheme, "endpoint_override": parts.netloc + parts.path.rstrip("/")}
+        return S3FileSystem(
+            **settings,
+            background_writes=False,  # Or a whole file could queue up in memory.
+            connect_timeout=_CONNECT_TIMEOUT_S,
+            request_timeout=_REQUEST_TIMEOUT_S,
+            retry_strategy=AwsStandardS3RetryStrategy(max_attempts=2),  # The pipeline does the waiting.
+        )
+
+    def _exists(self, path: str) -> bool:
+        from pyarrow.fs import FileType
+
+        return bool(self._client.get_file_info(path).type != FileType.NotFound)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            # What follows the colon is the server's own text, which can quote a key or a token.
+            found = re.search(r"AWS Error (.*?) during (\w+)", str(error))
+            cause = f"{found[1]} during {found[2]}" if found else type(error).__name__
+            if _REFUSED.search(cause):
+                raise ConfigError(
+                    f"S3 refused a request for s3://{self._folder}: {cause}. Check the credentials and "
+                    f"AWS_REGION, and that they may list, read, write and delete there and in "
+                    f"s3://{self._staging}. Nothing is lost."
+                ) from None
+            raise ThirdPartyUnavailable(
+                "S3", f"cannot use s3://{self._folder}: {cause}. Check the network and AWS_ENDPOINT_URL."
+            ) from None
+
+
+def _setting(*names: str) -> str | None:
+    return next(filter(None, map(os.environ.get, names)), None)

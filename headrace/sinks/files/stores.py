@@ -1,0 +1,168 @@
+"""Where files are kept: the staging area, which readers do not look at, and the folder, which they do."""
+
+import errno
+import os
+import re
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from urllib.parse import quote
+
+from headrace_checkpoint import ConfigError, HeadraceError, ThirdPartyUnavailable
+
+HIDDEN = ".headrace"
+OUR_FILE = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{12}-\d{3,}\.parquet")
+_NOT_ALLOWED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EXDEV)
+
+
+class Store(ABC):
+    """What a method has done is durable on return. Each raises `Unavailable` if a retry can help."""
+
+    # For files that are still growing. None is the system's temporary folder.
+    scratch_folder: Path | None = None
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise `ConfigError` if it is plain that nothing can be stored. Changes nothing."""
+
+    def create(self) -> None:
+        """Make what a first file needs."""
+        return
+
+    @abstractmethod
+    def write(self, name: str, blocks: Iterable[bytes]) -> None:
+        """Write a staged file."""
+
+    @abstractmethod
+    def move(self, name: str, target: str) -> None:
+        """Move a staged file into the folder, if it is still staged."""
+
+    @abstractmethod
+    def has(self, target: str) -> bool: ...
+
+    def check_movable(self, name: str, target: str) -> None:
+        """Before a move that someone else began: raise `HeadraceError` if repeating it could do harm."""
+        return
+
+    @abstractmethod
+    def has_files(self) -> bool:
+        """Whether the folder holds any file that is named as ours are."""
+
+    @abstractmethod
+    def notes(self) -> dict[str, bytes]:
+        """What the folder remembers of the ingests that write to it, by their ids."""
+
+    @abstractmethod
+    def write_note(self, name: str, content: bytes) -> None: ...
+
+    def metastore_url(self) -> str | None:
+        """That of a metastore inside the folder, if it has one."""
+        return None
+
+    @abstractmethod
+    def delete(self, name: str) -> None:
+        """Delete a staged file, if it is there."""
+
+    @abstractmethod
+    def staged(self) -> set[str]:
+        """The names in the staging area."""
+
+
+class LocalStore(Store):
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._staging = self.scratch_folder = folder / HIDDEN / "staged"
+        self._notes = folder / HIDDEN / "writers"
+
+    def check(self) -> None:
+        nearest = next(path for path in self._staging.parents if os.path.lexists(path))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            raise ConfigError(f"{nearest} is not a folder that this user may write. Name another.")
+
+    def create(self) -> None:
+        with self._errors():
+            missing = [path for path in (self._staging, *self._staging.parents) if not path.is_dir()]
+            for path in reversed(missing):
+                path.mkdir(exist_ok=True)
+                _sync(path.parent)
+
+    def write(self, name: str, blocks: Iterable[bytes]) -> None:
+        self.create()
+        with self._errors():
+            with (self._staging / name).open("wb") as file:
+                file.writelines(blocks)
+                file.flush()
+                os.fsync(file.fileno())
+            _sync(self._staging)
+
+    def has(self, target: str) -> bool:
+        with self._errors():
+            return (self._folder / target).exists()
+
+    def has_files(self) -> bool:
+        with self._errors():
+            found = chain(self._folder.glob("*.parquet"), self._folder.glob("*=*/*.parquet"))
+            return any(OUR_FILE.fullmatch(path.name) for path in found)
+
+    def notes(self) -> dict[str, bytes]:
+        with self._errors():
+            return {path.stem: path.read_bytes() for path in self._notes.glob("*.json")}
+
+    def write_note(self, name: str, content: bytes) -> None:
+        self.write(draft := f"{secrets.token_hex(8)}.note", [content])
+        with self._errors():
+            self._notes.mkdir(exist_ok=True)
+            (self._staging / draft).rename(self._notes / f"{name}.json")
+            _sync(self._notes)
+            _sync(self._notes.parent)
+
+    def metastore_url(self) -> str | None:
+        path = self._folder / HIDDEN / "metastore.db"
+        return f"sqlite:///{quote(str(path))}" if path.is_file() else None
+
+    def move(self, name: str, target: str) -> None:
+        path = self._folder / target
+        with self._errors():
+            path.parent.mkdir(exist_ok=True)
+            if path.parent != self._folder:
+                _sync(self._folder)
+            try:
+                (self._staging / name).rename(path)
+            except FileNotFoundError:
+                if (self._staging / name).exists():
+                    raise
+            # Also if someone else moved it: they may have been killed just before this.
+            _sync(path.parent)
+            _sync(self._staging)
+
+    def delete(self, name: str) -> None:
+        with self._errors():
+            (self._staging / name).unlink(missing_ok=True)
+            _sync(self._staging)
+
+    def staged(self) -> set[str]:
+        with self._errors():
+            return {path.name for path in self._staging.glob("*")}
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno in _NOT_ALLOWED:
+                raise HeadraceError(
+                    f"cannot write in {self._folder}: {error}. It must be a folder that this user may write, "
+                    "all on one file system. Fix that and start again; nothing is lost."
+                ) from error
+            raise ThirdPartyUnavailable("the folder", f"cannot write in {self._folder}: {error}") from error
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

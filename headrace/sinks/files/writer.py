@@ -1,0 +1,155 @@
+"""The files of one publish, in bounded memory however many Hive partitions they are for.
+
+Rows wait in one buffer, and are dealt to their folders when it is full. An open writer keeps about a
+megabyte, and small row groups read slowly, so a folder's rows are set aside on disk until there are enough.
+"""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .parquet_file import GrowingFile, get_numbers, put_numbers
+from .scratch import Scratch, Stretch
+
+_BUFFER_BYTES = 32 << 20
+_SMALLEST_ROW_GROUP_BYTES = 8 << 20
+# Roughly what Arrow keeps beside the values of each array of a table.
+_ARRAY_OVERHEAD_BYTES = 1024
+# A writer keeps a kilobyte or two for each column of each row group, until its footer is written.
+_MOST_COLUMN_CHUNKS = 20_000
+_MOST_WRITERS, _MOST_FILES = 32, 1000
+# A drain has to encode the one, and to store the other, which is in multiples of `file_size`.
+_MOST_ASIDE_BYTES, _MOST_SCRATCH_FILES = 512 << 20, 8
+
+
+class _Aside(NamedTuple):
+    schema: pa.Schema
+    rows: Stretch
+    numbers: Stretch
+
+
+class Files:
+    """One for each folder, and a further one when the columns change."""
+
+    def __init__(self, scratch_folder: Path | None, file_size_bytes: int) -> None:
+        self.scratch = Scratch(scratch_folder)
+        self._file_size_bytes = file_size_bytes
+        self._files: list[GrowingFile] = []
+        self._open: dict[str, GrowingFile] = {}
+        self._column_chunks = 0
+        self._schema = pa.schema([])
+        self._folders: dict[str, int] = {}
+        # The buffer: tables, and for their rows the records and the folders.
+        self._tables: list[pa.Table] = []
+        self._numbers: list[pa.Array] = []
+        self._places: list[pa.Array] = []
+        self._buffered_bytes = 0
+        self._aside: dict[str, list[_Aside]] = {}
+        self._aside_bytes: dict[str, int] = {}
+
+    def add(self, table: pa.Table, numbers: "array[int]", first: int, folders: Sequence[str] | None) -> None:
+        """Row i comes from record `first + numbers[i]`, and belongs in `folders[i]` or at the top."""
+        self._schema = table.schema
+        self._tables.append(table)
+        packed = pa.Array.from_buffers(pa.int32(), len(numbers), [None, pa.py_buffer(numbers)])
+        self._numbers.append(pc.add(packed, pa.scalar(first, pa.int32())))
+        if folders is not None:
+            for folder in set(folders):
+                self._folders.setdefault(folder, len(self._folders))
+            self._places.append(pa.array(list(map(self._folders.__getitem__, folders)), pa.int32()))
+        arrays = table.num_columns * table.column(0).num_chunks
+        self._buffered_bytes += table.get_total_buffer_size() + arrays * _ARRAY_OVERHEAD_BYTES
+        if self._buffered_bytes >= min(_BUFFER_BYTES, self._file_size_bytes):
+            for folder, rows, their_numbers in self._deal():
+                waiting_bytes = self._aside_bytes.get(folder, 0) + rows.nbytes
+                if not folder or waiting_bytes >= min(_SMALLEST_ROW_GROUP_BYTES, self._file_size_bytes):
+                    self._write(folder, [rows], [their_numbers])
+                else:
+                    self._set_aside(folder, rows, their_numbers)
+                    self._aside_bytes[folder] = waiting_bytes
+
+    def is_full(self) -> bool:
+        return (
+            any(file.blob.size_bytes >= self._file_size_bytes for file in self._files)
+            or self.scratch.size_bytes >= _MOST_SCRATCH_FILES * self._file_size_bytes
+            or sum(self._aside_bytes.values()) >= _MOST_ASIDE_BYTES
+            or max(len(self._files), len(self._folders)) >= _MOST_FILES
+            or len(self._open) >= _MOST_WRITERS
+            or self._column_chunks >= _MOST_COLUMN_CHUNKS
+        )
+
+    def seal(self) -> list[GrowingFile]:
+        # Each at once, so that their writers are not all open together.
+        for folder, rows, numbers in self._deal():
+            self._write(folder, [rows], [numbers]).seal()
+        for folder in list(self._aside):
+            self._write(folder, [], []).seal()
+        for file in self._files:
+            file.seal()
+        self._open = {}
+        return self._files
+
+    def keep(self, wanted: bytes) -> None:
+        """Rewrite the files without the rows of the records whose byte is 0."""
+        mask = pa.Array.from_buffers(pa.uint8(), len(wanted), [None, pa.py_buffer(wanted)]).cast(pa.bool_())
+        self._files = [rest for file in self.seal() if (rest := file.only(mask)).rows]
+
+    def close(self) -> None:
+        for file in self._files:
+            file.drop()
+        self.scratch.close()
+
+    def _deal(self) -> Iterator[tuple[str, pa.Table, pa.Array]]:
+        """Empty the buffer, a folder at a time."""
+        if not self._tables:
+            return
+        table, numbers, places = self._joined(self._tables), pa.concat_arrays(self._numbers), self._places
+        self._tables, self._numbers, self._places, self._buffered_bytes = [], [], [], 0
+        if not places:
+            yield "", table, numbers
+            return
+        table, place_of_row, folders = table.combine_chunks(), pa.concat_arrays(places), list(self._folders)
+        order, start = pc.sort_indices(place_of_row), 0  # A stable sort, so rows keep their order.
+        for run in pc.value_counts(place_of_row.take(order)).to_pylist():
+            rows = order.slice(start, run["counts"])
+            yield folders[run["values"]], table.take(rows), numbers.take(rows)
+            start += run["counts"]
+
+    def _set_aside(self, folder: str, table: pa.Table, numbers: pa.Array) -> None:
+        [batch] = table.combine_chunks().to_batches()
+        rows = self.scratch.append(batch.serialize().to_pybytes())
+        self._aside.setdefault(folder, []).append(
+            _Aside(self._schema, rows, put_numbers(self.scratch, numbers))
+        )
+
+    def _write(self, folder: str, tables: list[pa.Table], numbers: list[pa.Array]) -> GrowingFile:
+        """One row group: what was set aside for the folder, and then these."""
+        aside = self._aside.pop(folder, [])
+        self._aside_bytes.pop(folder, None)
+        earlier = [pa.table(pa.ipc.read_record_batch(self.scratch.read(a.rows), a.schema)) for a in aside]
+        table = self._joined(earlier + tables)
+        # A column of nulls has no type yet, and readers disagree on a file that says so.
+        table = table.select([f.name for f in table.schema if f.type != pa.null()] or table.column_names)
+        file = self._open.get(folder)
+        if file is None or file.schema != table.schema:
+            if file is not None:
+                file.seal()
+            file = self._open[folder] = GrowingFile(folder, table.schema, self.scratch)
+            self._files.append(file)
+        file.append(table, pa.concat_arrays([get_numbers(self.scratch, a.numbers) for a in aside] + numbers))
+        self._column_chunks += table.num_columns
+        return file
+
+    def _joined(self, tables: Sequence[pa.Table]) -> pa.Table:
+        """With the newest schema, so that a young one leaves no trail of tiny files."""
+        return pa.concat_tables(t if t.schema == self._schema else _grown(t, self._schema) for t in tables)
+
+
+def _grown(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    had = set(table.column_names)
+    columns = [table[f.name].cast(f.type) if f.name in had else pa.nulls(len(table), f.type) for f in schema]
+    return pa.table(columns, schema=schema)

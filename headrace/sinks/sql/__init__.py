@@ -1,0 +1,5 @@
+"""Tables in PostgreSQL and SQLite."""
+
+from .sink import TableSink
+
+__all__ = ["TableSink"]

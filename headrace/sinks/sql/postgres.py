@@ -1,0 +1,350 @@
+"""PostgreSQL tables, written with COPY. Statements go through a raw cursor, to which `%` is a character."""
+
+import re
+import zlib
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import chain, count, groupby, islice
+from operator import itemgetter
+from typing import Any
+
+import psycopg
+from psycopg.adapt import Dumper
+from psycopg.postgres import types as builtin_types
+from psycopg.pq import Format
+
+from headrace.contracts import Reject
+from headrace.contracts.columns import DEFAULT, Column, Kind, Row
+from headrace.formats.values import show
+from headrace.schema.inference import Capabilities
+from headrace_checkpoint import Busy, ConfigError, Database
+
+from .postgres_catalog import COLUMNS, FIND, ORDERING
+from .postgres_copy import write_binary
+from .postgres_parsing import find_altered, may_alter
+from .postgres_types import INFERRED, base_name, sql_type_of, type_of
+from .table import MARK, Catalog, Ordering, Table, on_conflict, quote, table_changed, without_defaults
+
+# Bad data, a constraint, a view's check option, a value too large for an index, a trigger's RAISE.
+_ROW_FAULTS = ("22", "23", "44", "54", "P0")
+_MOST_PARAMETERS = 30_000
+# Below this many rows for each COPY, one INSERT for all of them is faster.
+_SHORTEST_RUN = 50
+_FEWEST_STAGED = 200
+_STAGE = "pg_temp.headrace_upserts"
+_CHECK_DEFERRED = "SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED"
+# With a number for the table, the key of an advisory lock that publishes share and a change takes alone.
+_PUBLISHES = int.from_bytes(b"head")
+# Everyone else's queries wait behind a request for the table's lock, so it is soon withdrawn.
+_ALTER_TIMEOUT = "100ms"
+
+
+class _JsonbText(Dumper):
+    """The rows hold JSON as text already. On the wire, jsonb is a version byte and that text."""
+
+    format = Format.BINARY
+    oid = builtin_types["jsonb"].oid
+
+    def dump(self, obj: str) -> bytes:
+        return b"\x01" + obj.encode()
+
+
+@lru_cache(maxsize=4096)  # Every publish describes the table anew.
+def _column(name: str, sql_type: str, required: bool, has_default: bool, generated: bool) -> Column:
+    return Column(
+        name=name,
+        field=name,
+        type=type_of(sql_type),
+        nullable=not required,
+        has_default=has_default,
+        generated=generated,
+    )
+
+
+class PostgresTable(Table):
+    capabilities = Capabilities(
+        types=INFERRED,
+        widenings={Kind.INTEGER: Kind.DECIMAL, Kind.FLOAT: Kind.DECIMAL},
+        max_columns=1600,
+        max_name_bytes=63,
+        reserved_names=frozenset(("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")),
+    )
+    streams = True
+
+    def __init__(self, database: Database, name: str) -> None:
+        super().__init__(database, name)
+        namespace, dot, relation = name.partition(".")
+        self._wanted: tuple[str | None, str] = (namespace, relation) if dot else (None, name)
+        self._namespace: str | None = None
+        self._relation = name
+        self._sql_types: dict[str, str] = {}
+        self._may_copy = self._may_stage = True
+        self._oid = 0
+        self._is_pinned = False
+        self._parsed_with_loss: set[str] = set()
+
+    def place(self) -> tuple[str, ...]:
+        return self._namespace or "", self._relation
+
+    def pin(self, place: tuple[str, ...]) -> None:
+        self._wanted, self._is_pinned = (place[0] or None, place[1]), True
+
+    def scope(self) -> int | None:
+        [(oid,)] = self._execute("SELECT to_regclass('headrace_ingests')::oid").fetchall()
+        return int(oid) if oid else None
+
+    def is_empty(self) -> bool:
+        [(may_read,)] = self._execute("SELECT has_table_privilege($1::oid, 'SELECT')", [self._oid]).fetchall()
+        return may_read and not self._execute(f"SELECT 1 FROM {self.full_name()} LIMIT 1").fetchone()
+
+    def ordering(self) -> Ordering:
+        [(sees_statements, sees_rows)] = self._execute(ORDERING, [self._oid]).fetchall()
+        return Ordering.STATEMENTS if sees_statements else Ordering.ROWS if sees_rows else Ordering.NONE
+
+    def full_name(self) -> str:
+        return ".".join(quote(part) for part in (self._namespace, self._relation) if part)
+
+    def describe(self) -> Catalog | None:
+        self._namespace, self._relation = self._wanted
+        found = self._find()
+        if not found and self._namespace and not self._is_pinned:
+            # Topics are often named like orders.v1, and a table is named after its topic.
+            has_namespace = self._has_namespace()
+            self._namespace, self._relation = None, self.name
+            if not (found := self._find()) and has_namespace:
+                self._namespace, self._relation = self._wanted
+        if not found:
+            self._namespace = self._namespace or self._execute("SELECT current_schema()").fetchall()[0][0]
+            return None
+        oid, self._namespace, is_table, has_row_security, self._may_stage, comment, is_unlogged, unique = (
+            found
+        )
+        if not is_table:
+            raise ConfigError(f"{self.name!r} in {self.database.label} is not a table. Name one with table=")
+        if is_unlogged:
+            raise ConfigError(
+                f"{self.name!r} in {self.database.label} is unlogged, or has an unlogged partition, so a "
+                "crash would lose rows that count as stored. Run ALTER TABLE ... SET LOGGED on it."
+            )
+        rows, self._oid = self._execute(COLUMNS, [oid]).fetchall(), oid
+        self._parsed_with_loss = {row[0] for row in rows if may_alter(row[1], has_parts=row[5])}
+        self.streams = not self._parsed_with_loss
+        self._sql_types = {row[0]: row[1] for row in rows}
+        self._may_copy = not has_row_security
+        return Catalog(
+            columns=tuple(_column(*row[:5]) for row in rows),
+            sql_types=self._sql_types,
+            unique=frozenset(unique),
+            marked=MARK in (comment or ""),
+            serial=oid,
+        )
+
+    def _find(self) -> Any:
+        return self._execute(
+            FIND, [self._relation, [self._namespace] if self._namespace else None]
+        ).fetchone()
+
+    def _has_namespace(self) -> bool:
+        return bool(
+            self._execute("SELECT 1 FROM pg_namespace WHERE nspname = $1", [self._namespace]).fetchone()
+        )
+
+    def check(self, *, exists: bool, keyed: bool) -> None:
+        if not 0 < len(self._relation.encode()) <= self.capabilities.max_name_bytes:
+            raise ConfigError(
+                f"a table's name has 1 to 63 bytes, unlike {self.name!r}. Choose one with table="
+            )
+        if exists:
+            needed = ["SELECT", "INSERT", "UPDATE", "DELETE"] if keyed else ["INSERT"]
+            query = " AND ".join(f"has_table_privilege($1, '{privilege}')" for privilege in needed)
+            subject: str | None = self.full_name()
+            remedy = f"Grant it {', '.join(needed)} on the table."
+        else:
+            query, subject = "has_schema_privilege($1::text, 'CREATE')", self._namespace
+            remedy = "Create the table, or grant the user CREATE on its schema."
+        [(allowed, user)] = self._execute(f"SELECT {query}, current_user", [subject]).fetchall()
+        if not allowed:
+            raise ConfigError(f"user {user} may not write {self.name!r} in {self.database.label}. {remedy}")
+
+    def create(self, columns: Sequence[Column], key: Column | None) -> None:
+        definitions = ", ".join(f"{quote(column.name)} {sql_type_of(column.type)}" for column in columns)
+        if key:
+            definitions += f", PRIMARY KEY ({quote(key.name)})"
+        self._execute(f"CREATE TABLE {self.full_name()} ({definitions})")
+        self._execute(f"COMMENT ON TABLE {self.full_name()} IS '{MARK}'")
+
+    def lock_out_pipelines(self) -> None:
+        self._execute(f"SELECT pg_advisory_xact_lock({self._lock_key()})")
+
+    def _lock_key(self) -> str:
+        return f"{_PUBLISHES}, {zlib.crc32(self.full_name().encode()) >> 1}"
+
+    def _lock_to_alter(self) -> None:
+        [(usual,)] = self._execute("SHOW lock_timeout").fetchall()
+        self._execute(f"SET LOCAL lock_timeout = '{_ALTER_TIMEOUT}'")
+        try:
+            self._execute(f"LOCK TABLE {self.full_name()}")
+        except psycopg.errors.LockNotAvailable:
+            raise Busy(
+                f"table {self.name!r} must be altered, and waits for another transaction to end"
+            ) from None
+        self._execute("SELECT set_config('lock_timeout', $1, true)", [usual])
+
+    def add(self, column: Column) -> None:
+        self._lock_to_alter()
+        self._execute(f"ALTER TABLE {self.full_name()} ADD {quote(column.name)} {sql_type_of(column.type)}")
+
+    def retype(self, old: Column, new: Column) -> bool:
+        table, name, to = self.full_name(), quote(old.name), sql_type_of(new.type)
+        if to == self._sql_types[old.name]:
+            return True
+        self._lock_to_alter()
+        filled = f"SELECT 1 FROM {table} WHERE {name} IS NOT NULL LIMIT 1"
+        if old.type.kind is Kind.UNKNOWN and self._execute(filled).fetchone():
+            return False
+        try:
+            with self.database.connection.transaction():
+                # By way of its shortest text: a direct cast cuts a double to 15 digits.
+                self._execute("SET LOCAL extra_float_digits = 1")
+                self._execute(f"ALTER TABLE {table} ALTER {name} TYPE {to} USING {name}::text::{to}")
+        except psycopg.errors.InsufficientPrivilege:
+            raise  # Or a lost permission would turn good records into dead letters.
+        except (psycopg.NotSupportedError, psycopg.ProgrammingError, psycopg.DataError):
+            return False  # A view, an index or a constraint depends on the type.
+        return True
+
+    def lock_definition(self) -> None:
+        try:
+            sharing = f"SELECT pg_advisory_xact_lock_shared({self._lock_key()})"
+            self._execute(f"{sharing}; LOCK TABLE {self.full_name()} IN ROW EXCLUSIVE MODE")
+        except psycopg.errors.UndefinedTable:
+            raise table_changed(self.name) from None
+
+    def check_deferred(self) -> None:
+        with self._blaming():
+            self._execute(_CHECK_DEFERRED)
+
+    def upsert(self, columns: Sequence[Column], rows: Sequence[Row], key: Column) -> int:
+        self._refuse_altered(columns, rows)
+        stored = 0
+        for given, run in without_defaults(columns, rows):
+            if len(run) < _FEWEST_STAGED or not self._may_stage:
+                stored += self._insert_values(given, run, on_conflict(given, key))
+                continue
+            # COPY cannot upsert, so it fills a table that lasts for this statement.
+            table, names = self.full_name(), ", ".join(quote(column.name) for column in given)
+            self._execute(f"CREATE TEMP TABLE {_STAGE} AS SELECT {names} FROM {table} WITH NO DATA")
+            with self._blaming():
+                self._copy(_STAGE, given, [run])
+                statement = f"INSERT INTO {table} ({names}) TABLE {_STAGE} {on_conflict(given, key)}"
+                stored += self._execute(statement).rowcount
+            self._execute(f"DROP TABLE {_STAGE}")
+        return stored
+
+    def delete(self, key: Column, values: Sequence[Any]) -> None:
+        with self._blaming():
+            self._execute(f"DELETE FROM {self.full_name()} WHERE {quote(key.name)} = ANY($1)", [list(values)])
+
+    def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> int:
+        self._refuse_altered(columns, rows)
+        done = stored = 0
+        for given, run in self._runs(columns, rows):
+            if given is None:
+                stored += self._insert_values(columns, run)
+            else:
+                with self._blaming(done):
+                    stored += self._copy(self.full_name(), given, [run])
+            done += len(run)
+        return stored
+
+    def stream(self, columns: Sequence[Column], slices: Iterable[Sequence[Row]]) -> int:
+        runs, stored = chain.from_iterable(self._runs(columns, rows) for rows in slices if rows), 0
+        with self._blaming():
+            for given, alike in groupby(runs, itemgetter(0)):
+                if given is None:
+                    stored += sum(self._insert_values(columns, run) for _, run in alike)
+                else:
+                    stored += self._copy(self.full_name(), given, map(itemgetter(1), alike))
+            self._execute(_CHECK_DEFERRED)
+        return stored
+
+    def _refuse_altered(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
+        for at, column in enumerate(columns):
+            if column.name not in self._parsed_with_loss:
+                continue
+            cells = [row[at] if isinstance(row[at], list) else [row[at]] for row in rows]
+            texts = [text for cell in cells for text in cell if isinstance(text, str)]
+            with self._blaming():
+                found = find_altered(
+                    self._sql_types[column.name], texts, lambda *query: self._execute(*query).fetchall()
+                )
+            if found:
+                index = next(index for index, cell in enumerate(cells) if found[0] in cell)
+                raise Reject(
+                    f"column {column.name!r} would cut or round {show(found[0])} to {show(found[1])}", index
+                )
+
+    def _runs(
+        self, columns: Sequence[Column], rows: Sequence[Row]
+    ) -> Sequence[tuple[Sequence[Column] | None, Sequence[Row]]]:
+        """The rows in runs, each with the columns to COPY it into, or with None if it needs INSERT."""
+        most = len(rows) // _SHORTEST_RUN + 1
+        runs = list(islice(without_defaults(columns, rows), most + 1))
+        is_copied = self._may_copy and len(runs) <= most and all(given for given, _ in runs)
+        return runs if is_copied else [(None, rows)]
+
+    def _copy(self, table: str, columns: Sequence[Column], runs: Iterable[Sequence[Row]]) -> int:
+        names = ", ".join(quote(column.name) for column in columns)
+        binary = not any(column.type.kind in (Kind.ARRAY, Kind.OTHER) for column in columns)
+        cursor = psycopg.RawCursor(self.database.connection)
+        cursor.adapters.register_dumper(None, _JsonbText)
+        statement = f"COPY {table} ({names}) FROM STDIN (FORMAT {'binary' if binary else 'text'})"
+        with cursor.copy(statement.encode()) as copy:
+            if binary:
+                copy.set_types([self._wire_type(column) for column in columns])
+                write_binary(copy, runs)
+            else:
+                deque(map(copy.write_row, chain.from_iterable(runs)), maxlen=0)
+        return cursor.rowcount
+
+    def _wire_type(self, column: Column) -> str:
+        name = base_name(self._sql_types[column.name])
+        return "text" if column.type.kind is Kind.TEXT or name == "json" else name
+
+    def _insert_values(self, columns: Sequence[Column], rows: Sequence[Row], suffix: str = "") -> int:
+        names = ", ".join(quote(column.name) for column in columns)
+        step, stored = _MOST_PARAMETERS // len(columns), 0
+        for start in range(0, len(rows), step):
+            some, numbers = rows[start : start + step], count(1)
+            values = "), (".join(
+                ", ".join(["DEFAULT" if value is DEFAULT else f"${next(numbers)}" for value in row])
+                for row in some
+            )
+            parameters = [value for row in some for value in row if value is not DEFAULT]
+            with self._blaming():
+                statement = f"INSERT INTO {self.full_name()} ({names}) VALUES ({values}) {suffix}"
+                stored += self._execute(statement, parameters).rowcount
+        return stored
+
+    def _execute(self, statement: str, parameters: Sequence[Any] | None = None) -> psycopg.RawCursor[Any]:
+        return psycopg.RawCursor(self.database.connection).execute(statement.encode(), parameters)
+
+    @contextmanager
+    def _blaming(self, done: int = 0) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            if not (error.sqlstate or "").startswith(_ROW_FAULTS):
+                raise
+            facts = error.diag
+            place = re.search(
+                r"^COPY .*?, line (\d+)(?:, column ([^:\n]+))?", facts.context or "", re.MULTILINE
+            )
+            cause = facts.message_primary or str(error)
+            if place and place[2]:
+                cause = f"column {place[2]!r}: {cause}"
+            if facts.message_detail:
+                cause = f"{cause}. {facts.message_detail}"
+            raise Reject(cause, done + int(place[1]) - 1 if place else None) from error

@@ -1,0 +1,177 @@
+"""SQLite tables. A column's affinity converts values without a word, so its type here is what survives it."""
+
+import re
+import sqlite3
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from operator import length_hint
+from typing import Any
+
+from headrace.contracts import Reject
+from headrace.contracts.columns import Column, Kind, Row, Type
+from headrace.schema.inference import Capabilities
+from headrace_checkpoint import ConfigError
+
+from .table import MARK, Catalog, Ordering, Table, on_conflict, quote, without_defaults
+
+_ROW_FAULTS = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
+# The word TEXT gives the affinity under which nothing is converted.
+_SQL_TYPES: Mapping[Kind, str] = {
+    Kind.UNKNOWN: "",
+    Kind.BOOLEAN: "BOOLEAN",
+    Kind.INTEGER: "INTEGER",
+    Kind.FLOAT: "REAL",
+    Kind.NUMBER: "NUMERIC",
+    Kind.DECIMAL: "DECIMAL_TEXT",
+    Kind.TEXT: "TEXT",
+    Kind.BYTES: "BLOB",
+    Kind.TIMESTAMP: "TIMESTAMP_TEXT",
+    Kind.DATE: "DATE_TEXT",
+    Kind.UUID: "UUID_TEXT",
+    Kind.JSON: "JSON_TEXT",
+}
+_TEXT_KINDS = {name: kind for kind, name in _SQL_TYPES.items() if name.endswith("_TEXT")}
+_INFERRED = (
+    Kind.UNKNOWN,
+    Kind.BOOLEAN,
+    Kind.INTEGER,
+    Kind.FLOAT,
+    Kind.NUMBER,
+    Kind.TEXT,
+    Kind.BYTES,
+    Kind.JSON,
+)
+_UNIQUE = """
+    SELECT min(part.name) FROM pragma_index_list(?) AS whole, pragma_index_info(whole.name) AS part
+    WHERE whole."unique" AND NOT whole.partial GROUP BY whole.name HAVING count(*) = 1"""
+
+
+def _fold(name: str) -> str:
+    return name.encode().lower().decode()  # SQLite knows the case of ASCII letters only.
+
+
+def _of(kind: Kind) -> Type:
+    return Type(kind=kind, holds_nan=False)
+
+
+def _type(declared: str) -> Type:
+    """By the rules of https://sqlite.org/datatype3.html#determination_of_column_affinity, in their order."""
+    name = declared.upper()
+    if "INT" in name:
+        return _of(Kind.INTEGER)
+    if re.search("CHAR|CLOB|TEXT", name):
+        kind = _TEXT_KINDS.get(name.partition("(")[0], Kind.TEXT)
+        to = replace(_of(kind), as_text=kind is not Kind.TEXT)
+        if kind is Kind.DECIMAL and (digits := re.search(r"\((\d+), *(\d+)\)", name)):
+            return replace(to, length=int(digits[1]), scale=int(digits[2]))
+        return to
+    if "BLOB" in name or not name:
+        return _of(Kind.ANY)
+    if re.search("REAL|FLOA|DOUB", name):
+        return _of(Kind.FLOAT)
+    if re.match("BOOL|NUMERIC|DECIMAL", name):
+        return _of(Kind.BOOLEAN if name.startswith("BOOL") else Kind.NUMBER)
+    return replace(_of(Kind.JSON if name.startswith("JSON") else Kind.ANY), holds_numerals=False)
+
+
+def _definition(column: Column) -> str:
+    to = column.type
+    digits = f"({to.length},{to.scale})" if to.length else ""
+    return f"{quote(column.name)} {_SQL_TYPES[to.kind]}{digits}".rstrip()
+
+
+class SqliteTable(Table):
+    capabilities = Capabilities(
+        types={kind: _of(kind) for kind in _INFERRED},
+        widenings={Kind.INTEGER: Kind.NUMBER},
+        max_columns=2000,
+        max_name_bytes=1000,
+        fold=_fold,
+    )
+
+    def full_name(self) -> str:
+        return _fold(self.name)
+
+    def describe(self) -> Catalog | None:
+        query = "SELECT type, sql FROM sqlite_master WHERE name = ? COLLATE NOCASE AND type <> 'trigger'"
+        if not (found := self.database.rows(query, (self.name,))):
+            return None
+        [(what, sql)] = found
+        if what != "table":
+            raise ConfigError(f"{self.name!r} in {self.database.label} is not a table. Name one with table=")
+        query = 'SELECT name, type, "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(?)'
+        rows = self.database.rows(query, (self.name,))
+        # A primary key without an index of its own is the rowid, which numbers a row that gives it null.
+        indexed = self.database.rows("SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", (self.name,))
+        columns = tuple(
+            Column(
+                name=name,
+                field=name,
+                type=_type(declared),
+                nullable=not (required or primary),
+                has_default=default is not None or bool(primary and not indexed),
+                generated=bool(hidden),
+            )
+            for name, declared, required, default, primary, hidden in rows
+        )
+        unique = {name for (name,) in self.database.rows(_UNIQUE, (self.name,))}
+        return Catalog(
+            columns=columns,
+            sql_types={row[0]: row[1] for row in rows},
+            unique=frozenset(unique | {row[0] for row in rows if row[4] and not indexed}),
+            marked=MARK in sql,
+        )
+
+    def is_empty(self) -> bool:
+        return not self.database.connection.execute(f"SELECT 1 FROM {quote(self.name)} LIMIT 1").fetchall()
+
+    def ordering(self) -> Ordering:
+        return Ordering.ROWS  # Each row is a statement of its own anyway.
+
+    def check(self, *, exists: bool, keyed: bool) -> None:
+        if _fold(self.name).startswith("sqlite_"):
+            raise ConfigError(f"SQLite keeps the name {self.name!r} for itself. Choose another with table=")
+
+    def create(self, columns: Sequence[Column], key: Column | None) -> None:
+        definitions = ", ".join(map(_definition, columns))
+        if key:
+            definitions += f", PRIMARY KEY ({quote(key.name)})"
+        self.database.connection.execute(f"CREATE TABLE {quote(self.name)} (/* {MARK} */ {definitions})")
+
+    def add(self, column: Column) -> None:
+        self.database.connection.execute(f"ALTER TABLE {quote(self.name)} ADD COLUMN {_definition(column)}")
+
+    def retype(self, old: Column, new: Column) -> bool:
+        return True  # A column without a type converts nothing, and an INTEGER one keeps 2.7 as it is.
+
+    def lock_definition(self) -> None:
+        """A writing transaction is alone already."""
+
+    def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> int:
+        return self._write(columns, rows, None)
+
+    def upsert(self, columns: Sequence[Column], rows: Sequence[Row], key: Column) -> int:
+        return self._write(columns, rows, key)
+
+    def delete(self, key: Column, values: Sequence[Any]) -> None:
+        self._execute(f"DELETE FROM {quote(self.name)} WHERE {quote(key.name)} = ?", list(zip(values)), 0)
+
+    def _write(self, columns: Sequence[Column], rows: Sequence[Row], key: Column | None) -> int:
+        done = stored = 0
+        for given, run in without_defaults(columns, rows):
+            names = ", ".join(quote(column.name) for column in given)
+            values = f"({names}) VALUES ({', '.join('?' * len(given))})" if given else "DEFAULT VALUES"
+            ending = on_conflict(given, key) if key else ""
+            stored += self._execute(f"INSERT INTO {quote(self.name)} {values} {ending}", run, done)
+            done += len(run)
+        return stored
+
+    def _execute(self, statement: str, rows: Sequence[Row], done: int) -> int:
+        connection, remaining = self.database.connection, iter(rows)
+        try:
+            return int(connection.executemany(statement, remaining).rowcount)
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _ROW_FAULTS:
+                raise
+            index = done + len(rows) - length_hint(remaining) - 1
+            raise Reject(str(error), index, rolled_back=not connection.in_transaction) from error
