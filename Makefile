@@ -4,7 +4,7 @@ VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 # Most of a test's time is spent waiting for a broker, so there can be more workers than cores.
-PYTEST := $(BIN)/pytest --numprocesses=4 --dist=worksteal
+PYTEST := $(BIN)/pytest --numprocesses=6 --dist=loadgroup
 # Even where a container engine answers. `test-containers` makes its own choice.
 export HEADRACE_TEST_BACKEND := process
 
@@ -21,7 +21,7 @@ test: servers
 
 ## Only the tests that need no server
 test-unit: $(VENV)/installed
-	$(BIN)/pytest tests examples --ignore=examples/fastapi_service
+	$(BIN)/pytest --numprocesses=4 --dist=worksteal tests examples --ignore=examples/fastapi_service
 
 ## The tests that take minutes each
 test-long: servers

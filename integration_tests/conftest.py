@@ -3,12 +3,43 @@
 All tests share them, so a test that kills or pauses one must leave it running.
 """
 
+import zlib
+from collections import defaultdict
+
 import pytest
 
 from headrace.testing import servers
 from headrace.testing.servers.certificates import Certificates
 from integration_tests.harness import Command
 from tests.support import Store
+
+# Each broker and each store is still met by every test that takes both.
+LEFT_TO_LONG_RUNS = {("kafka", "sqlite"), ("pulsar", "postgresql")}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Send the tests of a Java broker to two workers, so that only those start one."""
+    stores = defaultdict(set)
+    for item in items:
+        stores[item.path, item.originalname].add(parameters(item).get("store"))
+    for item in items:
+        given = parameters(item)
+        if (
+            len(stores[item.path, item.originalname]) > 1
+            and (given.get("broker"), given["store"]) in LEFT_TO_LONG_RUNS
+        ):
+            item.add_marker(pytest.mark.long)
+        for broker in ("pulsar", "kafka"):
+            if broker in (*item.fixturenames, given.get("broker")) and not item.get_closest_marker(
+                "xdist_group"
+            ):
+                item.add_marker(pytest.mark.xdist_group(f"{broker}-{zlib.crc32(item.nodeid.encode()) % 2}"))
+
+
+def parameters(item):
+    found = getattr(getattr(item, "callspec", None), "params", {})
+    return {name: value for name, value in found.items() if isinstance(value, str)}
 
 
 @pytest.fixture(scope="session")

@@ -20,8 +20,7 @@ def nodes():
         yield {node.name: node for node in start_cluster(stack)}
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("retention", ["limits", "workqueue"])
+@pytest.mark.parametrize("retention", ["limits", pytest.param("workqueue", marks=pytest.mark.long)])
 def test_outlasts_killed_leaders(command, nodes, sqlite_store, retention):
     store = sqlite_store
     create_table(store)

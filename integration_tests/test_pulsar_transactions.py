@@ -12,7 +12,7 @@ from headrace.testing.servers.pulsar import java
 from integration_tests.harness import create_table, record
 from tests.support import soon
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.xdist_group("pulsar_transactions")
 
 # Each line of input is a payload for the open transaction, or the word that ends it. Each is answered.
 PRODUCER = """

@@ -65,7 +65,7 @@ async def test_grows_into_added_partitions_and_accounts_for_it(
         await until_held(service, "partition_limit")
         broker.add_partitions("events", 2)
         await soon(lambda: service.status()["events"].pipelines == 2)
-        scaler, fleet = scaler_of(service), service._supervisors["events"]._pool
+        scaler, fleet = scaler_of(service), service._running["events"]._current.supervisor._pool
         # One that dies is replaced up to the new count, and not only to the lower bound.
         fleet._kill(victim := fleet.members[0], "the test said so")
         await soon(lambda: victim not in fleet.members and len(fleet.members) == 2)

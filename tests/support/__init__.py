@@ -18,10 +18,13 @@ from headrace_checkpoint import Metastore
 def eventually(condition, timeout_s=60):
     """Return the first true value of `condition`."""
     deadline = time.monotonic() + timeout_s
-    while not (value := condition()):
+    while True:
+        asked_at = time.monotonic()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, f"still not so after {timeout_s} s"
-        time.sleep(0.02)
-    return value
+        # A question that opens connections would otherwise take a core from what it waits for.
+        time.sleep(min(max(0.02, 4 * (time.monotonic() - asked_at)), 0.2))
 
 
 async def soon(condition, timeout_s=60):
