@@ -69,7 +69,7 @@ bench: servers
 # Fetched here, so that a slow download does not count against a test's time-out.
 servers: $(VENV)/installed
 	@scripts/system-packages kafka pulsar postgres pgbouncer
-	@$(BIN)/python scripts/fetch_servers.py
+	@$(BIN)/python -m scripts.fetch_servers
 	@# As an installed wheel is, even where Python is told to write no bytecode.
 	@$(BIN)/python -m compileall -q headrace checkpoint connectors
 

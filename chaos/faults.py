@@ -12,8 +12,8 @@ from chaos.route import Route
 from chaos.runners import handles, pipelines, send
 from chaos.stores import PostgresStore
 from chaos.waiting import Failed, Missed, until
-from headrace.testing.proxy import Proxy
 from headrace.testing.servers import Server
+from tests.support.proxy import Proxy
 
 _SIGN_TIMEOUT_S = 30
 _SYNC_TIMEOUT_S = 180

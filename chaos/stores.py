@@ -13,8 +13,8 @@ import psycopg
 import pyarrow.parquet as pq
 from psycopg.rows import dict_row
 
-from headrace.testing.proxy import Proxy
 from headrace.testing.servers import Postgres
+from tests.support.proxy import Proxy
 
 # No unique key, so that a duplicate shows. `arrival` keeps the order.
 _TABLE = (

@@ -9,9 +9,11 @@ from collections import defaultdict
 import pytest
 
 from headrace.testing import servers
-from headrace.testing.servers.certificates import Certificates
 from integration_tests.harness import Command
 from tests.support import Store
+from tests.support.servers.certificates import Certificates
+from tests.support.servers.registry import SchemaRegistry
+from tests.support.servers.seaweedfs import SeaweedFS
 
 # Each broker and each store is still met by every test that takes both.
 LEFT_TO_LONG_RUNS = {("kafka", "sqlite"), ("pulsar", "postgresql")}
@@ -68,7 +70,7 @@ def nats():
 
 @pytest.fixture(scope="module")
 def registry():
-    with servers.SchemaRegistry() as server:
+    with SchemaRegistry() as server:
         yield server
 
 
@@ -76,7 +78,7 @@ def registry():
 def seaweedfs():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        with servers.SeaweedFS() as server:
+        with SeaweedFS() as server:
             yield server
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import headrace
 from chaos.ledger import record as record
 from headrace.testing import audit
-from headrace.testing.proxy import Proxy
 from tests.support import Store, eventually, process_state
+from tests.support.proxy import Proxy
 
 ROOT = Path(__file__).parent.parent
 

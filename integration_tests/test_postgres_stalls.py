@@ -4,11 +4,11 @@ import contextlib
 
 import pytest
 
-from headrace.testing.servers.secured_postgres import PgBouncer
 from headrace_checkpoint import Unavailable, client_name, open_database
 from headrace_checkpoint.databases import postgres_stalls
 from integration_tests.harness import proxied
 from tests.support import eventually
+from tests.support.servers.secured_postgres import PgBouncer
 
 SILENCE_S = 1
 

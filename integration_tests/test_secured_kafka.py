@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 import headrace
-from headrace.testing.servers.secured_kafka import SecuredKafka
 from headrace_kafka._client import connections as dialer
 from integration_tests import secured
 from integration_tests.harness import Feed, create_table
 from integration_tests.secured import WRONG, ingests, refusal
 from tests.support import soon
+from tests.support.servers.secured_kafka import SecuredKafka
 
 pytestmark = pytest.mark.xdist_group("secured_kafka")
 BY_PASSWORD = ["plain", "scram-sha-256", "scram-sha-512"]

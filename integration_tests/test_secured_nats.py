@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives import serialization as forms
 
-from headrace.testing.servers.secured_nats import Nkey, SecuredNats
 from integration_tests import secured
 from integration_tests.harness import Feed
 from integration_tests.secured import WRONG, ingests, refusal
+from tests.support.servers.secured_nats import Nkey, SecuredNats
 
 
 @pytest.fixture

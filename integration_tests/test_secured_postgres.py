@@ -10,7 +10,6 @@ import pytest
 
 import headrace
 from headrace.testing import MemoryBroker
-from headrace.testing.servers.secured_postgres import PgBouncer, SecuredPostgres
 from headrace.testing.servers.server import free_port
 from headrace_checkpoint import client_name, open_database
 from integration_tests import secured
@@ -18,6 +17,7 @@ from integration_tests.harness import Feed, create_table
 from integration_tests.secured import WRONG
 from tests.sinks import test_handlers
 from tests.support import Store, eventually
+from tests.support.servers.secured_postgres import PgBouncer, SecuredPostgres
 
 pytestmark = pytest.mark.xdist_group("secured_postgres")
 PASSWORD = "p@ss/w?rd"

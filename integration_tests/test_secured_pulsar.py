@@ -10,10 +10,10 @@ from urllib.parse import parse_qsl
 import pytest
 
 import headrace
-from headrace.testing.servers.secured_pulsar import SecuredPulsar
 from integration_tests import secured
 from integration_tests.harness import Feed
 from integration_tests.secured import WRONG, ingests, refusal
+from tests.support.servers.secured_pulsar import SecuredPulsar
 
 pytestmark = pytest.mark.xdist_group("secured_pulsar")
 CLIENT_SECRET = "the+client/s3cret&"

@@ -3,8 +3,9 @@
 import sys
 
 from headrace.testing import Kafka, Nats, Postgres, Pulsar, ServerUnavailable
-from headrace.testing.servers import SchemaRegistry, SeaweedFS
-from headrace.testing.servers.promtool import promtool
+from tests.support.servers.promtool import promtool
+from tests.support.servers.registry import SchemaRegistry
+from tests.support.servers.seaweedfs import SeaweedFS
 
 try:
     for server in (Postgres, SeaweedFS, Nats, Kafka, SchemaRegistry, Pulsar):

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from typing import ClassVar
 
 from chaos.ledger import Manner, Outcome, Send
-from headrace.testing.proxy import Proxy
 from headrace.testing.servers import Broker, Server
+from tests.support.proxy import Proxy
 
 TOPIC = "events"
 PARTITIONS = 3

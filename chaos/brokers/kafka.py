@@ -22,10 +22,10 @@ from chaos.brokers.base import (
 )
 from chaos.ledger import Manner, Outcome, Send
 from chaos.waiting import until
-from headrace.testing.proxy import Proxy
 from headrace.testing.servers import Broker, Kafka, jvm
 from headrace.testing.servers.process import Launch
 from headrace.testing.servers.server import HOST, free_port
+from tests.support.proxy import Proxy
 
 # The clients would write a line for every connection that a fault refuses.
 _QUIET = logging.getLogger("chaos.librdkafka")

@@ -22,11 +22,11 @@ from chaos.brokers.base import (
 )
 from chaos.ledger import Manner, Outcome, Send
 from chaos.waiting import until
-from headrace.testing.proxy import Proxy
 from headrace.testing.servers import Broker, Nats
 from headrace.testing.servers.broker import LoopThread
 from headrace.testing.servers.process import Launch
 from headrace.testing.servers.server import HOST, free_port
+from tests.support.proxy import Proxy
 
 _ERRORS = (nats.errors.Error, OSError)
 _PULL = 10_000

@@ -12,10 +12,10 @@ import pulsar
 
 from chaos.brokers.base import ADMIN_TIMEOUT_S, PARTITIONS, SEND_TIMEOUT_S, TOPIC, Messages, Topic
 from chaos.ledger import Manner, Outcome, Send
-from headrace.testing.proxy import Proxy
 from headrace.testing.servers import Pulsar
 from headrace.testing.servers.pulsar import java
 from headrace.testing.servers.server import HOST, free_port
+from tests.support.proxy import Proxy
 
 _OUTCOMES: dict[bytes, Outcome] = {
     b"succeeded\n": "succeeded",

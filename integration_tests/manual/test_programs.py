@@ -13,12 +13,12 @@ from pathlib import Path
 import pytest
 
 import headrace
-from headrace.testing.servers.secured_kafka import SecuredKafka
-from headrace.testing.servers.secured_postgres import SecuredPostgres
 from integration_tests.manual.shop import ORDERS, fill
 from integration_tests.manual.test_commands import ALL_PUBLISHED, ELSEWHERE
 from tests.support import Store, catch_up, soon
 from tests.support.manual import ROOT, example, examples
+from tests.support.servers.secured_kafka import SecuredKafka
+from tests.support.servers.secured_postgres import SecuredPostgres
 
 EVERY = len(ORDERS)
 SQLITE = Store("sqlite:///shop.db")

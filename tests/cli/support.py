@@ -7,7 +7,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from headrace.testing.servers.promtool import promtool
+from tests.support.servers.promtool import promtool
 
 
 def tree(folder):

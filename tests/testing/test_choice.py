@@ -5,7 +5,8 @@ import os
 import pytest
 
 from headrace.testing import Kafka, Nats, Postgres, Pulsar, ServerUnavailable
-from headrace.testing.servers import SeaweedFS, server
+from headrace.testing.servers import server
+from tests.support.servers.seaweedfs import SeaweedFS
 
 URL = {"KAFKA_URL": "kafka://127.0.0.1:19092"}
 NO_ENGINE = "no container engine answers"

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from headrace.testing.proxy import Proxy
+from tests.support.proxy import Proxy
 
 
 @pytest.fixture

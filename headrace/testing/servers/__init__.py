@@ -6,18 +6,6 @@ from headrace.testing.servers.kafka import Kafka
 from headrace.testing.servers.nats import Nats
 from headrace.testing.servers.postgres import Postgres
 from headrace.testing.servers.pulsar import Pulsar
-from headrace.testing.servers.registry import SchemaRegistry
-from headrace.testing.servers.seaweedfs import SeaweedFS
 from headrace.testing.servers.server import Server
 
-__all__ = [
-    "Broker",
-    "Kafka",
-    "Nats",
-    "Postgres",
-    "Pulsar",
-    "SchemaRegistry",
-    "SeaweedFS",
-    "Server",
-    "ServerUnavailable",
-]
+__all__ = ["Broker", "Kafka", "Nats", "Postgres", "Pulsar", "Server", "ServerUnavailable"]

@@ -5,10 +5,10 @@ import hmac
 import secrets
 from typing import Any
 
-from headrace.testing.servers.certificates import Certificates
 from headrace.testing.servers.pulsar import Pulsar
 from headrace.testing.servers.server import free_port
-from headrace.testing.servers.tokens import jwt
+from tests.support.servers.certificates import Certificates
+from tests.support.servers.tokens import jwt
 
 _PROVIDERS = "org.apache.pulsar.broker.authentication.AuthenticationProvider"
 

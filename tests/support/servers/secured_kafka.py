@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from headrace.testing.servers import jvm
-from headrace.testing.servers.certificates import Certificates
 from headrace.testing.servers.kafka import Kafka
 from headrace.testing.servers.process import Launch
 from headrace.testing.servers.server import HOST, free_port
-from headrace.testing.servers.tokens import jwt
+from tests.support.servers.certificates import Certificates
+from tests.support.servers.tokens import jwt
 
 _PROTOCOLS = {"tls": "SSL", "mutual": "SSL", "sasl": "SASL_SSL", "bare": "SASL_PLAINTEXT"}
 _MODULES = "org.apache.kafka.common.security"

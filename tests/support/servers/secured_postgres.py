@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from headrace.testing.servers.cache import ServerUnavailable
-from headrace.testing.servers.certificates import Certificates
 from headrace.testing.servers.postgres import Postgres
 from headrace.testing.servers.process import Launch
 from headrace.testing.servers.server import HOST, Server
+from tests.support.servers.certificates import Certificates
 
 
 class SecuredPostgres(Postgres):

@@ -7,10 +7,10 @@ import ssl
 from dataclasses import replace
 from typing import Any, Literal
 
-from headrace.testing.servers.certificates import Certificates
 from headrace.testing.servers.nats import Nats
 from headrace.testing.servers.process import Launch
-from headrace.testing.servers.tokens import jwt
+from tests.support.servers.certificates import Certificates
+from tests.support.servers.tokens import jwt
 
 _NO_LIMITS = {"subs": -1, "data": -1, "payload": -1}
 

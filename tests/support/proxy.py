@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
-from .servers.server import HOST, free_port
+from headrace.testing.servers.server import HOST, free_port
 
 _COMMIT = b"COMMIT\0"
 # Enough of the last read to find a text that two reads share.

@@ -1,0 +1,1 @@
+"""The servers that only Headrace's own tests need."""
