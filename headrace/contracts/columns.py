@@ -31,6 +31,8 @@ class Kind(StrEnum):
     UUID = auto()
     JSON = auto()  # In a row, as its text.
     ARRAY = auto()
+    STRUCT = auto()
+    MAP = auto()  # Its keys are text.
     ANY = auto()  # A number, text or bytes, value by value.
     OTHER = auto()  # Text for the destination to parse.
 
@@ -41,9 +43,12 @@ class Type:
     bits: int = 64  # Of an integer or a float.
     length: int | None = None  # The most characters of text, or digits of a decimal.
     scale: int | None = None  # The most digits after the point, of a decimal or of seconds.
-    item: "Type | None" = None  # Of an array.
+    item: "Type | None" = None  # Of an array, or the value of a map.
+    fields: tuple[tuple[str, "Type"], ...] = ()  # Of a struct.
     as_text: bool = False  # Checked as its kind, but stored as it was written.
     numbers_only: bool = False  # Of a decimal that does not read text such as "12.50".
+    shortest_only: bool = False  # Of a float that takes only numbers that it prints back digit for digit.
+    spells: bool = False  # Of text that was another kind, and takes numbers and booleans as their text.
     holds_nul: bool = True
     holds_nan: bool = True
     holds_numerals: bool = True  # False if text such as "007" would be turned into a number.
@@ -57,7 +62,8 @@ class Column:
     nullable: bool = True
     has_default: bool = False
     generated: bool = False
-    inferred: bool = False  # Its type came from the data, so it may widen.
+    inferred: bool = False  # Its type came from the data or a writer's schema, so it follows them.
+    may_widen: bool = True  # False if an inferred type may only gain fields from now on.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
