@@ -58,8 +58,14 @@ def find_loss(
     """
     if is_record(position) and position < (last := end_of_entry(position)):
         lost = (*position[:2], position[2] + 1, position[3])
-        cause = "the namespace's retention or TTL"
-        return RecordsLost.between(partition, lost, first or last, cause=cause)
+        return RecordsLost(
+            f"records {written(lost)} to {written(last)} of {partition}"
+            f"{f', and any others before {written(first)},' if first else ''} were removed before they were "
+            "read, probably by the namespace's retention or TTL. Backfill them from their origin if you can.",
+            partition=partition,
+            first=lost,
+            last=first or last,
+        )
     if mark is None or mark.position < position:  # After a skip, the mark is about what was given up.
         return None
     anchor = max(position, mark.position)

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from headrace.contracts import Chunk, Description, Sink, Source
-from headrace.contracts.columns import Type
 from headrace.ingest import Plan
+from headrace.schema.declarations import spell
 from headrace.writing.thread import MetastoreThread
 from headrace.writing.transactional import REFUSED
 from headrace.writing.writer import Preview, SinkWriter
@@ -140,7 +140,7 @@ async def _sample(
 def _note(preview: Preview, findings: Findings) -> None:
     existing = {column.name for column in preview.before.columns}
     findings.columns = [
-        FoundColumn(column.name, _spell(column.type), column.name in existing)
+        FoundColumn(column.name, spell(column.type), column.name in existing)
         for column in preview.after.columns
     ]
     findings.rejected = [
@@ -149,10 +149,3 @@ def _note(preview: Preview, findings: Findings) -> None:
     ]
     if findings.sampled and len(findings.rejected) == findings.sampled:
         raise ConfigError("every sampled record would be a dead letter. Check the format, and their causes.")
-
-
-def _spell(to: Type) -> str:
-    if to.item is not None:
-        return f"{_spell(to.item)}[]"
-    digits = ",".join(str(number) for number in (to.length, to.scale) if number is not None)
-    return f"{to.kind}({digits})" if to.length else str(to.kind)

@@ -37,6 +37,9 @@ class Kind(StrEnum):
     OTHER = auto()  # Text for the destination to parse.
 
 
+NESTED = (Kind.ARRAY, Kind.STRUCT, Kind.MAP)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Type:
     kind: Kind
@@ -72,3 +75,7 @@ class Schema:
 
     columns: tuple[Column, ...] = ()
     ours: bool = True
+
+
+class SchemaChanged(Exception):
+    """From a staged sink: what its buffer holds does not fit the schema any more, and must be read again."""

@@ -229,6 +229,10 @@ class StagedSink(Sink, ABC):
     def discard(self, name: str) -> None:
         """Delete whatever there is of a stage that will never be published. It may be repeated."""
 
+    def confirm(self, buffer: Buffer) -> bool:
+        """In the transaction that publishes the buffer's stage. If False, it is staged again."""
+        return True
+
     def last_committed(self) -> int | None:
         """For a store that cannot repeat a commit: the number of the last stage that it holds, or 0."""
         return None

@@ -1,11 +1,26 @@
 """What a format implements. A new one needs `parse`, and a line in `decoder.FORMATS`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from headrace.contracts import Chunk
 from headrace.contracts.columns import Column, Row, Type
+
+
+class Read(NamedTuple):
+    """Where a fast path finds a column's value, and what it does to it. Without a path it is always missing.
+
+    `convert` fits a value in place of the column's type, and `in_bulk` is as `Conversion.in_bulk` returns it.
+    """
+
+    column: Column
+    path: tuple[str, ...] | None
+    convert: Callable[[Any], Any] | None = None
+    in_bulk: tuple[Type, Callable[[list[Any]], list[Any]]] | None = None
+    dropped: Sequence[tuple[str, ...]] = ()  # Paths inside the value.
+    takes_objects: bool = True
+    is_kept: bool = True  # Those that are not come last, and are read only to check the payload.
 
 
 class FastPath(ABC):
@@ -20,7 +35,7 @@ class FastPath(ABC):
 
     @abstractmethod
     def learn(self, records: Sequence[Mapping[str, Any]]) -> None:
-        """Be shown the fields of records that it passed over and that turned out to fit."""
+        """Be shown the payloads' values of records that it passed over and that turned out to fit."""
 
 
 class Format(ABC):
@@ -42,7 +57,7 @@ class Format(ABC):
         """The same, for a format that can keep more of a value when no user's code has to work with it."""
         return self.parse(payload)
 
-    def fast_path(self, columns: Sequence[Column]) -> FastPath | None:
+    def fast_path(self, reads: Sequence[Read]) -> FastPath | None:
         return None
 
     def for_record(self, chunk: Chunk, index: int) -> "Format":

@@ -1,11 +1,12 @@
-"""One record's payload to its values: the size limit, the format, then the user's transform."""
+"""One record's payload to its values: the size limit, the format, shaping, then the user's transform."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from headrace.contracts import Chunk, Option, Reject, UserCodeError
+from headrace.contracts import Chunk, Option, Reject
+from headrace.contracts.columns import Type
 from headrace.contracts.options import choice, count, size, text
-from headrace_checkpoint import ConfigError, format_position
+from headrace_checkpoint import Checkpoint, ConfigError
 
 from .avro.codec import avro
 from .base import Format
@@ -14,6 +15,8 @@ from .plain import Bytes, Text
 from .protobuf.format import protobuf
 from .registry.client import registry_url
 from .schema_file import SchemaFile
+from .shaping import SHAPING_OPTIONS, Shape
+from .transforms import Transform
 from .values import show
 
 FORMATS: Mapping[str, Callable[[Mapping[str, Any]], Format]] = {
@@ -40,11 +43,13 @@ FORMAT_OPTIONS: Sequence[Option] = (
     Option("message_type", "The Protobuf message that the payloads are, if the schema has several.", text),
     Option("max_record_bytes", "A larger payload is a dead letter.", size, "16MiB"),
     Option("max_depth", "A value that is nested deeper is a dead letter.", count, 128),
+    *SHAPING_OPTIONS,
 )
 _ONLY_FOR = {
     "schema_file": ("avro", "protobuf"),
     "schema_registry": ("avro", "protobuf", "json"),
     "message_type": ("protobuf",),
+    **{option.name: ("json", "avro", "protobuf") for option in SHAPING_OPTIONS},
 }
 
 
@@ -55,12 +60,15 @@ class Decoder:
     """
 
     def __init__(
-        self, settings: Mapping[str, Any], transform: Callable[[Any], Any] | None, *, is_keyed: bool = False
+        self, settings: Mapping[str, Any], transform: Callable[..., Any] | None, *, is_keyed: bool = False
     ) -> None:
         _check_options(settings)
         self._is_keyed = is_keyed
         self.format = FORMATS[settings["format"]](settings)
-        self.transform = transform
+        self.shape = Shape(settings)
+        self.transform = None if transform is None else Transform(transform)
+        # For the ids of the records that a transform gets.
+        self.checkpoint = Checkpoint(epoch="")
         self.max_record_bytes: int = settings["max_record_bytes"]
 
     def is_tombstone(self, payload: bytes | None) -> bool:
@@ -70,23 +78,39 @@ class Decoder:
 
     def values(self, chunk: Chunk, index: int) -> list[Any]:
         """A record's values, for a handler. A tombstone has none, nor has a dropped record."""
-        values = self._parse(chunk, index, for_storage=False)
+        values = self.parse(chunk, index, for_storage=False)
+        if self.shape.is_active:
+            values = self._shaped(values)
         if (transform := self.transform) is None:
             return values
-        return [result for value in values for result in self._apply(transform, value, chunk, index)]
+        for value in values:
+            self._require_object(value)  # Or a stray `5` in the topic would crash the transform, for ever.
+        return [each for value in values for each in transform.apply(value, chunk, index, self.checkpoint)]
 
     def fields(self, chunk: Chunk, index: int) -> list[dict[str, Any]]:
         """A record's values as mappings, each to become a row."""
         if self.transform is not None:
             return self.values(chunk, index)
-        values = self._parse(chunk, index, for_storage=True)
+        values = self.parse(chunk, index, for_storage=True)
         if name := self.format.bare_field:
             return [{name: value} for value in values]
+        if self.shape.is_active:
+            return self._shaped(values)
         for value in values:
             self._require_object(value)
         return values
 
-    def _parse(self, chunk: Chunk, index: int, *, for_storage: bool) -> list[Any]:
+    def field_types(self) -> Mapping[str, Type]:
+        """The types that writers' schemas give to the fields of rows. A transform need not follow them."""
+        return {} if self.transform else self.shape.types(self.format.field_types())
+
+    def _shaped(self, values: Sequence[Any]) -> list[dict[str, Any]]:
+        for value in values:
+            self._require_object(value)
+        return [fields for fields in map(self.shape.apply, values) if fields is not None]
+
+    def parse(self, chunk: Chunk, index: int, *, for_storage: bool) -> list[Any]:
+        """The values as the payload has them."""
         if (payload := chunk.payloads[index]) is None or self.is_tombstone(payload):
             if chunk.envelope(index).key is None:
                 state = "null" if payload is None else "empty"
@@ -103,26 +127,6 @@ class Decoder:
         if not isinstance(value, dict) and not self.format.bare_field:
             raise Reject(f"expected an object with fields, but the payload is {show(value)}")
 
-    def _apply(self, transform: Callable[[Any], Any], value: object, chunk: Chunk, index: int) -> list[Any]:
-        self._require_object(value)  # Or a stray `5` in the topic would crash the transform, for ever.
-        try:
-            result = transform(value)
-        except Reject as reject:
-            raise Reject(str(reject) or "the transform rejected it") from None
-        except Exception as error:
-            raise UserCodeError(
-                f"the transform raised {type(error).__name__}: {error}, on {_place(chunk, index)}. "
-                "Fix it, or raise headrace.Reject to make such a record a dead letter."
-            ) from error
-        results = [] if result is None else result if isinstance(result, list) else [result]
-        for item in results:
-            if not isinstance(item, dict):
-                raise UserCodeError(
-                    f"the transform returned {type(item).__name__} for {_place(chunk, index)}. "
-                    "Return a dict, a list of dicts, or None to drop the record."
-                )
-        return results
-
 
 def _check_options(settings: Mapping[str, Any]) -> None:
     for option, formats in _ONLY_FOR.items():
@@ -135,7 +139,3 @@ def _check_options(settings: Mapping[str, Any]) -> None:
         raise ConfigError(
             "schema_file is for bare payloads, and schema_registry for those with a header. Keep one."
         )
-
-
-def _place(chunk: Chunk, index: int) -> str:
-    return f"the record at position {format_position(chunk.positions[index])} of {chunk.partition}"

@@ -6,14 +6,14 @@ import re
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
-from functools import partial
+from functools import lru_cache, partial
 from typing import Annotated, Any
 from uuid import UUID
 
 import msgspec
 from msgspec import Meta
 
-from headrace.contracts.columns import Kind, Type
+from headrace.contracts.columns import NESTED, Kind, Type
 
 from .values import SchemaDecimal, as_double, is_single, show
 
@@ -33,6 +33,7 @@ SPELLED = {
     Kind.UUID: (_reader(UUID), "a UUID"),
 }
 
+_PLAIN_TEXT = Type(kind=Kind.TEXT)
 _FRACTION = re.compile(r"\.(\d*[1-9])")
 _PLAIN_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _NUMERAL = re.compile(r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\s*")
@@ -47,8 +48,11 @@ class DoesNotFit(ValueError):
     """The text ends a sentence that starts with the value."""
 
 
+@lru_cache(maxsize=4096)
 def fitter(to: Type) -> Fit:
     """A function that converts a value other than None, or raises `DoesNotFit`."""
+    if to.kind in NESTED:
+        return _nested_fitter(to)
     fit = partial(_FITS[to.kind], to)
     if not to.holds_numerals:
         return lambda value: _no_numeral(fit(value))
@@ -67,6 +71,15 @@ def fits(to: Type, value: object) -> bool:
     except DoesNotFit:
         return False
     return True
+
+
+def spell_scalar(value: float | Decimal) -> str:
+    """A number or a boolean as text."""
+    return (
+        str(value).lower()
+        if isinstance(value, bool)
+        else str(Decimal(value) if isinstance(value, int) else value)
+    )
 
 
 def _no_numeral(value: object) -> object:
@@ -107,7 +120,8 @@ def _float(to: Type, value: object) -> float:
     # Past 2^53 an integer is an id or a count, and its neighbours would not be told apart.
     if double is None or (isinstance(value, int) and abs(value) > 1 << (53 if to.bits == 64 else 24)):
         raise DoesNotFit(f"would be rounded in a {to.bits}-bit float")
-    if isinstance(value, SchemaDecimal) and Decimal(repr(double)) != value:
+    every_digit_counts = isinstance(value, Decimal if to.shortest_only else SchemaDecimal)
+    if every_digit_counts and math.isfinite(double) and Decimal(repr(double)) != value:
         raise DoesNotFit(f"would be rounded in a {to.bits}-bit float")
     if to.bits == 32 and not is_single(double):
         raise DoesNotFit("would be rounded in a 32-bit float")
@@ -144,6 +158,8 @@ def _decimal(to: Type, value: object) -> Decimal | str:
 
 
 def _text(to: Type, value: object) -> str:
+    if to.spells and isinstance(value, int | float | Decimal):
+        value = spell_scalar(value)
     if not isinstance(value, str):
         if not isinstance(value, date | time | UUID):
             raise DoesNotFit("is not text")
@@ -231,16 +247,43 @@ def _with_base64(value: object) -> object:
     return {"base64": base64.b64encode(value).decode()} if isinstance(value, bytes) else value
 
 
-def _array(to: Type, value: object) -> list[Any]:
-    if to.item is None or not isinstance(value, list | tuple):
+def _nested_fitter(to: Type) -> Fit:
+    if to.kind is Kind.STRUCT:
+        return partial(_struct, {name: fitter(its_type) for name, its_type in to.fields})
+    assert to.item is not None
+    return partial(_array if to.kind is Kind.ARRAY else _map, fitter(to.item))
+
+
+def _part(fit: Fit, value: object, name: str | None = None) -> object:
+    try:
+        return None if value is None else fit(value)
+    except DoesNotFit as reason:
+        where = "" if name is None else f" in {show(name)}"
+        raise DoesNotFit(f"holds {show(value)}{where}, which {reason}") from None
+
+
+def _array(fit: Fit, value: object) -> list[Any]:
+    if not isinstance(value, list | tuple):
         raise DoesNotFit("is not an array")
-    fit, items = fitter(to.item), []
-    for item in value:
-        try:
-            items.append(None if item is None else fit(item))
-        except DoesNotFit as misfit:
-            raise DoesNotFit(f"holds {show(item)}, which {misfit}") from None
-    return items
+    return [_part(fit, item) for item in value]
+
+
+def _map(fit: Fit, value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise DoesNotFit("is not an object")
+    for key in value:
+        if not (isinstance(key, str) and fits(_PLAIN_TEXT, key)):
+            raise DoesNotFit(f"has the key {show(key)}, and a map's keys are text")
+    return {key: _part(fit, item, key) for key, item in value.items()}
+
+
+def _struct(fields: Mapping[str, Fit], value: object) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise DoesNotFit("is not an object")
+    for name in value.keys() - fields.keys():
+        if value[name] is not None:
+            raise DoesNotFit(f"has the field {show(name)}, which the column lacks")
+    return {name: _part(fit, value.get(name), name) for name, fit in fields.items()}
 
 
 def _any(to: Type, value: object) -> object:
@@ -265,7 +308,6 @@ _FITS: Mapping[Kind, Callable[[Type, Any], Any]] = {
     Kind.TEXT: _text,
     Kind.BYTES: _bytes,
     Kind.JSON: _json,
-    Kind.ARRAY: _array,
     Kind.ANY: _any,
     Kind.OTHER: _other,
     **dict.fromkeys(SPELLED, _spelled),

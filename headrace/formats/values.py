@@ -25,6 +25,14 @@ def show(value: object) -> str:
     return text[:_LONGEST_SHOWN] + "..." * (len(text) > _LONGEST_SHOWN)
 
 
+def exact_number(literal: str) -> float | Decimal:
+    """A float if it prints as the same number, so that a decimal column still gets every digit."""
+    if len(literal) <= 15 and "e" not in literal and "E" not in literal:
+        return float(literal)
+    number, double = Decimal(literal), float(literal)
+    return double if Decimal(repr(double)) == number else number
+
+
 def as_double(number: Decimal) -> float | None:
     """The double that `number` spells, or None if every double would print as some other number.
 

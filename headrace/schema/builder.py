@@ -1,26 +1,27 @@
 """Builds typed rows from a batch of records, and alters the destination's schema where they need that."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import repeat
-from operator import add, itemgetter
+from operator import add
 from typing import Any
 
 from headrace.contracts import Changes, FastPathMiss, Reject
-from headrace.contracts.columns import Column, Kind, Row, Schema, Type
+from headrace.contracts.columns import Row, Schema, Type
 from headrace.formats.base import FastPath
 from headrace.formats.decoder import Decoder
 from headrace_checkpoint import Busy
 
 from .layout import Layout, NeedsSchemaChange
+from .projection import Projection
 from .records import Records
 from .store import SchemaStore
 
-# A sample decides most columns, and lets the next round take the fast_path.
+# A sample decides most columns, and lets the next round take the fast path.
 _SAMPLE_RECORDS = 512
 # Three rounds complete a schema, unless others keep changing it.
 _MOST_ROUNDS = 8
-_MOST_IGNORED_FIELDS = 256
-_CHEAP_KINDS = {type(None): Kind.UNKNOWN, bool: Kind.BOOLEAN, int: Kind.INTEGER, str: Kind.TEXT}
+# Of a slice's records that were shaped, to show the fast path their payloads.
+_MOST_PARSED_AGAIN = 64
 
 
 class RowBuilder:
@@ -29,8 +30,7 @@ class RowBuilder:
         self._store = store
         self._options = store.options
         self._layout: Layout | None = None
-        self._fast_path: FastPath | None = None
-        self._ignored: dict[str, Kind] = {}  # The fast_path reads these fields too, and they are cut off.
+        self._projection: Projection | None = None
 
     def build(self, records: Records) -> Changes:
         transformed: dict[int, Any] = {}  # So that no transform runs again in a later round.
@@ -76,24 +76,19 @@ class RowBuilder:
         return self._store.schema() != judged
 
     def _field_types(self) -> Mapping[str, Type]:
-        if self._decoder.transform is not None:  # What it returns need not follow the writer's schema.
-            return {}
-        return self._options.adopt(self._decoder.format.field_types())
+        return self._options.capabilities.adopt(self._decoder.field_types(), but=self._options.key)
 
     def _current_layout(self) -> Layout:
         schema = self._store.schema()
         if self._layout is None or self._layout.schema != schema:
-            self._layout = Layout(schema, self._options, self._field_types)
-            self._ignored = {}
-            self._renew_fast_path(self._layout)
+            is_flattened = self._decoder.shape.depth > 0
+            self._layout = Layout(schema, self._options, self._field_types, is_flattened=is_flattened)
+            self._projection = Projection(self._decoder, self._layout)
         return self._layout
 
-    def _renew_fast_path(self, layout: Layout) -> None:
-        ignored = [
-            Column(name=name, field=name, type=Type(kind=kind)) for name, kind in self._ignored.items()
-        ]
-        direct = layout.is_complete and layout.fields and self._decoder.transform is None
-        self._fast_path = self._decoder.format.fast_path(layout.fields + ignored) if direct else None
+    @property
+    def _fast_path(self) -> FastPath | None:
+        return self._projection.fast_path if self._projection else None
 
     def _slice(
         self,
@@ -128,8 +123,12 @@ class RowBuilder:
                     if self._decoder.is_tombstone(payloads[index]):
                         rows.tombstones.add(start + index)
                 elif self._fast_path and len(made) == 1:
-                    examples.append(values[0])
-        self._update_fast_path(layout, examples)
+                    if not self._decoder.shape.is_active:
+                        examples += values
+                    elif len(examples) < _MOST_PARSED_AGAIN:
+                        examples += self._decoder.parse(*records.locate(start + index), for_storage=True)
+        if examples and self._projection:
+            self._projection.learn(examples)
         return rows
 
     def _take_fast_path(
@@ -141,8 +140,6 @@ class RowBuilder:
         if not all(payloads) or (most_bytes > limit and max(map(len, payloads)) > limit):
             payloads = [payload if payload and len(payload) <= limit else b"" for payload in payloads]
         rows, doubts = self._fast_path.rows(payloads)
-        if self._ignored:
-            rows = list(map(itemgetter(slice(len(layout.fields))), rows))
         if layout.new_fields == "overflow":
             rows = list(map(add, rows, repeat(layout.no_overflow)))
         return rows, sorted(doubts)
@@ -150,7 +147,7 @@ class RowBuilder:
     def _take_slow_path(
         self, layout: Layout, values: Sequence[Mapping[str, Any]], unplaced: list[Mapping[str, Any]]
     ) -> list[Row]:
-        """All of a record's rows or none. One that is bad in any case makes no wish, so leaves no column."""
+        """All of a record's rows or none. A rejected record adds no column."""
         # `[{},{},...]` would fill the memory with nulls.
         if len(values) > 1 and len(values) * len(layout.columns) > self._decoder.max_record_bytes:
             raise Reject(f"its {len(values):,} rows have more cells than max_record_bytes allows bytes")
@@ -159,22 +156,13 @@ class RowBuilder:
             try:
                 made.append(layout.row(fields))
             except NeedsSchemaChange as outgrown:
-                its_unplaced.append(outgrown.wish)
+                its_unplaced.append(outgrown.unplaced)
                 cause = str(outgrown)
         if its_unplaced:
             layout.require_room(its_unplaced)
             unplaced += its_unplaced
             raise Reject(cause)
         return made
-
-    def _update_fast_path(self, layout: Layout, examples: Sequence[Mapping[str, Any]]) -> None:
-        if examples and layout.new_fields == "ignore":
-            ignored = _ignored_kinds(self._ignored, examples, {column.field for column in layout.fields})
-            if ignored != self._ignored:
-                self._ignored = ignored
-                self._renew_fast_path(layout)
-        if examples and self._fast_path:
-            self._fast_path.learn(examples)
 
     def _fields(self, records: Records, number: int, transformed: dict[int, Any]) -> list[dict[str, Any]]:
         if self._decoder.transform is None:
@@ -212,15 +200,3 @@ def _joined(layout: Layout, parts: Sequence[Changes]) -> Changes:
         whole.skipped += part.skipped
         whole.tombstones |= part.tombstones
     return whole
-
-
-def _ignored_kinds(
-    before: Mapping[str, Kind], examples: Sequence[Mapping[str, Any]], stored: Container[str]
-) -> dict[str, Kind]:
-    """For each field that is not stored, the kind that is cheapest to read and holds all that was seen."""
-    kinds = dict(before)
-    for name, python_type in {(name, type(value)) for fields in examples for name, value in fields.items()}:
-        if name not in stored and (name in kinds or len(kinds) < _MOST_IGNORED_FIELDS):
-            seen = {kinds.get(name, Kind.UNKNOWN), _CHEAP_KINDS.get(python_type, Kind.JSON)} - {Kind.UNKNOWN}
-            kinds[name] = Kind.JSON if len(seen) > 1 else next(iter(seen), Kind.UNKNOWN)
-    return kinds

@@ -1,18 +1,21 @@
-"""How a schema grows to hold new records. Pure: the destination applies the result."""
+"""The types and names that a kind of destination gives to new columns."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
+from itertools import repeat
 from typing import Any
 from uuid import UUID
 
-from headrace.contracts.columns import Column, Kind, Schema, Type
+from headrace.contracts.columns import NESTED, Kind, Type
 from headrace.formats.fitting import DoesNotFit, fits, fitter
-from headrace.formats.values import SchemaDecimal
+from headrace.formats.values import SchemaDecimal, is_deeper
 
+# Readers refuse files whose schema is much deeper.
+MOST_NESTING = 16
 # Python types that can share a column, and the kinds to try for them, the narrowest first.
 _FAMILIES: Sequence[tuple[Any, Sequence[Kind]]] = (
     (bool, [Kind.BOOLEAN]),
@@ -32,16 +35,31 @@ class Capabilities:
     """What a kind of destination can do."""
 
     types: Mapping[Kind, Type]  # Those that it gives to inferred columns.
-    widenings: Mapping[Kind, Kind]  # Those that change no stored value.
+    widenings: Mapping[Kind, Sequence[Kind]]  # Of numbers, the narrowest first.
     max_columns: int
     max_name_bytes: int
     reserved_names: frozenset[str] = frozenset()
     fold: Callable[[str], str] = str  # Names that are equal after this are one name.
     can_store: Callable[[str], bool] = bool  # Whether its encoding has the characters of a name.
+    nests: bool = False  # Whether it has structs, lists and maps. Otherwise they are JSON.
+    infers_structs: bool = False
 
-    def wider(self, column: Column) -> Type | None:
-        kind = self.widenings.get(column.type.kind) if column.inferred else None
-        return self.types[kind] if kind else None
+    def storable(self, to: Type) -> Type:
+        """The destination's own type for one that was declared, or is a writer's."""
+        if to.kind in NESTED:
+            fields = tuple((name, self.storable(its_type)) for name, its_type in to.fields)
+            if not (self.nests and self.are_field_names([name for name, _ in fields])):
+                return self.types[Kind.JSON]
+            return Type(kind=to.kind, item=to.item and self.storable(to.item), fields=fields)
+        if to.kind is Kind.DECIMAL:
+            most = self.types[Kind.DECIMAL].length if Kind.DECIMAL in self.types else None
+            return self.exact_decimal() if most and not 0 < (to.length or 0) <= most else to
+        return self.types.get(to.kind, to)
+
+    def adopt(self, types: Mapping[str, Type], *, but: str | None) -> dict[str, Type]:
+        """Those types of a writer's schema that a new column can have."""
+        own = {field: self.storable(to) for field, to in types.items() if field != but}
+        return {field: to for field, to in own.items() if to.kind in (*self.types, *NESTED, Kind.DECIMAL)}
 
     def exact_decimal(self) -> Type:
         """For decimals of any precision: text, where the destination has no such type."""
@@ -72,6 +90,8 @@ class Capabilities:
             # On a tie, text is the likelier to be a stand-in such as "n/a".
             family = max(votes, key=lambda family: (votes[family], _FAMILIES[family][0] is not str))
             members = [value for value, its in zip(values, families, strict=True) if its == family]
+            if self.infers_structs and _FAMILIES[family][1] == [Kind.JSON]:
+                return self._infer_nested(members)
             if any(isinstance(value, SchemaDecimal) for value in members):
                 return self.exact_decimal()
             for kind in _FAMILIES[family][1]:
@@ -82,6 +102,33 @@ class Capabilities:
                     if held > most:
                         best, most = self.types[kind], held
         return best
+
+    def _infer_nested(self, values: Sequence[Any]) -> Type:
+        """JSON, unless one struct or list holds them all."""
+        if is_deeper(values, MOST_NESTING + 1):
+            return self.types[Kind.JSON]
+        parts: dict[Any, list[Any]] = {}
+        for value in values:
+            for name, part in value.items() if isinstance(value, dict) else zip(repeat(None), value):
+                parts.setdefault(name, []).extend([] if part is None else [part])
+        if all(isinstance(value, dict) for value in values):
+            fields = tuple((name, self.infer_part(seen)) for name, seen in parts.items() if seen)
+            to = Type(kind=Kind.STRUCT, fields=fields)
+            if not (fields and self.are_field_names([name for name, _ in fields])):
+                return self.types[Kind.JSON]
+        else:
+            to = Type(kind=Kind.ARRAY, item=self.infer_part(parts.get(None, [])))
+        return to if all(fits(to, value) for value in values) else self.types[Kind.JSON]
+
+    def infer_part(self, values: Sequence[Any]) -> Type:
+        """For a field of a struct or the items of a list."""
+        to = self.infer(values)
+        return to if all(fits(to, value) for value in values) else self.types[Kind.JSON]
+
+    def are_field_names(self, names: Sequence[object]) -> bool:
+        """Whether one struct can have them all."""
+        texts = {self.fold(name) for name in names if isinstance(name, str) and name and name.isprintable()}
+        return len(texts) == len(names)
 
     def column_name(self, field: str, taken: Iterable[str]) -> str:
         """The field's own name if that can be, or else as much of it as fits and a hash of the whole."""
@@ -99,42 +146,3 @@ class Capabilities:
 
 def _family(value: object) -> int | None:
     return next((index for index, (types, _) in enumerate(_FAMILIES) if isinstance(value, types)), None)
-
-
-def grow(
-    schema: Schema,
-    unplaced: Iterable[Mapping[str, Any]],
-    capabilities: Capabilities,
-    max_columns: int,
-    known: Mapping[str, Type],
-) -> Schema:
-    """Add and widen columns. Each wish holds the fields of one row that `schema` has no room for.
-
-    A new column gets its field's `known` type, unless the values belie it.
-    """
-    columns = {column.field: column for column in schema.columns}
-    values: dict[str, list[Any]] = {}
-    width = len(columns)
-    for wish in unplaced:
-        added = sum(field not in columns and field not in values for field in wish)
-        if added and width + added > max_columns:
-            continue
-        width += added
-        for field, value in wish.items():
-            values.setdefault(field, []).extend([] if value is None else [value])
-
-    for field, seen in values.items():
-        if (column := columns.get(field)) is None:
-            name = capabilities.column_name(field, (column.name for column in columns.values()))
-            if field in known and all(fits(known[field], value) for value in seen):
-                columns[field] = Column(name=name, field=field, type=known[field])
-            else:
-                to = capabilities.infer(seen)
-                columns[field] = Column(name=name, field=field, type=to, inferred=not to.as_text)
-        elif column.type.kind is Kind.UNKNOWN:
-            columns[field] = replace(column, type=(to := capabilities.infer(seen)), inferred=not to.as_text)
-        elif (wider := capabilities.wider(column)) and any(
-            fits(wider, value) and not fits(column.type, value) for value in seen
-        ):
-            columns[field] = replace(column, type=wider)
-    return replace(schema, columns=tuple(columns.values()))

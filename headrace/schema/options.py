@@ -1,8 +1,8 @@
 """What the options say about a schema, whatever the data holds."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from statistics import median_low
 from typing import Any
 
 from headrace.contracts import Option
@@ -10,41 +10,15 @@ from headrace.contracts.columns import Column, Kind, Schema, Type
 from headrace.contracts.options import choice, count
 from headrace_checkpoint import ConfigError, Position
 
-from .inference import Capabilities, grow
+from .declarations import Declaration, declarations, spell
+from .inference import Capabilities
 from .metadata import METADATA
+from .widening import Widening, changed_to, leaves, widens_to
 
 OVERFLOW = "_overflow"
 
-_DECLARABLE = ("boolean", "integer", "float", "decimal", "text", "bytes", "timestamp", "date", "uuid", "json")
 _KEY_KINDS = (Kind.INTEGER, Kind.TEXT, Kind.UUID, Kind.BYTES)
 _LOOSE_KINDS = (Kind.UNKNOWN, Kind.NUMBER, Kind.ANY, Kind.OTHER)
-
-
-def _declarations(value: object) -> dict[str, Type]:
-    expected = (
-        f"field:type pairs such as id:integer,total:decimal(12,2), of the types {', '.join(_DECLARABLE)}"
-    )
-    if isinstance(value, Mapping):
-        pairs = list(value.items())
-    else:
-        items = value if isinstance(value, list | tuple) else re.split(r",(?!\s*\d+\s*\))", str(value))
-        parts = [str(item).rpartition(":") for item in items if str(item).strip()]
-        pairs = [(field.strip(), name) for field, _, name in parts]
-    declared = {}
-    for field, name in pairs:
-        word = "".join(str(name).lower().split())
-        digits = re.fullmatch(r"decimal\(([1-9]\d{0,2}),(\d{1,3})\)", word)
-        if field in declared:
-            raise ValueError(f"each field once, unlike {field!r}")
-        if not field or not isinstance(field, str):
-            raise ValueError(expected)
-        if digits and int(digits[2]) <= int(digits[1]):
-            declared[field] = Type(kind=Kind.DECIMAL, length=int(digits[1]), scale=int(digits[2]))
-        elif word in _DECLARABLE:
-            declared[field] = Type(kind=Kind(word))
-        else:
-            raise ValueError(expected)
-    return declared
 
 
 def _metadata_names(value: object) -> list[str]:
@@ -58,8 +32,8 @@ def _metadata_names(value: object) -> list[str]:
 SCHEMA_OPTIONS: Sequence[Option] = (
     Option(
         "columns",
-        "Types to give to fields instead of inferring them: id:integer,at:timestamp.",
-        _declarations,
+        "Types to give to fields instead of inferring them: id:integer,at:timestamp from epoch_ms.",
+        declarations,
     ),
     Option(
         "new_fields",
@@ -73,19 +47,31 @@ SCHEMA_OPTIONS: Sequence[Option] = (
         _metadata_names,
     ),
     Option("max_columns", "A record that would need more columns is a dead letter.", count, 1000),
+    Option("max_new_columns", "So is one that would add more than this many at once.", count, 100),
 )
 
 
 class SchemaOptions:
-    """`key` is a field that the sink fills in where a record lacks it."""
+    """`key` is a field that the sink fills in where a record lacks it. `scalars` cannot become JSON."""
+
+    # The start of the command that replays this ingest's dead letters.
+    replay_command = "headrace dead-letters replay"
 
     def __init__(
-        self, settings: Mapping[str, Any], capabilities: Capabilities, *, key: str | None = None
+        self,
+        settings: Mapping[str, Any],
+        capabilities: Capabilities,
+        *,
+        key: str | None = None,
+        scalars: Collection[str] = (),
     ) -> None:
         self.capabilities = capabilities
         self.key = key
+        self.scalars = {key, *scalars}
         self.max_columns: int = min(settings["max_columns"], capabilities.max_columns)
-        self.declared: Mapping[str, Type] = settings["columns"] or {}
+        self.max_new_columns: int = settings["max_new_columns"]
+        self.declarations: Mapping[str, Declaration] = settings["columns"] or {}
+        self.declared = {field: capabilities.storable(each.type) for field, each in self.declarations.items()}
         self.metadata: Sequence[str] = settings["metadata_columns"] or ()
         self._new_fields: str | None = settings["new_fields"]
         # The columns that come last in a row, and that no field of a record may fill.
@@ -102,59 +88,113 @@ class SchemaOptions:
         return self._new_fields or ("add" if schema.ours else "reject")
 
     def lacking(self, schema: Schema) -> list[str]:
-        """The fields that the options ask for and that have no column yet. Raises if they never can."""
-        columns = {column.field: column for column in schema.columns if not column.generated}
-        for field, to in self.declared.items():
-            if field in columns and (kind := columns[field].type.kind) not in (to.kind, *_LOOSE_KINDS):
-                raise ConfigError(
-                    f"columns says that {field!r} is {to.kind}, but its column holds {kind} already. "
-                    "Change the one or the other."
-                )
+        """The fields that have no column yet as the options ask for it. Raises if they never can."""
+        fields = {column.field for column in schema.columns if not column.generated}
+        narrow = [old.field for old in schema.columns if self._as_declared(old, schema.ours) != old]
         wanted = dict.fromkeys([*self.declared, *self.reserved, *filter(None, [self.key])])
-        lacking = [field for field in wanted if field not in columns]
+        lacking = [field for field in wanted if field not in fields]
         if lacking and not schema.ours and self._new_fields != "add":
             raise ConfigError(
                 f"the options need a column {lacking[0]!r} that can be written, and the table has none. "
                 "Add it yourself: Headrace did not create the table, so it does not alter it."
             )
-        return lacking
+        return lacking + narrow
 
-    def adopt(self, types: Mapping[str, Type]) -> dict[str, Type]:
-        """Those types of a writer's schema that a new column can have."""
-        decimal = self.capabilities.types.get(Kind.DECIMAL)
-        needs_precision = decimal is not None and decimal.length is not None
-        exact = self.capabilities.exact_decimal()
-        return {
-            field: exact if needs_precision and to.kind is Kind.DECIMAL and to.length is None else to
-            for field, to in types.items()
-            if field != self.key
-        }
+    def as_declared(self, schema: Schema) -> Schema:
+        """With each column that is declared wider than it is changed to that type."""
+        return replace(schema, columns=tuple(self._as_declared(old, schema.ours) for old in schema.columns))
+
+    def _as_declared(self, column: Column, is_ours: bool) -> Column:
+        if (to := self.declared.get(column.field)) is None or column.generated:
+            return column
+        old, written = column.type, self.declarations[column.field].type
+        is_alike = old.kind in (to.kind, written.kind)
+        takes_it = old.kind is Kind.NUMBER and to.kind in (Kind.INTEGER, Kind.FLOAT)
+        if is_ours and not takes_it and widens_to(old, to) and (not is_alike or not widens_to(to, old)):
+            return replace(column, type=changed_to(old, to), inferred=False)
+        # Another run may have declared it wider, and this one is to go on.
+        was_widened = not column.inferred and (old.kind is not Kind.TEXT or old.spells)
+        is_json_for_nested = old.kind is Kind.JSON and (written.item or written.fields)
+        if is_ours and widens_to(to, old) and (is_alike or was_widened or is_json_for_nested):
+            return column
+        if old.kind in _LOOSE_KINDS or (is_alike and not is_ours):
+            return column
+        remedy = (
+            "A column can only widen" if is_ours else "Headrace does not alter a table that it did not create"
+        )
+        raise ConfigError(
+            f"columns says that {column.field!r} is {spell(written)}, but its column holds {spell(old)} "
+            f"already. {remedy}, so declare another type."
+        )
+
+    def widening(self, column: Column) -> Widening | None:
+        """How the column follows the values by itself, if it does."""
+        if column.type.kind is not Kind.UNKNOWN and (not column.inferred or column.field in self.declared):
+            return None
+        return Widening(self.capabilities, gains_only=not column.may_widen)
+
+    def new_leaves(self, value: object) -> int:
+        """How many columns of a file a new field with this value would take."""
+        is_nested = self.capabilities.infers_structs and isinstance(value, dict | list | tuple)
+        return leaves(self.capabilities.infer([value])) if is_nested else 1
 
     def grow(
         self,
         schema: Schema,
-        unplaced: Iterable[Mapping[str, Any]],
+        unplaced: Sequence[Mapping[str, Any]],
         position: Position,
         known: Mapping[str, Type] | None = None,
     ) -> Schema:
-        """The schema with the declared columns, the unplaced and the rest.
+        """The schema with the declared columns, and with room for the fields that it could not place.
 
         `position` is a sample, and `known` has the types that a writer's schema gives to fields.
         """
-        types = {
-            name: Type(kind=METADATA[name].kind if name in METADATA else Kind.JSON) for name in self.reserved
-        }
-        if "_position" in types and len(position) > 1:
-            types["_position"] = Type(kind=Kind.TEXT)
-        is_new = not schema.columns
-        schema = self._with(schema, self.declared)
+        kinds = {name: METADATA[name].kind if name in METADATA else Kind.JSON for name in self.reserved}
+        if "_position" in kinds and len(position) > 1:
+            kinds["_position"] = Kind.TEXT
+        types = {name: self.capabilities.storable(Type(kind=kind)) for name, kind in kinds.items()}
+        if (is_new := not schema.columns) and unplaced:
+            # The first records may all be wide, but one that is far wider than the rest is not to count.
+            sizes = [sum(map(self.new_leaves, row.values())) for row in unplaced]
+            most = median_low(sizes) + self.max_new_columns
+            unplaced = [row for row, size in zip(unplaced, sizes, strict=True) if size <= most]
+        schema = self._with(self.as_declared(schema), self.declared)
         room = self.max_columns - len(types.keys() - {column.field for column in schema.columns})
-        schema = grow(schema, unplaced, self.capabilities, room, known or {})
+        schema = self._with_room_for(schema, unplaced, room, known or {})
         if self.key:
             schema = self._with(schema, {self.key: Type(kind=Kind.TEXT)})
             if is_new:
                 schema = replace(schema, columns=tuple(map(self._as_key, schema.columns)))
         return self._with(schema, types)
+
+    def _with_room_for(
+        self, schema: Schema, unplaced: Iterable[Mapping[str, Any]], room: int, known: Mapping[str, Type]
+    ) -> Schema:
+        columns, types = {column.field: column for column in schema.columns}, self.capabilities.types
+        values: dict[str, list[Any]] = {}
+        width = sum(leaves(column.type) for column in schema.columns)
+        for row in unplaced:
+            added = sum(field not in columns and field not in values for field in row)
+            if not added or width + added <= room:
+                width += added
+                for field, value in row.items():
+                    values.setdefault(field, []).extend([] if value is None else [value])
+
+        for field, seen in values.items():
+            if (old := columns.get(field)) is None:
+                name = self.capabilities.column_name(field, (column.name for column in columns.values()))
+                old = Column(name=name, field=field, type=types[Kind.UNKNOWN], inferred=True)
+            if (widening := self.widening(old)) is None:
+                continue
+            if is_untyped := old.type.kind is Kind.UNKNOWN:
+                to = widening.new_type(seen, known.get(field))
+            else:
+                to = widening.wider(old.type, seen, known.get(field))
+            if (added := leaves(to) - leaves(old.type)) > 0 and width + added > room:
+                to, added = types[Kind.JSON] if is_untyped else old.type, 0
+            width += added
+            columns[field] = replace(old, type=to, inferred=True)
+        return replace(schema, columns=tuple(columns.values()))
 
     def _as_key(self, column: Column) -> Column:
         if column.field != self.key or not column.inferred:

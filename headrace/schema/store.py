@@ -19,7 +19,14 @@ class SchemaStore(ABC):
 
     @abstractmethod
     def alter(self, change: Callable[[Schema], Schema]) -> None:
-        """Apply `change` to the stored schema durably, while no other pipeline can."""
+        """Apply `change` to the stored schema durably, while no other pipeline can.
+
+        It may keep an inferred column from widening, but raises `ConfigError` if a declared one cannot.
+        """
+
+    def widen_as_declared(self) -> None:
+        if self.options.as_declared(schema := self.schema()) != schema:
+            self.alter(self.options.as_declared)
 
 
 class SchemaCopy(SchemaStore):

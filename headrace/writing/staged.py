@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from headrace.contracts import RECORD_OVERHEAD_BYTES, Buffer, Changes, Chunk, FastPathMiss, StagedSink
+from headrace.contracts.columns import SchemaChanged
 from headrace.contracts.sink import COMMIT_INTERVAL
 from headrace.formats import Decoder
 from headrace.schema.records import Records
@@ -27,6 +28,7 @@ _MOST_CELLS, _WIDEST_GUESS = 1_000_000, 100
 _MOST_LETTER_BYTES = 16 << 20
 # A trim takes a byte and some time for each record.
 _MOST_RECORDS = 20_000_000
+_MOST_MISSES = 8
 _SKIPPED, _TOMBSTONE = 1, 2
 
 
@@ -135,7 +137,10 @@ class StagedWriter(SinkWriter):
         if self._held.buffer.rows and not self._staging.publish():
             self._staging.release()
             self._refuse_early(delta)  # An earlier try may have committed, and its answer been lost.
-            raise Busy("this pipeline was taken for dead, and its stage was abandoned")
+            raise Busy("this pipeline missed its heartbeats, so its stage was abandoned")
+        if self._held.buffer.rows and not self.sink.confirm(self._held.buffer):
+            self._staging.release()
+            raise Busy("the schema changed while a stage was being written")
         return self._held.written()
 
     def preview(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Preview:
@@ -165,9 +170,15 @@ class StagedWriter(SinkWriter):
         if self._builder and not self.sink.key and (layout := self._builder.direct_layout()):
             with suppress(FastPathMiss):
                 return held.add(chunks, self._builder.stream(layout, Records(chunks)))
-        while True:  # A buffer misses only after it has altered the schema.
-            with suppress(FastPathMiss):
+        for _ in range(_MOST_MISSES):  # A buffer misses only after it has altered the schema.
+            try:
                 return held.add(chunks, [self.decode(chunks, checkpoint)])
+            except FastPathMiss:
+                continue
+            except Busy:
+                self.finish_commits()  # A change of schema may be waiting for that.
+                raise
+        raise Busy(f"the buffer of {self.sink.label} keeps asking for a batch to be decoded again")
 
     @contextmanager
     def _guarding_buffer(self, *, is_begun: bool) -> Iterator[None]:
@@ -178,6 +189,9 @@ class StagedWriter(SinkWriter):
             where = (self._held and self._held.buffer.scratch_folder) or self.sink.label
             self.release()
             raise BufferLost(f"cannot write in {where}: {error}") from error
+        except SchemaChanged as error:
+            self.release()
+            raise BufferLost(str(error)) from error
         except Unavailable as error:
             if not is_begun:
                 raise

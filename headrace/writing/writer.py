@@ -58,6 +58,7 @@ class SinkWriter(ABC):
 
     def decode(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Changes:
         """Apply the format, the transform and the schema. It commits any change that the schema needs."""
+        self._decoder.checkpoint = checkpoint
         if self._builder is None:
             return decode_records(self._decoder, chunks, checkpoint)
         changes = self._builder.build(records := Records(chunks))

@@ -45,6 +45,7 @@ SINGLES = {
     "docs/security.md:sql:0",
     "docs/security.md:toml:0",
     "docs/connectors.md:toml:0",
+    "docs/sinks.md:toml:0",
     "docs/configuration.md:toml:0",  # The `headrace.toml` of every command.
 }
 
@@ -104,8 +105,10 @@ async def test_the_transform(kafka, sqlite_store):
 
 def test_the_entry_point_is_the_examples():
     project = tomllib.loads((ROOT / "examples/headrace-ndjson/pyproject.toml").read_text())["project"]
-    shown = tomllib.loads(example("docs/connectors.md:toml:0").text)["project"]
-    assert shown["entry-points"] == project["entry-points"]
+    source, sink = (
+        tomllib.loads(example(f"docs/{page}.md:toml:0").text)["project"] for page in ("connectors", "sinks")
+    )
+    assert source["entry-points"] | sink["entry-points"] == project["entry-points"]
 
 
 async def test_the_grants_are_enough(kafka, orders, postgres_store):

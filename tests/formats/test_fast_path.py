@@ -7,9 +7,10 @@ import random
 import pytest
 
 from headrace.contracts import Chunk
-from headrace.contracts.columns import Column, Kind, Schema, Type
+from headrace.contracts.columns import NESTED, Column, Kind, Schema, Type
 from headrace.contracts.options import read_options
 from headrace.formats import FORMAT_OPTIONS, Decoder
+from headrace.formats.base import Read
 from headrace.schema.inference import Capabilities
 from headrace.schema.layout import Layout
 from headrace.schema.options import SCHEMA_OPTIONS, SchemaOptions
@@ -17,9 +18,12 @@ from headrace.schema.options import SCHEMA_OPTIONS, SchemaOptions
 SETTINGS = read_options([*FORMAT_OPTIONS, *SCHEMA_OPTIONS], {"max_depth": 3}, of="a test")
 TRAITS = Capabilities(types={}, widenings={}, max_columns=10, max_name_bytes=63)
 TYPES = [
-    *(Type(kind=kind, holds_nul=False) for kind in Kind if kind is not Kind.BYTES),
+    *(Type(kind=kind, holds_nul=False) for kind in Kind if kind not in (Kind.BYTES, *NESTED)),
     Type(kind=Kind.INTEGER, bits=16),
     Type(kind=Kind.FLOAT, bits=32),
+    Type(kind=Kind.FLOAT, shortest_only=True),
+    Type(kind=Kind.TEXT, spells=True),
+    Type(kind=Kind.MAP, item=Type(kind=Kind.INTEGER)),
     Type(kind=Kind.DECIMAL, length=4, scale=2),
     Type(kind=Kind.DECIMAL, length=3, scale=0),
     Type(kind=Kind.DECIMAL, numbers_only=True),
@@ -61,7 +65,7 @@ def comparable(row, to):
     "constraints", [{}, {"nullable": False, "has_default": True}], ids=["plain", "strict"]
 )
 @pytest.mark.parametrize("to", TYPES, ids=lambda to: to.kind)
-def test_the_shortcut_agrees_with_the_long_way(to, constraints):
+def test_the_fast_path_agrees_with_the_slow_one(to, constraints):
     columns = (
         Column(name="v", field="v", type=to, **constraints),
         Column(name="t", field="t", type=Type(kind=Kind.TEXT)),
@@ -70,7 +74,7 @@ def test_the_shortcut_agrees_with_the_long_way(to, constraints):
     decoder = Decoder(SETTINGS, None)
     sent = list(payloads(random.Random(1)))
     chunk = Chunk(topic="t", partition="t/0", positions=[(n,) for n in range(len(sent))], payloads=sent)
-    fast_path, vouched = decoder.format.fast_path(columns), 0
+    fast_path, vouched = decoder.format.fast_path([Read(column, (column.field,)) for column in columns]), 0
     for _ in ("every field required", "every field optional"):
         rows, doubts = fast_path.rows(sent)
         for index in set(range(len(sent))) - doubts:
@@ -93,13 +97,15 @@ def test_in_any_slice_just_the_records_that_repeat_a_field_are_doubted_for_it():
     otherwise_doubted = [b"", b"{}", b'{"t":"a",,,', b'{"t":"\\u002c","j":["\\u002C"]}', b'{"other":[1,2]}']
     kinds = {"t": Kind.TEXT, "j": Kind.JSON, "f": Kind.FLOAT}
     columns = [Column(name=name, field=name, type=Type(kind=kind)) for name, kind in kinds.items()]
-    fast_path = Decoder(SETTINGS, None).format.fast_path(columns)
+    fast_path = Decoder(SETTINGS, None).format.fast_path(
+        [Read(column, (column.field,)) for column in columns]
+    )
     fast_path.learn([{}])
     for sent in itertools.product([*good, *repeating, *otherwise_doubted], repeat=3):
         assert fast_path.rows(sent)[1] == {at for at, payload in enumerate(sent) if payload not in good}, sent
 
 
-def test_ordinary_records_all_take_the_shortcut():
+def test_ordinary_records_all_take_the_fast_path():
     record = {
         Kind.INTEGER: 1,
         Kind.FLOAT: 0.1 + 0.2,
@@ -109,7 +115,9 @@ def test_ordinary_records_all_take_the_shortcut():
         Kind.JSON: {"a": [1, 2.5]},
     }
     columns = [Column(name=kind, field=kind.value, type=Type(kind=kind)) for kind in record]
-    fast_path = Decoder(SETTINGS, None).format.fast_path(columns)
+    fast_path = Decoder(SETTINGS, None).format.fast_path(
+        [Read(column, (column.field,)) for column in columns]
+    )
     fast_path.learn([{"integer": 1}])
     sent = [record, {"integer": 1}, dict.fromkeys(record)]
     assert fast_path.rows([json.dumps(fields, indent=1).encode() for fields in sent])[1] == set()

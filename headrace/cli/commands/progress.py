@@ -19,7 +19,8 @@ async def follow(service: Service, console: Console) -> None:
     try:
         while True:
             await asyncio.sleep(_REDRAW_S if console.is_terminal else _LOG_EVERY_S)
-            lines = [progress_line(status) for status in service.status().values()]
+            # One that is still connecting, or has ended, has no progress to show.
+            lines = [progress_line(each) for each in service.status().values() if each.state != "stopped"]
             if console.is_terminal:
                 console.show(" | ".join(lines))
             else:

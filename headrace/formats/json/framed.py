@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace.contracts import Reject
-from headrace.contracts.columns import Column, Row
-from headrace.formats.base import FastPath, Format
+from headrace.contracts.columns import Row
+from headrace.formats.base import FastPath, Format, Read
 from headrace.formats.codec import Codec
 from headrace.formats.registry.framing import HEADER_BYTES, Framed
 
@@ -28,8 +28,8 @@ class _FramedJson(Framed):
     def parse_for_storage(self, payload: bytes) -> list[Any]:
         return self._json.parse_for_storage(self.body(payload))
 
-    def fast_path(self, columns: Sequence[Column]) -> FastPath:
-        return _FramedFastPath(self, self._json.fast_path(columns))
+    def fast_path(self, reads: Sequence[Read]) -> FastPath:
+        return _FramedFastPath(self, self._json.fast_path(reads))
 
     def body(self, payload: bytes) -> bytes:
         body: bytes = self.codec(payload).read(payload, HEADER_BYTES)

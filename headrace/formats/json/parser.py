@@ -11,32 +11,28 @@ from typing import Any
 import msgspec
 
 from headrace.contracts import Reject
-from headrace.contracts.columns import Column
-from headrace.formats.base import FastPath, Format
-from headrace.formats.values import as_double, is_deeper, show
+from headrace.formats.base import FastPath, Format, Read
+from headrace.formats.values import as_double, exact_number, is_deeper, show
 
 from .fast_path import JsonFastPath
 
 
 def _exact_number(literal: str) -> float | Decimal:
-    """A float if it prints as the same number, so that a decimal column still gets every digit."""
-    if len(literal) <= 15 and "e" not in literal and "E" not in literal:
-        return float(literal)
     try:
-        number, double = Decimal(literal), float(literal)
+        return exact_number(literal)
     except InvalidOperation:
         raise Reject(f"the number {show(literal)} is out of range") from None
-    return double if Decimal(repr(double)) == number else number
 
 
-def _handy_number(literal: str) -> float | Decimal:
+def _float_or_decimal(literal: str) -> float | Decimal:
     """A float if the writer can have meant one, so that users' arithmetic meets no needless Decimal."""
     number = _exact_number(literal)
     return number if isinstance(number, float) else as_double(number) or number
 
 
 _EXACT = msgspec.json.Decoder(float_hook=_exact_number)
-_HANDY = msgspec.json.Decoder(float_hook=_handy_number)
+_FOR_USERS = msgspec.json.Decoder(float_hook=_float_or_decimal)
+_INNER_DEPTH = 128
 _MALFORMED = (msgspec.DecodeError, UnicodeDecodeError)
 _LOOKALIKES = {
     b"\x00\x00": "Avro or Protobuf from a schema registry",
@@ -48,13 +44,13 @@ _LOOKALIKES = {
 
 class Json(Format):
     def parse(self, payload: bytes) -> list[Any]:
-        return self._parse(payload, _HANDY)
+        return self._parse(payload, _FOR_USERS)
 
     def parse_for_storage(self, payload: bytes) -> list[Any]:
         return self._parse(payload, _EXACT)
 
-    def fast_path(self, columns: Sequence[Column]) -> FastPath:
-        return JsonFastPath(columns, self.settings["max_depth"])
+    def fast_path(self, reads: Sequence[Read]) -> FastPath:
+        return JsonFastPath(reads, self.settings["max_depth"])
 
     def _parse(self, payload: bytes, decoder: msgspec.json.Decoder[Any]) -> list[Any]:
         text = payload.removeprefix(codecs.BOM_UTF8)
@@ -95,6 +91,14 @@ class Json(Format):
         except RecursionError:
             raise Reject(f"the payload is nested too deep to read; max_depth is {limit}") from None
         return value
+
+
+def parse_exactly(text: bytes) -> Any:
+    """One JSON value that travels inside another. Raises `Reject`."""
+    try:
+        return Json({"max_depth": _INNER_DEPTH})._document(text, _EXACT)
+    except _MALFORMED as error:
+        raise Reject(_complaint(error, text)) from None
 
 
 def _complaint(error: Exception, text: bytes) -> str:

@@ -1,7 +1,7 @@
-"""Rows as Arrow columns."""
+"""Rows as Arrow columns, and such columns in a wider type."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Context, Decimal
 from functools import reduce
@@ -12,7 +12,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.contracts.columns import Column, Kind, Row, Type
+from headrace.contracts.columns import NESTED, Column, Kind, Row, Type
+from headrace.formats.fitting import DoesNotFit
+from headrace.schema.widening import refitter
 
 _TYPES = {
     Kind.UNKNOWN: pa.null(),
@@ -25,7 +27,7 @@ _TYPES = {
     Kind.LOCAL_TIMESTAMP: pa.timestamp("us"),
     Kind.DATE: pa.date32(),
     Kind.TIME: pa.time64("us"),
-    Kind.JSON: pa.string(),
+    Kind.JSON: pa.json_(),
 }
 _EXACT_IN_A_FLOAT = 2**53
 _EPOCH, _MICROSECONDS = datetime(1970, 1, 1, tzinfo=UTC), pa.duration("us")
@@ -36,7 +38,7 @@ class Converter:
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self._types = [column.type for column in columns]
-        self._schema = pa.schema([(column.name, _arrow_type(column.type)) for column in columns])
+        self._schema = pa.schema([(column.name, arrow_type_of(column.type)) for column in columns])
         self._arrow_types = self._schema.types
 
     def batch(self, rows: Sequence[Row]) -> pa.RecordBatch:
@@ -57,10 +59,13 @@ def _array(values: list[Any], to: Type, arrow_type: pa.DataType) -> pa.Array:
             return pa.array(list(map(sub, values, repeat(_EPOCH))), _MICROSECONDS).view(arrow_type)
     except (struct.error, TypeError):
         pass
+    # Arrow builds no JSON inside another type.
+    plain = arrow_type_of(to, json=pa.string()) if to.kind in NESTED else arrow_type
     try:
-        return pa.array(values, arrow_type)
+        array = pa.array(values, plain)
     except pa.ArrowInvalid:
-        return pa.array([_trimmed(value, to) for value in values], arrow_type)
+        array = pa.array([_trimmed(value, to) for value in values], plain)
+    return array if plain == arrow_type else array.cast(arrow_type)
 
 
 def beyond_floats(table: pa.Table, columns: Sequence[Column]) -> set[str]:
@@ -74,14 +79,85 @@ def beyond_floats(table: pa.Table, columns: Sequence[Column]) -> set[str]:
     return fields
 
 
-def _arrow_type(to: Type) -> pa.DataType:
+def arrow_type_of(to: Type, *, json: pa.DataType = _TYPES[Kind.JSON]) -> pa.DataType:
     if to.as_text:
         return pa.string()
-    return pa.decimal128(to.length, to.scale) if to.kind is Kind.DECIMAL else _TYPES[to.kind]
+    if to.kind is Kind.STRUCT:
+        return pa.struct([(name, arrow_type_of(its_type, json=json)) for name, its_type in to.fields])
+    if to.item:
+        # Readers disagree on a column with no type.
+        item = pa.string() if to.item.kind is Kind.UNKNOWN else arrow_type_of(to.item, json=json)
+        return pa.list_(item) if to.kind is Kind.ARRAY else pa.map_(pa.string(), item)
+    if to.kind is Kind.DECIMAL:
+        return pa.decimal128(to.length, to.scale)
+    return json if to.kind is Kind.JSON else _TYPES[to.kind]
 
 
-def _trimmed(value: object, to: Type) -> object:
+def is_retyped(old: pa.DataType, new: pa.DataType) -> bool:
+    """Whether they differ in more than the fields that structs have gained."""
+    if pa.types.is_struct(old) and pa.types.is_struct(new):
+        return any(is_retyped(field.type, new[field.name].type) for field in old)
+    if pa.types.is_map(old) and pa.types.is_map(new):
+        return is_retyped(old.item_type, new.item_type)
+    if pa.types.is_list(old) and pa.types.is_list(new):
+        return is_retyped(old.value_type, new.value_type)
+    return bool(old != new and old != pa.null())
+
+
+def conformed(table: pa.Table, columns: Sequence[Column], changed: Mapping[str, Type]) -> pa.Table:
+    """With each of these columns, and then any others. Raises `DoesNotFit`.
+
+    `changed` has the former type of each column whose values are to be converted, by its name.
+    """
+    arrays = {}
+    for column in columns:
+        wanted = arrow_type_of(column.type)
+        if column.name not in table.column_names:
+            arrays[column.name] = pa.nulls(len(table), wanted)
+        elif column.name in changed and table[column.name].type != wanted:
+            arrays[column.name] = _converted(table[column.name], changed[column.name], column.type)
+        else:
+            arrays[column.name] = table[column.name]
+    return pa.table(arrays | {name: table[name] for name in table.column_names if name not in arrays})
+
+
+def with_dictionaries(table: pa.Table, names: Collection[str]) -> pa.Table:
+    for at, field in enumerate(table.schema):
+        if field.name in names and field.type == pa.string():
+            table = table.set_column(at, field.name, table[at].dictionary_encode())
+    return table
+
+
+def _converted(values: pa.ChunkedArray, old: Type, new: Type) -> pa.ChunkedArray:
+    wanted = arrow_type_of(new)
+    if values.null_count == len(values):
+        return pa.chunked_array([pa.nulls(len(values), wanted)])
+    if (values.type, wanted) == (pa.int64(), pa.float64()):
+        try:
+            return values.cast(wanted)
+        except pa.ArrowInvalid:
+            raise DoesNotFit("would be rounded in a 64-bit float") from None
+    refit = refitter(old if arrow_type_of(old) == values.type else _type_of(values.type), new)
+    return pa.chunked_array(
+        [_array(list(map(refit, chunk.to_pylist())), new, wanted) for chunk in values.chunks], wanted
+    )
+
+
+def _type_of(found: pa.DataType) -> Type:
+    """As much as it takes to read the values of a file whose type is neither the old one nor the new."""
+    if pa.types.is_struct(found):
+        return Type(kind=Kind.STRUCT, fields=tuple((field.name, _type_of(field.type)) for field in found))
+    if pa.types.is_map(found):
+        return Type(kind=Kind.MAP, item=_type_of(found.item_type))
+    if pa.types.is_list(found) or pa.types.is_large_list(found):
+        return Type(kind=Kind.ARRAY, item=_type_of(found.value_type))
+    return Type(kind=Kind.JSON if isinstance(found, pa.JsonType) else Kind.ANY)
+
+
+def _trimmed(value: Any, to: Type) -> object:
     """Arrow refuses a decimal that is written with more zeros than its type has digits."""
     if isinstance(value, Decimal):
         return value.quantize(Decimal(1).scaleb(-(to.scale or 0)), context=Context(prec=to.length))
-    return value
+    if isinstance(value, dict):
+        return {name: _trimmed(part, to.item or dict(to.fields)[name]) for name, part in value.items()}
+    return [_trimmed(item, to.item) for item in value] if to.item and value else value

@@ -1,23 +1,34 @@
 """The folder that a row belongs in."""
 
 import re
-from collections.abc import Callable
-from datetime import UTC, datetime
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from operator import itemgetter
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from headrace.contracts import Changes, Reject
-from headrace.contracts.columns import Kind
+from headrace.contracts.columns import Column, Kind, Type
+from headrace.contracts.options import text
+from headrace.formats.fitting import DoesNotFit, fitter
+from headrace.formats.json.parser import parse_exactly
+from headrace.formats.lists import split_list
 from headrace.formats.values import show
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _LONGEST_NAME_BYTES = 255
 _LONGEST_KEY = 40
+# How much of 2026-01-31-09 each keeps.
+_UNITS = {"month": 7, "date": 10, "hour": 13}
+_TIMES = [fitter(Type(kind=kind)) for kind in (Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP, Kind.DATE)]
 
 
 class PartitionBy(NamedTuple):
+    """`field` is a field's name or, if no field has that name, a path into one."""
+
     field: str
-    by_date: bool
+    unit: str | None = None
 
     @property
     def key(self) -> str:
@@ -26,69 +37,129 @@ class PartitionBy(NamedTuple):
         Readers disagree on escapes there, and pyarrow passes over a folder that starts with an underscore.
         """
         word = re.sub(r"[^\w-]", "_", self.field).lstrip("_")[:_LONGEST_KEY] or "partition"
-        return f"{word}_date" if self.by_date else word
+        return f"{word}_{self.unit}" if self.unit else word
+
+    @property
+    def root(self) -> str:
+        return self.field.partition(".")[0]
 
     def __str__(self) -> str:
-        return f"date({self.field})" if self.by_date else self.field
+        return f"{self.unit}({self.field})" if self.unit else self.field
 
 
-def folders_of(rows: Changes, by: PartitionBy) -> list[str]:
-    """A folder's name for each row. The records that no name can hold unchanged are rejected first."""
-    columns = rows.columns
-    at = next((index for index, column in enumerate(columns) if column.field == by.field), None)
-    if at is None:
-        return [f"{by.key}={_NULL}"] * len(rows.rows)
-    spell = (_DATES if by.by_date else _VALUES).get(columns[at].type.kind, _unfit(by))
+def partitioning(value: object) -> tuple[PartitionBy, ...]:
+    levels = []
+    for item in value if isinstance(value, list | tuple) else split_list(text(value), "("):
+        call = re.fullmatch(r"(\w+)\s*\((.*)\)", written := text(str(item)).strip())
+        unit = call and call[1].lower().replace("day", "date")
+        if call and not (unit in _UNITS and call[2].strip()):
+            raise ValueError(f"fields, or date(), hour() or month() of one, unlike {written!r}")
+        levels.append(PartitionBy(call[2].strip(), unit) if call else PartitionBy(written))
+    if len({level.key.lower() for level in levels}) < len(levels):
+        raise ValueError("each field once")
+    return tuple(levels)
+
+
+def folders_of(rows: Changes, levels: Sequence[PartitionBy]) -> list[str]:
+    """A folder's path for each row. The records that no name can hold unchanged are rejected first."""
+    causes: dict[int, str] = {}
+    names = [_names(rows, by, causes) for by in levels]
+    folders = names[0] if len(names) == 1 else list(map("/".join, zip(*names, strict=True)))
+    if causes:
+        folders = [
+            folder for number, folder in zip(rows.numbers, folders, strict=True) if number not in causes
+        ]
+        rows.reject(causes)
+    return folders
+
+
+def _names(rows: Changes, by: PartitionBy, causes: dict[int, str]) -> list[str]:
+    values = list(map(_getter(rows.columns, by), rows.rows))
     names, refusals = {None: f"{by.key}={_NULL}"}, {}
-    for value in {row[at] for row in rows.rows} - {None}:
+    for value in set(values) - {None}:
         try:
-            names[value] = _within_bounds(f"{by.key}={spell(value)}")
+            names[value] = _within_bounds(f"{by.key}={_time(value, by) if by.unit else _spelled(value, by)}")
         except Reject as reject:
-            refusals[value] = f"field {show(by.field)}: {show(value)} {reject}"
+            names[value], refusals[value] = "", f"field {show(by.field)}: {show(_unwrapped(value))} {reject}"
     if refusals:
-        pairs = zip(rows.numbers, rows.rows, strict=True)
-        rows.reject({number: refusals[row[at]] for number, row in pairs if row[at] in refusals})
-    return [names[row[at]] for row in rows.rows]
+        causes |= {
+            n: refusals[value] for n, value in zip(rows.numbers, values, strict=True) if value in refusals
+        }
+    return list(map(names.__getitem__, values))
 
 
-def _text(value: str) -> str:
-    if value == _NULL:
-        raise Reject("is the name of the folder for nulls")
-    # DuckDB reads a bare NULL as a null.
-    return f"%{ord(value[0]):02X}{value[1:]}" if value.lower() == "null" else quote(value, safe="")
+class _Loose(NamedTuple):
+    """A value of a column that holds several kinds. In a set, 1 and true would be one."""
+
+    kind: type
+    value: object
 
 
-def _utc_date(value: datetime) -> str:
-    try:
-        return value.astimezone(UTC).date().isoformat()
-    except OverflowError:
-        raise Reject("is not in the years 1 to 9999") from None
+def _unwrapped(value: object) -> object:
+    if not isinstance(value, _Loose):
+        return value
+    return value.kind() if value.kind in (dict, list) else value.value
+
+
+def _getter(columns: Sequence[Column], by: PartitionBy) -> Callable[[Any], Any]:
+    places = {column.field: at for at, column in enumerate(columns)}
+    path = [] if by.field in places else by.field.split(".")[1:]
+    if (at := places.get(by.root if path else by.field)) is None:
+        return lambda row: None
+    to = columns[at].type
+    if not (path or to.kind is Kind.JSON or to.item or to.fields):
+        return itemgetter(at)
+
+    def get(row: Any) -> _Loose | None:
+        value, its_type = row[at], to
+        for name in (*path, None):
+            if its_type.kind is Kind.JSON and value is not None:
+                value, its_type = parse_exactly(value.encode()), Type(kind=Kind.ANY)
+            if name is not None:
+                value = value.get(name) if isinstance(value, dict) else None
+                its_type = its_type.item or dict(its_type.fields).get(name) or Type(kind=Kind.ANY)
+        return (
+            None if value is None else _Loose(type(value), None if isinstance(value, dict | list) else value)
+        )
+
+    return get
+
+
+def _spelled(value: object, by: PartitionBy) -> str:
+    if isinstance(value := _unwrapped(value), str):
+        if value == _NULL:
+            raise Reject("is the name of the folder for nulls")
+        # DuckDB reads a bare NULL as a null.
+        return f"%{ord(value[0]):02X}{value[1:]}" if value.lower() == "null" else quote(value, safe="")
+    if not isinstance(value, int | date) or isinstance(value, datetime):
+        raise Reject(
+            f"names no folder: partition_by={by} needs a column of text, integers, booleans or dates"
+        )
+    return str(value).lower()
+
+
+def _time(value: object, by: PartitionBy) -> str:
+    if isinstance(value := _unwrapped(value), str):
+        # A fraction is cut first, since rounding it could reach the next day.
+        whole = re.sub(r"\.\d+", "", value)
+        for read in _TIMES:
+            with suppress(DoesNotFit):
+                value = read(whole)
+                break
+    if isinstance(value, datetime):
+        try:
+            value = value.astimezone(UTC) if value.tzinfo else value
+        except OverflowError:
+            raise Reject("is not in the years 1 to 9999") from None
+        return value.isoformat("-")[: _UNITS[by.unit or ""]]
+    if isinstance(value, date) and by.unit != "hour":
+        return value.isoformat()[: _UNITS[by.unit or ""]]
+    wanted = "timestamps" if by.unit == "hour" else "timestamps or dates"
+    hint = "; declare its unit in columns, as in timestamp from epoch_ms" * isinstance(value, int | float)
+    raise Reject(f"names no folder: partition_by={by} needs a column of {wanted}{hint}")
 
 
 def _within_bounds(name: str) -> str:
     if len(name.encode()) > _LONGEST_NAME_BYTES:
         raise Reject("is too long for the name of a folder")
     return name
-
-
-def _unfit(by: PartitionBy) -> Callable[[Any], str]:
-    wanted = "timestamps or dates" if by.by_date else "text, integers, booleans or dates"
-
-    def refuse(value: object) -> str:
-        raise Reject(f"names no folder: partition_by={by} needs a column of {wanted}")
-
-    return refuse
-
-
-_VALUES: dict[Kind, Callable[[Any], str]] = {
-    Kind.TEXT: _text,
-    Kind.UUID: _text,
-    Kind.INTEGER: str,
-    Kind.DATE: str,
-    Kind.BOOLEAN: lambda value: str(value).lower(),
-}
-_DATES: dict[Kind, Callable[[Any], str]] = {
-    Kind.TIMESTAMP: _utc_date,
-    Kind.LOCAL_TIMESTAMP: lambda value: str(value.date()),
-    Kind.DATE: str,
-}

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any
+from typing import IO, Any
 from urllib.parse import urlsplit
 
 from headrace_checkpoint import ConfigError, HeadraceError, ThirdPartyUnavailable
 
-from .stores import OUR_FILE, Store
+from .stores import OUR_FILE, Store, is_visible
 
 _REFUSED = re.compile(
     r"ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|NO_SUCH_BUCKET|HTTP status (301|403)"
@@ -42,11 +42,7 @@ class S3Store(Store):
         with self._errors():
             # Never copied twice if that can be helped: a reader of the first copy could be cut short.
             if not self._exists(path):
-                try:
-                    self._client.copy_file(source, path)
-                except OSError:
-                    if self._exists(source):
-                        raise
+                self._copy(source, path)
         self.delete(name)
 
     def has(self, target: str) -> bool:
@@ -71,11 +67,30 @@ class S3Store(Store):
                 f"otherwise copy it to s3://{path}. Then start again."
             )
 
-    def has_files(self) -> bool:
+    def files(self) -> Iterator[tuple[str, int]]:
         with self._errors():
-            return any(
-                OUR_FILE.fullmatch(entry.base_name) for entry in self._list(self._folder, recursive=True)
-            )
+            for entry in self._list(self._folder, recursive=True):
+                if entry.extension == "parquet" and is_visible(path := entry.path[len(self._folder) + 1 :]):
+                    yield path, entry.size
+
+    @contextmanager
+    def read(self, target: str) -> Iterator[IO[bytes]]:
+        with self._errors(), self._client.open_input_file(f"{self._folder}/{target}") as file:
+            yield file
+
+    def replace(self, name: str, target: str) -> None:
+        source, path = f"{self._staging}/{name}", f"{self._folder}/{target}"
+        with self._errors():
+            if self._exists(path):
+                self._copy(source, path)
+        self.delete(name)
+
+    def _copy(self, source: str, path: str) -> None:
+        try:
+            self._client.copy_file(source, path)
+        except OSError:
+            if self._exists(source):
+                raise
 
     def notes(self) -> dict[str, bytes]:
         found = {}

@@ -12,7 +12,7 @@ from typing import NamedTuple
 _BLOCK_BYTES = 1 << 20
 
 
-class Stretch(NamedTuple):
+class ByteRange(NamedTuple):
     start: int
     end: int
 
@@ -23,16 +23,16 @@ class Scratch:
         self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         self.size_bytes = 0
 
-    def append(self, data: bytes) -> Stretch:
+    def append(self, data: bytes) -> ByteRange:
         start, rest = self.size_bytes, memoryview(data)
         while rest:
             written = os.pwrite(self._file.fileno(), rest, self.size_bytes)
             self.size_bytes += written
             rest = rest[written:]
-        return Stretch(start, self.size_bytes)
+        return ByteRange(start, self.size_bytes)
 
-    def read(self, stretch: Stretch) -> bytes:
-        return os.pread(self._file.fileno(), stretch.end - stretch.start, stretch.start)
+    def read(self, part: ByteRange) -> bytes:
+        return os.pread(self._file.fileno(), part.end - part.start, part.start)
 
     def close(self) -> None:
         self._file.close()
@@ -45,15 +45,15 @@ class Blob:
 
     def __init__(self, scratch: Scratch) -> None:
         self._scratch: Scratch | None = scratch
-        self._stretches: list[Stretch] = []
+        self._ranges: list[ByteRange] = []
         self.size_bytes = 0
 
     def write(self, data: bytes) -> int:
         if self._scratch is not None:
             new = self._scratch.append(data)
-            if self._stretches and self._stretches[-1].end == new.start:
-                new = Stretch(self._stretches.pop().start, new.end)
-            self._stretches.append(new)
+            if self._ranges and self._ranges[-1].end == new.start:
+                new = ByteRange(self._ranges.pop().start, new.end)
+            self._ranges.append(new)
             self.size_bytes += len(data)
         return len(data)
 
@@ -64,6 +64,6 @@ class Blob:
     def blocks(self) -> Iterator[bytes]:
         if self._scratch is None:
             raise RuntimeError("the file was dropped")
-        for start, end in self._stretches:
+        for start, end in self._ranges:
             for at in range(start, end, _BLOCK_BYTES):
-                yield self._scratch.read(Stretch(at, min(at + _BLOCK_BYTES, end)))
+                yield self._scratch.read(ByteRange(at, min(at + _BLOCK_BYTES, end)))

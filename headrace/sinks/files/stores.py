@@ -6,9 +6,9 @@ import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from itertools import chain
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import IO
 from urllib.parse import quote
 
 from headrace_checkpoint import ConfigError, HeadraceError, ThirdPartyUnavailable
@@ -16,6 +16,14 @@ from headrace_checkpoint import ConfigError, HeadraceError, ThirdPartyUnavailabl
 HIDDEN = ".headrace"
 OUR_FILE = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{12}-\d{3,}\.parquet")
 _NOT_ALLOWED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EXDEV)
+
+
+def is_ours(path: str) -> bool:
+    return bool(OUR_FILE.fullmatch(path.rpartition("/")[2]))
+
+
+def is_visible(path: str) -> bool:
+    return not any(part.startswith((".", "_")) for part in path.split("/"))
 
 
 class Store(ABC):
@@ -48,8 +56,20 @@ class Store(ABC):
         return
 
     @abstractmethod
+    def files(self) -> Iterator[tuple[str, int]]:
+        """The path in the folder and the size of each Parquet file that readers would take."""
+
     def has_files(self) -> bool:
         """Whether the folder holds any file that is named as ours are."""
+        return any(is_ours(path) for path, _ in self.files())
+
+    @abstractmethod
+    def read(self, target: str) -> AbstractContextManager[IO[bytes]]:
+        """Open a file of the folder."""
+
+    @abstractmethod
+    def replace(self, name: str, target: str) -> None:
+        """Put a staged file in place of one in the folder, if both are still there."""
 
     @abstractmethod
     def notes(self) -> dict[str, bytes]:
@@ -102,10 +122,20 @@ class LocalStore(Store):
         with self._errors():
             return (self._folder / target).exists()
 
-    def has_files(self) -> bool:
+    def files(self) -> Iterator[tuple[str, int]]:
         with self._errors():
-            found = chain(self._folder.glob("*.parquet"), self._folder.glob("*=*/*.parquet"))
-            return any(OUR_FILE.fullmatch(path.name) for path in found)
+            for path in self._folder.rglob("*.parquet"):
+                if is_visible(inside := path.relative_to(self._folder).as_posix()) and path.is_file():
+                    yield inside, path.stat().st_size
+
+    @contextmanager
+    def read(self, target: str) -> Iterator[IO[bytes]]:
+        with self._errors(), (self._folder / target).open("rb") as file:
+            yield file
+
+    def replace(self, name: str, target: str) -> None:
+        if self.has(target):
+            self.move(name, target)
 
     def notes(self) -> dict[str, bytes]:
         with self._errors():
@@ -126,9 +156,9 @@ class LocalStore(Store):
     def move(self, name: str, target: str) -> None:
         path = self._folder / target
         with self._errors():
-            path.parent.mkdir(exist_ok=True)
-            if path.parent != self._folder:
-                _sync(self._folder)
+            for level in reversed(Path(target).parents[:-1]):
+                (self._folder / level).mkdir(exist_ok=True)
+                _sync(self._folder / level.parent)
             try:
                 (self._staging / name).rename(path)
             except FileNotFoundError:

@@ -3,13 +3,15 @@
 import math
 import struct
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
 from headrace.contracts import Buffer, Changes, FastPathMiss
-from headrace.sinks.files.arrow import Converter, beyond_floats
+from headrace.contracts.columns import Column, SchemaChanged
+from headrace.formats.fitting import DoesNotFit
+from headrace.sinks.files.arrow import Converter, beyond_floats, conformed
 from headrace.sinks.files.hive import PartitionBy, folders_of
 from headrace.sinks.files.writer import Files
 
@@ -25,7 +27,7 @@ class ParquetBuffer(Buffer):
     def __init__(
         self,
         schemas: FolderSchemaStore,
-        partition_by: PartitionBy | None,
+        partition_by: Sequence[PartitionBy],
         folder: Path | None,
         file_size_bytes: int,
     ) -> None:
@@ -35,6 +37,9 @@ class ParquetBuffer(Buffer):
         self._schemas = schemas
         self._partition_by = partition_by
         self._batches = 0
+        # Those of its files.
+        self.columns: Sequence[Column] = ()
+        self.files.dictionaries = schemas.dictionaries()
 
     def add(self, batch: Iterable[Changes], first: int) -> None:
         by, converter = self._partition_by, None
@@ -43,6 +48,7 @@ class ParquetBuffer(Buffer):
             folders += folders_of(part, by) if by else []
             if part.rows:
                 converter = converter or Converter(columns := part.columns)
+                schema = part.schema
                 batches.append(converter.batch(part.rows))
                 numbers.frombytes(struct.pack(f"{len(part)}i", *part.numbers))  # `extend` is slower.
         if batches:
@@ -50,11 +56,26 @@ class ParquetBuffer(Buffer):
             if fields := beyond_floats(table, columns):
                 self._schemas.pin(fields)
                 raise FastPathMiss
-            if by and not by.by_date and len(columns) > 1:  # The folder's name holds that value.
-                table = table.select([column.name for column in columns if column.field != by.field])
+            names, stored = {c.field: c.name for c in columns}, self._schemas.file_columns(schema)
+            table = pa.table({column.name: table[names[column.field]] for column in stored})
+            types = {column.field: (column.name, column.type) for column in stored}
+            if any(types.get(column.field) != (column.name, column.type) for column in self.columns):
+                self.conform(stored)
+            self.columns = stored
             self.files.add(table, numbers, first, folders if by else None)
             self.rows += len(table)
         self._batches += 1
+
+    def conform(self, columns: Sequence[Column]) -> None:
+        """Give all that it holds these columns."""
+        before = {column.name: column.type for column in self.columns}
+        changed = {c.name: before[c.name] for c in columns if before.get(c.name, c.type) != c.type}
+        names = [column.name for column in columns]
+        try:
+            self.files.convert(lambda table: conformed(table, columns, changed).select(names))
+        except DoesNotFit as reason:
+            raise SchemaChanged(f"a column has changed, and a value that was held {reason}") from None
+        self.columns = columns
 
     def keep(self, wanted: bytes) -> None:
         self.files.keep(wanted)

@@ -5,9 +5,12 @@ A stage is some files, and committing moves them into the folder.
 
 import importlib.util
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
+
+import msgspec
 
 from headrace.contracts import Buffer, Changes, SinkContext, Stage, StagedSink, Url
+from headrace.contracts.columns import Column
 from headrace.sinks.files.hive import folders_of
 from headrace.sinks.files.places import place_of
 from headrace_checkpoint import ConfigError, HeadraceError, StoredIngest
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from .buffer import ParquetBuffer
 
 _FILES = "Parquet files"
+_COLUMNS = "columns"
 
 
 class ParquetSink(StagedSink):
@@ -53,19 +57,28 @@ class ParquetSink(StagedSink):
     def open(self, context: SinkContext) -> None:
         self._store = self._place.open()
         self._binding = Binding(self._store, context.metastore, context.ingest, self.label)
-        self.schema_store = FolderSchemaStore(context.metastore.database, self.label, self.settings)
+        self.schema_store = FolderSchemaStore(
+            context.metastore.database, self.label, self._store, self.settings
+        )
 
     def check(self) -> None:
         self._store.check()
         self._binding.check()
         options, schema = self.schema_store.options, self.schema_store.schema()
         fields = {*options.lacking(schema), *(column.field for column in schema.columns)}
-        by = self.settings["partition_by"]
-        if by and by.field not in fields and options.new_fields(schema) != "add":
-            raise ConfigError(f"partition_by needs a column for {by.field!r}. Declare it in columns.")
+        for by in self.settings["partition_by"] or ():
+            if fields.isdisjoint([by.field, by.root]) and options.new_fields(schema) != "add":
+                raise ConfigError(f"partition_by needs a column for {by.field!r}. Declare it in columns.")
 
     def attach(self, ingest: StoredIngest) -> None:
         self._binding.attach(ingest)
+        schemas = self.schema_store
+        schemas.forget()  # The folder may have had another name.
+        schemas.widen_as_declared()
+        if schemas.options.declared and not schemas.is_stored(
+            columns := schemas.file_columns(schemas.schema())
+        ):
+            schemas.rewrite(columns, None)
 
     def writers(self, known: Sequence[StoredIngest]) -> Sequence[StoredIngest]:
         return self._binding.writers(known)
@@ -83,20 +96,30 @@ class ParquetSink(StagedSink):
 
         self._binding.check()
         self._store.create()
-        by, size = self.settings["partition_by"], self.settings["file_size"]
+        by, size = self.settings["partition_by"] or (), self.settings["file_size"]
         return ParquetBuffer(self.schema_store, by, self._store.scratch_folder, size)
 
-    def stage(self, name: str, buffer: Buffer) -> dict[str, str]:
-        """Returns the path in the folder for each staged file."""
-        files, targets = cast("ParquetBuffer", buffer).files.seal(), {}
+    def stage(self, name: str, buffer: Buffer) -> dict[str, Any]:
+        """Returns the path in the folder for each staged file, and the columns if they are new."""
+        held, schemas = cast("ParquetBuffer", buffer), self.schema_store
         self._binding.check()
+        schemas.forget()
+        held.conform(columns := schemas.file_columns(schemas.schema()))
+        files = held.files.seal()
+        targets = {} if schemas.is_stored(columns) else {_COLUMNS: msgspec.to_builtins(columns)}
         for index, file in enumerate(files):
             stem = f"{name}-{index:03}"
             targets[f"{stem}.staged"] = f"{file.folder}/{stem}.parquet".removeprefix("/")
             self._store.write(f"{stem}.staged", file.blob.blocks())
         return targets
 
+    def confirm(self, buffer: Buffer) -> bool:
+        held = cast("ParquetBuffer", buffer)
+        return self.schema_store.confirm(held.columns, len(held.files.seal()))
+
     def commit(self, stage: Stage) -> None:
+        if (columns := stage.manifest.pop(_COLUMNS, None)) is not None:
+            self.schema_store.rewrite(msgspec.convert(columns, list[Column]), stage.name)
         # On a retry a file that is in neither place was moved, and then compacted or deleted by its user.
         staged, missing = stage.manifest if stage.is_retry else self._store.staged(), []
         for name, target in stage.manifest.items():

@@ -24,6 +24,7 @@ from headrace_checkpoint import Busy, ConfigError, Database
 from .postgres_catalog import COLUMNS, FIND, ORDERING
 from .postgres_copy import write_binary
 from .postgres_parsing import find_altered, may_alter
+from .postgres_retyping import Retyping
 from .postgres_types import INFERRED, base_name, sql_type_of, type_of
 from .table import MARK, Catalog, Ordering, Table, on_conflict, quote, table_changed, without_defaults
 
@@ -66,7 +67,7 @@ def _column(name: str, sql_type: str, required: bool, has_default: bool, generat
 class PostgresTable(Table):
     capabilities = Capabilities(
         types=INFERRED,
-        widenings={Kind.INTEGER: Kind.DECIMAL, Kind.FLOAT: Kind.DECIMAL},
+        widenings={Kind.INTEGER: [Kind.DECIMAL], Kind.FLOAT: [Kind.DECIMAL]},
         max_columns=1600,
         max_name_bytes=63,
         reserved_names=frozenset(("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")),
@@ -196,24 +197,11 @@ class PostgresTable(Table):
         self._lock_to_alter()
         self._execute(f"ALTER TABLE {self.full_name()} ADD {quote(column.name)} {sql_type_of(column.type)}")
 
-    def retype(self, old: Column, new: Column) -> bool:
-        table, name, to = self.full_name(), quote(old.name), sql_type_of(new.type)
-        if to == self._sql_types[old.name]:
-            return True
-        self._lock_to_alter()
-        filled = f"SELECT 1 FROM {table} WHERE {name} IS NOT NULL LIMIT 1"
-        if old.type.kind is Kind.UNKNOWN and self._execute(filled).fetchone():
-            return False
-        try:
+    def retype(self, old: Column, new: Column) -> Column:
+        if sql_type_of(new.type) != self._sql_types[old.name]:
             with self.database.connection.transaction():
-                # By way of its shortest text: a direct cast cuts a double to 15 digits.
-                self._execute("SET LOCAL extra_float_digits = 1")
-                self._execute(f"ALTER TABLE {table} ALTER {name} TYPE {to} USING {name}::text::{to}")
-        except psycopg.errors.InsufficientPrivilege:
-            raise  # Or a lost permission would turn good records into dead letters.
-        except (psycopg.NotSupportedError, psycopg.ProgrammingError, psycopg.DataError):
-            return False  # A view, an index or a constraint depends on the type.
-        return True
+                Retyping(self._execute, self._lock_to_alter, self.full_name(), self._oid).apply(old, new)
+        return new
 
     def lock_definition(self) -> None:
         try:

@@ -71,4 +71,5 @@ INFERRED: Mapping[Kind, Type] = {
     **{kind: type_of(name) for kind, name in SQL_TYPES.items()},
     Kind.UNKNOWN: Type(kind=Kind.UNKNOWN),
     Kind.DECIMAL: Type(kind=Kind.DECIMAL, numbers_only=True),
+    Kind.FLOAT: Type(kind=Kind.FLOAT, shortest_only=True),  # For as long as it can become a decimal.
 }

@@ -11,18 +11,20 @@ import msgspec
 
 from headrace.contracts.columns import Column, Kind, Schema
 from headrace.schema import SchemaOptions, SchemaStore
+from headrace.schema.declarations import spell
 from headrace_checkpoint import ConfigError
 from headrace_checkpoint.metastore.key_versions import forget_versions
 from headrace_checkpoint.metastore.schemas import read_definition, write_definition
 
 from .binding import Binding
-from .table import Catalog, Table, table_changed
+from .table import CannotRetype, Catalog, Table, table_changed
 
 
 class _Note(msgspec.Struct):
     field: str
     sql_type: str  # If the column has another by now, someone chose it, and it stays.
     inferred: Kind | None
+    spells: bool = False
 
 
 class _Notes(msgspec.Struct):
@@ -84,8 +86,17 @@ class TableSchemaStore(SchemaStore):
     def _alter(self, old: Column | None, new: Column) -> Column:
         if old is None:
             self._table.add(new)
-        elif old.type != new.type and not self._table.retype(old, new):
-            return replace(old, inferred=False)  # Or every such record would lock the table to try again.
+        elif old.type != new.type:
+            try:
+                return self._table.retype(old, new)
+            except CannotRetype as reason:
+                if not new.inferred:
+                    raise ConfigError(
+                        f"columns says that {new.field!r} is {spell(new.type)}, but its column in table "
+                        f"{self._table.name!r} cannot change to that from {spell(old.type)}: {reason}. "
+                        "Remove that cause, or declare another type."
+                    ) from None
+                return replace(old, inferred=False)  # Or every such record would lock the table to try again.
         return new
 
     def _read(self, catalog: Catalog | None) -> Schema:
@@ -108,9 +119,10 @@ class TableSchemaStore(SchemaStore):
                 column = replace(column, field=note.field)
                 untouched = (same or catalog.marked) and note.sql_type == catalog.sql_types[column.name]
                 if note.inferred and untouched:
-                    column = replace(
-                        column, type=self._table.capabilities.types[note.inferred], inferred=True
-                    )
+                    own = None if column.type.length else self._table.capabilities.types.get(note.inferred)
+                    column = replace(column, type=own or column.type, inferred=True)
+                elif note.spells and untouched:
+                    column = replace(column, type=replace(column.type, spells=True))
             columns.append(column)
         if self._key and not any(c.field == self._key and c.name in catalog.unique for c in columns):
             raise ConfigError(
@@ -124,7 +136,10 @@ class TableSchemaStore(SchemaStore):
             raise table_changed(self._table.name)
         notes = {
             column.name: _Note(
-                column.field, catalog.sql_types[column.name], column.type.kind if column.inferred else None
+                column.field,
+                catalog.sql_types[column.name],
+                column.type.kind if column.inferred else None,
+                column.type.spells,
             )
             for column in schema.columns
         }

@@ -93,6 +93,7 @@ class TableSink(TransactionalSink):
                 if claim_rows(database, self._table.full_name()) and self._table.is_empty():
                     forget_versions(database, self._table.full_name())  # They protect rows that are gone.
             self._binding.store(catalog)
+        self.schema_store.widen_as_declared()
 
     def writers(self, known: Sequence[StoredIngest]) -> Sequence[StoredIngest]:
         with self._database.transaction(read_only=True):

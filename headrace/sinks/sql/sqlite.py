@@ -10,10 +10,12 @@ from typing import Any
 from headrace.contracts import Reject
 from headrace.contracts.columns import Column, Kind, Row, Type
 from headrace.schema.inference import Capabilities
+from headrace.schema.widening import refitter
 from headrace_checkpoint import ConfigError
 
-from .table import MARK, Catalog, Ordering, Table, on_conflict, quote, without_defaults
+from .table import MARK, CannotRetype, Catalog, Ordering, Table, on_conflict, quote, without_defaults
 
+SMALL_TABLE_ROWS = 100_000
 _ROW_FAULTS = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
 # The word TEXT gives the affinity under which nothing is converted.
 _SQL_TYPES: Mapping[Kind, str] = {
@@ -26,7 +28,9 @@ _SQL_TYPES: Mapping[Kind, str] = {
     Kind.TEXT: "TEXT",
     Kind.BYTES: "BLOB",
     Kind.TIMESTAMP: "TIMESTAMP_TEXT",
+    Kind.LOCAL_TIMESTAMP: "LOCAL_TIMESTAMP_TEXT",
     Kind.DATE: "DATE_TEXT",
+    Kind.TIME: "TIME_TEXT",
     Kind.UUID: "UUID_TEXT",
     Kind.JSON: "JSON_TEXT",
 }
@@ -74,16 +78,18 @@ def _type(declared: str) -> Type:
     return replace(_of(Kind.JSON if name.startswith("JSON") else Kind.ANY), holds_numerals=False)
 
 
+def _sql_type(to: Type) -> str:
+    return _SQL_TYPES[to.kind] + (f"({to.length},{to.scale})" if to.length else "")
+
+
 def _definition(column: Column) -> str:
-    to = column.type
-    digits = f"({to.length},{to.scale})" if to.length else ""
-    return f"{quote(column.name)} {_SQL_TYPES[to.kind]}{digits}".rstrip()
+    return f"{quote(column.name)} {_sql_type(column.type)}".rstrip()
 
 
 class SqliteTable(Table):
     capabilities = Capabilities(
         types={kind: _of(kind) for kind in _INFERRED},
-        widenings={Kind.INTEGER: Kind.NUMBER},
+        widenings={Kind.INTEGER: [Kind.NUMBER]},
         max_columns=2000,
         max_name_bytes=1000,
         fold=_fold,
@@ -141,8 +147,32 @@ class SqliteTable(Table):
     def add(self, column: Column) -> None:
         self.database.connection.execute(f"ALTER TABLE {quote(self.name)} ADD COLUMN {_definition(column)}")
 
-    def retype(self, old: Column, new: Column) -> bool:
-        return True  # A column without a type converts nothing, and an INTEGER one keeps 2.7 as it is.
+    def retype(self, old: Column, new: Column) -> Column:
+        # An INTEGER column keeps 2.7 as it is, and one without a type converts nothing.
+        if old.type.kind is Kind.INTEGER and new.type.kind in (Kind.NUMBER, Kind.FLOAT):
+            return replace(new, type=_of(Kind.NUMBER), inferred=True)
+        if old.type.kind is Kind.UNKNOWN and new.inferred and new.type.kind in _INFERRED:
+            return new
+        execute, table, name = self.database.connection.execute, quote(self.name), quote(old.name)
+        if new.inferred and execute(f"SELECT 1 FROM {table} LIMIT 1 OFFSET {SMALL_TABLE_ROWS}").fetchall():
+            raise CannotRetype("the table is large")
+        # SQLite cannot change a type, so the values move to a new column, which comes last.
+        to = replace(_type(_sql_type(new.type)), spells=new.type.spells)
+        self.database.connection.create_function("headrace_refit", 1, refitter(old.type, to))
+        execute("SAVEPOINT headrace_retype")
+        try:
+            self.add(replace(new, name="headrace_retyped"))
+            execute(f"UPDATE {table} SET headrace_retyped = headrace_refit({name}) WHERE {name} IS NOT NULL")
+            execute(f"ALTER TABLE {table} DROP COLUMN {name}")
+            execute(f"ALTER TABLE {table} RENAME COLUMN headrace_retyped TO {name}")
+        except sqlite3.Error as error:
+            if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_ERROR, *_ROW_FAULTS):
+                raise
+            execute("ROLLBACK TO headrace_retype")
+            why = "a stored value does not fit it" if "user-defined" in str(error) else str(error)
+            raise CannotRetype(why) from error
+        execute("RELEASE headrace_retype")
+        return new
 
     def lock_definition(self) -> None:
         """A writing transaction is alone already."""

@@ -39,6 +39,10 @@ class Ordering(Enum):
     STATEMENTS = auto()  # Also which of them share a statement, as through a trigger that runs after it.
 
 
+class CannotRetype(Exception):
+    """The text says why. The table is as it was."""
+
+
 def table_changed(table: str) -> Busy:
     return Busy(f"table {table!r} changed while a batch was being prepared for it")
 
@@ -94,8 +98,11 @@ class Table(ABC):
     def add(self, column: Column) -> None: ...
 
     @abstractmethod
-    def retype(self, old: Column, new: Column) -> bool:
-        """Let the column hold the new type, with its values unchanged. False if that cannot be done."""
+    def retype(self, old: Column, new: Column) -> Column:
+        """Let the column hold the new type, with its values unchanged, and return it. Raises `CannotRetype`.
+
+        Only a small table is rewritten for a type that is inferred.
+        """
 
     @abstractmethod
     def lock_definition(self) -> None:

@@ -1,0 +1,82 @@
+"""Keeps a format's fast path in step with a layout, and with where the payloads hold its fields."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from headrace.contracts.columns import Column, Kind, Type
+from headrace.formats.base import FastPath, Read
+from headrace.formats.decoder import Decoder
+from headrace.formats.expressions import Path
+
+from .layout import Layout
+
+_MOST_IGNORED_FIELDS = 256
+_CHEAP_KINDS = {type(None): Kind.UNKNOWN, bool: Kind.BOOLEAN, int: Kind.INTEGER, str: Kind.TEXT}
+
+
+class Projection:
+    """The fast path has to read every field of a payload, also those that no column takes."""
+
+    def __init__(self, decoder: Decoder, layout: Layout) -> None:
+        self._decoder, self._shape, self._layout = decoder, decoder.shape, layout
+        self._paths = {column.field: self._shape.path_of(column.field) for column in layout.fields}
+        # For each, the kind that is cheapest to read and holds all that was seen.
+        self._ignored: dict[Path, Kind] = {}
+        is_direct = layout.is_complete and layout.fields and not decoder.transform
+        self.fast_path = self._compile() if is_direct and self._shape.is_projection else None
+
+    def learn(self, examples: Sequence[Mapping[str, Any]]) -> None:
+        """Take in the payloads' values of good records that the fast path passed over."""
+        if self._shape.is_active or self._layout.new_fields == "ignore":
+            before = dict(self._paths), dict(self._ignored)
+            for fields in examples:
+                self._walk(fields, ())
+            if (self._paths, self._ignored) != before:
+                self.fast_path = self._compile()
+        if self.fast_path:
+            self.fast_path.learn(examples)
+
+    def _walk(self, fields: Mapping[str, Any], parent: Path) -> None:
+        shape = self._shape
+        for key, value in fields.items():
+            if shape.omits(path := (*parent, key)):
+                self._ignore(path, value)
+            elif isinstance(value, dict) and shape.descends(path):
+                self._walk(value, path)
+            elif (name := shape.name_of(path)) is None:
+                continue
+            elif name in self._paths and not shape.is_dropped(name):
+                self._paths[name] = path
+            elif (
+                shape.is_dropped(name)
+                or self._layout.new_fields == "ignore"
+                or (value is None and shape.depth)
+            ):
+                self._ignore(path, value)
+
+    def _ignore(self, path: Path, value: object) -> None:
+        if path in self._ignored or len(self._ignored) < _MOST_IGNORED_FIELDS:
+            kinds = {self._ignored.get(path, Kind.UNKNOWN), _CHEAP_KINDS.get(type(value), Kind.JSON)}
+            kinds.discard(Kind.UNKNOWN)
+            self._ignored[path] = Kind.JSON if len(kinds) > 1 else next(iter(kinds), Kind.UNKNOWN)
+
+    def _compile(self) -> FastPath | None:
+        shape, paths = self._shape, [*filter(None, self._paths.values()), *self._ignored]
+        if any(len(path) >= self._decoder.format.settings["max_depth"] for path in paths if len(path) > 1):
+            return None
+        # Where some records have an object and others a plain value, those others take the slow path.
+        parents = {path[:end] for path in paths for end in range(1, len(path))}
+        reads = []
+        for column in self._layout.fields:
+            found = None if self._paths[column.field] in parents else self._paths[column.field]
+            convert, in_bulk = self._layout.conversion(column)
+            dropped = shape.dropped_inside(found) if found else ()
+            reads.append(
+                Read(column, found, convert, in_bulk, dropped, not (found and shape.descends(found)))
+            )
+        for path, kind in self._ignored.items():
+            if path not in parents:
+                column = Column(name="", field="", type=Type(kind=kind))
+                takes_objects = shape.omits(path) or not shape.descends(path)
+                reads.append(Read(column, path, takes_objects=takes_objects, is_kept=False))
+        return self._decoder.format.fast_path(reads)
