@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
+from confluent_kafka import Producer
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
@@ -111,6 +112,37 @@ def test_protobuf_with_a_reference_and_an_index(ingest, registry, client, contex
     sent = [{"id": 0, "total": None, "at": None}, {"id": 1, "total": {"cents": 5}, "at": NINE}]
     assert rows == [as_stored(store, row) for row in sent]
     assert [cause.partition(";")[0] for cause in causes] == ["shop.Order has no field number 9"]
+
+
+def test_a_map_and_a_field_that_is_newer_than_the_schema_id(
+    ingest, command, kafka, topic, registry, client, store
+):
+    text = 'syntax = "proto3";\nmessage M {{ int64 id = 1; map<string, int32> counts = 2; {} }}\n'
+    subject, flags = f"{topic}-value", ["--format=protobuf", "--schema-registry", registry.url]
+    schema_id = client.register_schema(subject, Schema(text.format(""), "PROTOBUF"))
+    payload = b"\0" + schema_id.to_bytes(4) + b"\0" + b"\x08\1" + b"\x12\5\x0a\1a\x10\2" + b"\x18\7"
+
+    _, [cause] = ingest([payload[:-2], payload], *flags)
+    assert cause.endswith("Register the writer's schema under the same subject, then replay")
+    client.register_schema(subject, Schema(text.format("int32 added = 3;"), "PROTOBUF"))
+    command("dead-letters", "replay", store.sink(), "--source", kafka.url(topic), *flags).succeeds()
+
+    sent = [{"id": 1, "counts": {"a": 2}, "added": added} for added in (7, None)]
+    rows = store.dicts("SELECT * FROM events ORDER BY added NULLS LAST")
+    assert (rows, store.dead_letters()) == ([as_stored(store, row) for row in sent], [])
+
+
+def test_schema_ids_in_headers(ingest, kafka, topic, registry, client):
+    schema_id = client.register_schema(f"{topic}-value", Schema(json.dumps(record(id="long")), "AVRO"))
+    producer = Producer({"bootstrap.servers": kafka.url(topic).split("/")[2]})
+    for header in (b"\0" + schema_id.to_bytes(4), b"\1" + bytes(16)):
+        producer.produce(topic, b"\2", headers={"__value_schema_id": header})
+    assert producer.flush(30) == 0
+
+    rows, causes = ingest([], "--format=avro", "--schema-registry", registry.url)
+
+    assert rows == [{"id": 1}]
+    assert causes == ["the registry does not know schema 00000000-0000-0000-0000-000000000000"]
 
 
 def test_json_schema(ingest, registry, client, context):

@@ -1,4 +1,4 @@
-"""A writer's schema, made ready to read the payloads that were written with it."""
+"""A codec reads the payloads that were written with one schema."""
 
 import importlib
 from abc import ABC, abstractmethod
@@ -11,6 +11,7 @@ from headrace.contracts.columns import Type
 from headrace_checkpoint import ConfigError
 
 from .base import Format
+from .cursor import Cursor
 from .errors import Malformed
 
 _LOOKALIKES = {
@@ -21,16 +22,23 @@ _LOOKALIKES = {
 
 
 class BadSchema(Exception):
-    """The text says what is wrong. For a file that is a `ConfigError`, and for a record's own a `Reject`."""
+    """A schema cannot be used. The text completes the sentence "the schema is ...".
+
+    Callers raise `ConfigError` for a file's schema, and `Reject` for a record's.
+    """
 
 
 class Codec(ABC):
-    # For the top-level fields whose values would suggest another type than the schema gives them.
+    # The types of the top-level fields. One that is left out gets its type from its values.
     field_types: Mapping[str, Type] = MappingProxyType({})
 
     @abstractmethod
     def read(self, payload: bytes, start: int) -> Any:
         """The value that fills the payload from `start` on. Raises `Malformed`."""
+
+    def select(self, cursor: Cursor) -> "Codec":
+        """Read what follows a schema id, and return the codec that it picks. Raises `Malformed`."""
+        return self
 
 
 class Bare(Format):
@@ -43,9 +51,15 @@ class Bare(Format):
     def parse(self, payload: bytes) -> list[Any]:
         try:
             return [self._codec.read(payload, 0)]
-        except Malformed as flaw:
+        except Malformed as error:
             hints = [hint for start, hint in _LOOKALIKES.items() if payload.startswith(start)]
-            raise Reject("; ".join([str(flaw.reject()), *hints])) from None
+            if not hints and (advice := self.advice(error)):
+                hints = [advice]
+            raise Reject("; ".join([str(error.reject()), *hints])) from None
+
+    def advice(self, error: Malformed) -> str | None:
+        """A remedy to add to the dead letter's cause."""
+        return None
 
     def field_types(self) -> Mapping[str, Type]:
         return self._codec.field_types

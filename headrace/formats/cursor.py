@@ -1,4 +1,4 @@
-"""A place in a binary payload, and the two things that Avro and Protobuf are both made of."""
+"""Reads variable-length integers and runs of bytes from an Avro or Protobuf payload."""
 
 from .errors import Malformed
 

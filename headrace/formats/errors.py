@@ -8,7 +8,7 @@ _MOST_STEPS_SHOWN = 8
 
 
 class Malformed(Exception):
-    """The text says what is wrong. Each reader that it passes on its way out adds its step."""
+    """A payload cannot be read. Each enclosing reader adds its field or index to the path."""
 
     def __init__(self, why: str) -> None:
         super().__init__(why)
@@ -26,6 +26,13 @@ class Malformed(Exception):
         path = "".join(self._steps[::-1][:_MOST_STEPS_SHOWN]).removeprefix(".")
         path += "..." * (len(self._steps) > _MOST_STEPS_SHOWN)
         return Reject(f"field {path!r}: {self}" if path else str(self))
+
+
+class NotInSchema(Malformed):
+    """A payload has a field or a value that a newer version of its schema may define."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what}; the writer's schema is probably newer")
 
 
 def too_deep(max_depth: int) -> Malformed:

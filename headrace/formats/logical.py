@@ -1,4 +1,4 @@
-"""Decimals, dates, times and UUIDs from the numbers and bytes that they travel as. Nothing is rounded."""
+"""Converts encoded numbers and bytes to decimals, dates, times and UUIDs. Nothing is rounded."""
 
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal

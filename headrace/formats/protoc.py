@@ -1,4 +1,4 @@
-"""Protobuf's schema language to a descriptor set, by the compiler in grpcio-tools."""
+"""Compiles .proto text to a descriptor set, with the compiler in grpcio-tools."""
 
 import base64
 import re
@@ -7,11 +7,16 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from headrace.contracts.text import decode_text
 from headrace_checkpoint import ThirdPartyUnavailable
 
 from .codec import BadSchema
+from .protobuf.built_in import CONFLUENT, common_folder, is_built_in, is_standard
+from .protobuf.source import Source, restore_map_entries
 
 ROOT = "headrace-root.proto"
 _NAME = "the Protobuf compiler"
@@ -19,67 +24,92 @@ _TIMEOUT_S = 60
 _LONGEST_COMPLAINT = 600
 # An import becomes a file, which must land inside the scratch folder.
 _IMPORT = re.compile(r"(\w[\w.+-]*/)*\w[\w.+-]*")
-# Confluent's registry has these built in, so schemas import them without a reference.
-_CONFLUENT = {
-    "confluent/meta.proto": """
-        syntax = "proto3";
-        package confluent;
-        import "google/protobuf/descriptor.proto";
-        message Rule { string name = 1; string doc = 2; string expr = 3; string sql = 4; }
-        message Meta {
-          string doc = 1; map<string, string> params = 2; repeated string tags = 3; repeated Rule rules = 4;
-        }
-        extend google.protobuf.FileOptions { Meta file_meta = 1088; }
-        extend google.protobuf.MessageOptions { Meta message_meta = 1088; }
-        extend google.protobuf.FieldOptions { Meta field_meta = 1088; }
-        extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }
-        extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }
-    """,
-    "confluent/type/decimal.proto": """
-        syntax = "proto3";
-        package confluent.type;
-        message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }
-    """,
-}
 
 
 def compile_file(path: Path, text: str) -> bytes:
     """Imports are looked for in the file's folder, then in each folder above it."""
+    folders = path.absolute().parents
     try:
-        return compile_sources({ROOT: text}, folders=path.absolute().parents)
+        return compile_sources(_with_imports(text, folders), folders=folders)
     except BadSchema as error:
         raise BadSchema(str(error).replace(ROOT, path.name)) from None
 
 
-def compile_sources(sources: Mapping[str, str], *, folders: Sequence[Path] = ()) -> bytes:
-    """The set for `sources[ROOT]`, which comes last in it. A source is text, or a descriptor in base64."""
-    from google import type as common_types
-    from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
-    from google.protobuf.message import DecodeError
+def _with_imports(text: str, folders: Sequence[Path]) -> dict[str, str]:
+    """The root and the files that it imports, so that all are rewritten. The compiler reports any other."""
+    sources, pending = {ROOT: text}, [text]
+    while pending:
+        for name in Source(pending.pop()).imports:
+            if name not in sources and _is_import_name(name):
+                with suppress(OSError, UnicodeDecodeError):
+                    if found := next((f / name for f in folders if (f / name).is_file()), None):
+                        sources[name] = decode_text(found.read_bytes())
+                        pending.append(sources[name])
+    return sources
 
+
+def compile_sources(sources: Mapping[str, str], *, folders: Sequence[Path] = ()) -> bytes:
+    """The set for `sources[ROOT]`, which comes last in it. A source is text, or a descriptor in base64.
+
+    Without `folders`, the sources are a registry's. There an import may be missing, as long as no field needs
+    it: Confluent's registry accepts that, and it is common for files that only define options.
+    """
+    from google.protobuf.descriptor_pb2 import FileDescriptorSet
+
+    texts, compiled = _split(sources, is_registry=not folders)
+    packages = {each.package for each in (*texts.values(), *compiled)}
+    imports = {name for source in texts.values() for name in source.imports}
+    imports.update(name for descriptor in compiled for name in descriptor.dependency)
+    absent = [] if folders else sorted(imports - sources.keys())
+    missing = [name for name in absent if _is_import_name(name) and not is_built_in(name)]
     with tempfile.TemporaryDirectory(prefix="headrace-") as scratch:
         given, built_in = Path(scratch, "given"), Path(scratch, "built-in")
         given.mkdir()
-        for name, text in _CONFLUENT.items():
+        for name, text in (CONFLUENT | dict.fromkeys(missing, 'syntax = "proto3";')).items():
             _write(built_in, name, text)
-        compiled = FileDescriptorSet()
-        for name, text in sources.items():
-            try:
-                descriptor = FileDescriptorProto.FromString(base64.b64decode(text, validate=True))
-            except (ValueError, DecodeError):
-                _write(given, name, text)
-            else:
-                descriptor.name = name
-                compiled.file.append(descriptor)
-        Path(scratch, "in").write_bytes(compiled.SerializeToString())
-        common = Path(next(iter(common_types.__path__))).parents[1]
-        includes = [f"--proto_path={folder}" for folder in (given, *folders, built_in, common)]
-        _run([*includes, "--descriptor_set_in=in", "--descriptor_set_out=out", "--include_imports"], scratch)
-        return Path(scratch, "out").read_bytes()
+        for name, source in texts.items():
+            _write(given, name, source.rewritten(packages))
+        Path(scratch, "in").write_bytes(FileDescriptorSet(file=compiled).SerializeToString())
+        includes = [f"--proto_path={folder}" for folder in (given, *folders, built_in, common_folder())]
+        try:
+            _run(
+                [*includes, "--descriptor_set_in=in", "--descriptor_set_out=out", "--include_imports"],
+                scratch,
+            )
+        except BadSchema as error:
+            note = f" It imports {', '.join(missing)[:255]}, for which it has no reference." * bool(missing)
+            raise BadSchema(f"{error}{note}") from None
+        result = FileDescriptorSet.FromString(Path(scratch, "out").read_bytes())
+    for file in result.file:
+        restore_map_entries(file)
+    return bytes(result.SerializeToString())
+
+
+def _split(sources: Mapping[str, str], *, is_registry: bool) -> tuple[dict[str, Source], list[Any]]:
+    """The sources that are text, and the descriptors of the others."""
+    from google.protobuf.descriptor_pb2 import FileDescriptorProto
+    from google.protobuf.message import DecodeError
+
+    texts, compiled = {}, []
+    for name, text in sources.items():
+        if is_registry and _is_import_name(name) and is_standard(name):
+            continue
+        try:
+            descriptor = FileDescriptorProto.FromString(base64.b64decode(text, validate=True))
+        except (ValueError, DecodeError):
+            texts[name] = Source(text)
+        else:
+            descriptor.name = name
+            compiled.append(descriptor)
+    return texts, compiled
+
+
+def _is_import_name(name: str) -> bool:
+    return len(name) <= 255 and _IMPORT.fullmatch(name) is not None
 
 
 def _write(folder: Path, name: str, text: str) -> None:
-    if not _IMPORT.fullmatch(name) or len(name) > 255:
+    if not _is_import_name(name):
         raise BadSchema(f"not a Protobuf schema: {name[:255]!r} is no name for an import")
     try:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -101,5 +131,7 @@ def _run(arguments: Sequence[str], folder: str) -> None:
     if done.returncode < 0 and -done.returncode not in (signal.SIGABRT, signal.SIGSEGV):
         raise ThirdPartyUnavailable(_NAME, f"{_NAME} was ended by signal {-done.returncode}")
     if done.returncode:
-        complaint = " ".join(done.stderr.decode(errors="replace").replace(f"{folder}/given/", "").split())
+        lines = done.stderr.decode(errors="replace").replace(f"{folder}/given/", "").splitlines()
+        # Dropping options leaves their imports unused, and those warnings would hide the error.
+        complaint = " ".join(" ".join(line for line in lines if ": warning: " not in line).split())
         raise BadSchema(f"not a Protobuf schema: {complaint[:_LONGEST_COMPLAINT]}")

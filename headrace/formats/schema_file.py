@@ -1,12 +1,14 @@
 """The file that `schema_file` names. It is read once, so every pipeline has the same, on any machine."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from headrace.contracts.text import decode_text
 from headrace_checkpoint import ConfigError
 
+from .avro.schema import SchemaDocument
+from .avro.siblings import needed_siblings
 from .codec import BadSchema, require_extra
 from .protoc import compile_file
 
@@ -15,10 +17,14 @@ _MOST_BYTES = 64 << 20
 
 @dataclass(frozen=True, slots=True)
 class SchemaFile:
-    """The content of a .proto file is the descriptor set that it compiles to."""
+    """The content of a .proto file is the descriptor set that it compiles to.
+
+    `siblings` has the name and the text of each other file that an Avro schema needs.
+    """
 
     path: Path
     content: bytes = field(repr=False)
+    siblings: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
     @classmethod
     def load(cls, value: object) -> "SchemaFile":
@@ -34,13 +40,20 @@ class SchemaFile:
             raise ConfigError(f"cannot read the schema_file {path.absolute()}: {error.strerror}") from None
         if len(file.content) > _MOST_BYTES:
             raise ConfigError(f"the schema_file {path} has over {_MOST_BYTES >> 20} MiB, so it is no schema")
-        if path.suffix.lower() != ".proto":
-            return file
-        require_extra("protobuf", "grpc_tools", "google.type")
         try:
+            if path.suffix.lower() != ".proto":
+                return file._with_siblings()
+            require_extra("protobuf", "grpc_tools", "google.type")
             return cls(path, compile_file(path, file.text()))
         except BadSchema as error:
             raise ConfigError(f"the schema_file {path} is {error}") from None
+
+    def _with_siblings(self) -> "SchemaFile":
+        try:
+            document = SchemaDocument(decode_text(self.content))
+        except (UnicodeDecodeError, BadSchema):
+            return self  # It may be a descriptor set. If not, the format says what is wrong with it.
+        return replace(self, siblings=tuple(needed_siblings(self.path, document).items()))
 
     def text(self) -> str:
         try:

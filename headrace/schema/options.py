@@ -127,7 +127,7 @@ class SchemaOptions:
         return {
             field: exact if needs_precision and to.kind is Kind.DECIMAL and to.length is None else to
             for field, to in types.items()
-            if field != self.key
+            if field != self.key and to.kind in (Kind.TEXT, Kind.DECIMAL, Kind.JSON)
         }
 
     def grow(

@@ -5,6 +5,11 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
+from uuid import UUID
+
+
+def refer(name, subject):
+    return {"name": name, "subject": subject, "version": 1}
 
 
 class MockRegistry(ThreadingHTTPServer):
@@ -37,9 +42,21 @@ class MockRegistry(ThreadingHTTPServer):
                 return 200, ["AVRO", "JSON", "PROTOBUF"]
             case ["schemas", "ids", number] if 0 < int(number) <= len(self.schemas):
                 return 200, self.schemas[int(number) - 1]
-            case ["schemas", "ids", _]:
+            case ["schemas", "guids", guid] if 0 < UUID(guid).int <= len(self.schemas):
+                return 200, self.schemas[UUID(guid).int - 1]
+            case ["schemas", "guids", guid, "ids"]:
+                return 200, [{"context": ".other", "id": 999}, {"context": ".", "id": UUID(guid).int}]
+            case ["schemas", "ids", number, "versions"]:
+                return 200, [
+                    {"subject": subject, "version": numbers.index(int(number)) + 1}
+                    for subject, numbers in self.subjects.items()
+                    if int(number) in numbers
+                ]
+            case ["schemas", "ids" | "guids", _]:
                 return 404, {"error_code": 40403, "message": "Schema not found"}
-            case ["subjects", subject, "versions"]:
+            case ["subjects", subject, "versions"] if posted is None and subject in self.subjects:
+                return 200, list(range(1, len(self.subjects[subject]) + 1))
+            case ["subjects", subject, "versions"] if posted:
                 self.add(subject=subject, **posted)
                 return 200, self._version(subject, len(self.subjects[subject]))
             case ["subjects", subject, *_] if subject not in self.subjects:
@@ -52,7 +69,8 @@ class MockRegistry(ThreadingHTTPServer):
 
     def _version(self, subject, version):
         number = self.subjects[subject][version - 1]
-        return {"subject": subject, "version": version, "id": number, **self.schemas[number - 1]}
+        ids = {"id": number, "guid": str(UUID(int=number))}
+        return {"subject": subject, "version": version, **ids, **self.schemas[number - 1]}
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -175,6 +175,8 @@ def test_proto2():
     assert read(b"", TWO) == unset
     assert read(written("five: 0 Item {n: 1}", TWO), TWO) == unset | {"five": 0, "item": [{"n": 1}]}
     assert read(b"\x2b\x08\x01\x2c\x08\x00", TWO) == unset | {"plain": 0, "item": [{"n": 1}]}
+    assert read(b"\xa0\x06\x01", TWO) == unset | {"[extra]": 1}
+    assert read(b"\xa0\x06\x01\x08\x02", TWO) == unset | {"[extra]": 1, "plain": 2}
 
 
 @pytest.mark.parametrize(
@@ -182,7 +184,8 @@ def test_proto2():
     [
         (b"\x18\x09", "'suit'.*number 9"),
         (b"\x22\x01\xff", "'text'.*UTF-8"),
-        (b"\xa0\x06\x01", "extension extra"),
+        (b"\xa8\x06\x01", "M has no field number 101"),
+        (b"\xa0\x06\x01\xa0\x06\x02", r"'\[extra\]': it appears twice"),
     ],
 )
 def test_proto2_rejects(payload, words):

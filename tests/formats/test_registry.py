@@ -18,7 +18,7 @@ import headrace
 from headrace import ConfigError, Reject, Unavailable
 from headrace.formats.protoc import ROOT, compile_sources
 from headrace.formats.registry import framing
-from tests.formats.mock_registry import MockRegistry
+from tests.formats.mock_registry import MockRegistry, refer
 from tests.formats.writers import decode, decoder, message_classes, record
 from tests.support import soon
 
@@ -40,18 +40,8 @@ MISTAKES = {
 }
 
 
-@pytest.fixture
-def registry():
-    with MockRegistry() as registry:
-        yield registry
-
-
 def reader(url, format="avro", **options):
     return decoder(format=format, schema_registry=url, **options)
-
-
-def refer(name, subject):
-    return {"name": name, "subject": subject, "version": 1}
 
 
 def test_it_asks_once_for_each_schema_and_not_when_it_is_built(registry):

@@ -110,11 +110,10 @@ def test_a_pipeline_elsewhere_needs_no_file(tmp_path):
     assert decode(decoder(format="avro", schema_file=schema_file), b"\2") == {"n": 1}
 
 
-@pytest.mark.parametrize(("format", "module"), [("avro", "fastavro"), ("protobuf", "grpc_tools")])
-def test_a_missing_extra_gets_the_install_command(monkeypatch, format, module):
-    monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ConfigError, match=rf"pip install 'headrace\[{format}\]'"):
-        ingest(format=format, schema_registry="http://localhost")
+def test_a_missing_extra_gets_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "grpc_tools", None)
+    with pytest.raises(ConfigError, match=r"pip install 'headrace\[protobuf\]'"):
+        ingest(format="protobuf", schema_registry="http://localhost")
 
 
 def test_the_libraries_load_on_first_use():

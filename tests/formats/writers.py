@@ -7,7 +7,7 @@ from functools import cache
 import fastavro
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-from headrace.contracts import Chunk
+from headrace.contracts import Chunk, Envelope
 from headrace.contracts.options import read_options
 from headrace.formats import FORMAT_OPTIONS, Decoder
 from headrace.formats.protoc import ROOT, compile_sources
@@ -18,8 +18,10 @@ def decoder(**options):
     return Decoder(read_options(FORMAT_OPTIONS, options, of="a test"), None)
 
 
-def decode(decoder, payload):
-    [value] = decoder.values(Chunk(topic="t", partition="t/0", positions=[(0,)], payloads=[payload]), 0)
+def decode(decoder, payload, headers=()):
+    envelopes = [Envelope(headers=headers)]
+    chunk = Chunk(topic="t", partition="t/0", positions=[(0,)], payloads=[payload], messages=envelopes)
+    [value] = decoder.values(chunk, 0)
     return value
 
 

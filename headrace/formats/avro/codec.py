@@ -1,62 +1,60 @@
 """Avro, read with the schema that it was written with: a file's, a registry's, or the broker's."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace.contracts import Chunk, Reject
-from headrace.contracts.columns import Kind, Type
+from headrace.contracts.columns import Type
 from headrace.formats.base import Format
-from headrace.formats.codec import BadSchema, Bare, Codec, require_extra
+from headrace.formats.codec import BadSchema, Bare, Codec
+from headrace.formats.errors import Malformed
 from headrace.formats.registry.client import Document
 from headrace.formats.registry.framing import CodecCache, Framed
 from headrace.formats.schema_file import SchemaFile
 from headrace_checkpoint import ConfigError
 
-from .reader import AvroReader, is_decimal
-
-_MOST_DECLARED_DIGITS = 38  # What every destination has a decimal type for.
+from .names import main_definition, resolve
+from .reader import AvroReader
+from .schema import Node, SchemaDocument, invalid
+from .types import field_types
 
 
 class AvroCodec(Codec):
-    def __init__(self, definitions: Sequence[str | bytes], max_depth: int) -> None:
-        """The last definition is the schema, and may use the names of those before it."""
-        from fastavro import parse_schema
-
+    def __init__(self, schema: Node, max_depth: int) -> None:
         self._max_depth = max_depth
-        named: dict[str, Any] = {}
         try:
-            for definition in definitions:
-                schema = parse_schema(json.loads(definition, object_hook=_without_default), named)
-            self._reader = AvroReader(schema, named)
-        except Exception as error:  # fastavro raises whatever a malformed schema happens to cause.
-            raise BadSchema(f"not an Avro schema: {type(error).__name__}: {error}") from None
-        fields = schema["fields"] if isinstance(schema, dict) and schema["type"] == "record" else ()
-        self.field_types = {field["name"]: to for field in fields if (to := self._type(field["type"]))}
+            self._reader = AvroReader(schema)
+        except RecursionError:
+            raise invalid("it is nested too deep") from None
+        self.field_types = field_types(schema)
 
     def read(self, payload: bytes, start: int) -> Any:
         return self._reader.read(payload, start, self._max_depth)
 
-    def _type(self, declared: Any) -> Type | None:
-        branches = map(self._reader.resolve, declared if isinstance(declared, list) else [declared])
-        schemas = [schema for schema in branches if schema["type"] != "null"]
-        if len(schemas) != 1:
-            return Type(kind=Kind.JSON) if schemas else None
-        [schema] = schemas
-        if is_decimal(schema):
-            if schema["precision"] > _MOST_DECLARED_DIGITS:
-                return Type(kind=Kind.DECIMAL)
-            return Type(kind=Kind.DECIMAL, length=schema["precision"], scale=schema.get("scale", 0))
-        logical_type = str(schema.get("logicalType"))
-        if (schema["type"] == "string" and logical_type != "uuid") or logical_type.endswith("-nanos"):
-            return Type(kind=Kind.TEXT)
-        return None
 
+class _FromFile(Bare):
+    """Bare payloads that were all written with the schema of a file."""
 
-def _without_default(node: dict[str, Any]) -> dict[str, Any]:
-    """A writer's defaults are never used, and many are ill-typed in ways that only fastavro refuses."""
-    node.pop("default", None)
-    return node
+    def __init__(self, settings: Mapping[str, Any], file: SchemaFile) -> None:
+        document = SchemaDocument(file.text())
+        schema = resolve(document, [SchemaDocument(text, name) for name, text in file.siblings])
+        main = main_definition(document)
+        super().__init__(settings, AvroCodec(main or schema, settings["max_depth"]))
+        # An array may be meant as a union or as a list of definitions, and only the payloads can tell.
+        self._advice = None
+        if main:
+            self._advice = (
+                f"schema_file is an array that was read as {main.name}. If it is a union, "
+                "name a file beside it that holds an array of the branches' full names"
+            )
+        elif len(document.listed) > 1:
+            self._advice = (
+                "schema_file is an array that was read as a union. If the payloads are one of its types, "
+                "name a file beside it that holds only that type's full name, in quotes"
+            )
+
+    def advice(self, error: Malformed) -> str | None:
+        return self._advice
 
 
 class _Enveloped(Format):
@@ -66,7 +64,9 @@ class _Enveloped(Format):
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         super().__init__(settings)
-        self._codecs: CodecCache[str] = CodecCache(lambda text: AvroCodec([text], settings["max_depth"]))
+        self._codecs: CodecCache[str] = CodecCache(
+            lambda text: AvroCodec(resolve(SchemaDocument(text)), settings["max_depth"])
+        )
 
     def parse(self, payload: bytes) -> list[Any]:
         raise Reject("the broker has no schema for it; name one with schema_file")
@@ -86,10 +86,9 @@ class _Enveloped(Format):
 
 
 def avro(settings: Mapping[str, Any]) -> Format:
-    require_extra("avro", "fastavro")
-
     def registered(documents: Sequence[Document]) -> Codec:
-        return AvroCodec([document.text for document in documents], settings["max_depth"])
+        *others, document = (SchemaDocument(text, name) for name, text in documents)
+        return AvroCodec(resolve(document, others), settings["max_depth"])
 
     if settings["schema_registry"]:
         return Framed(settings, "AVRO", registered)
@@ -97,6 +96,6 @@ def avro(settings: Mapping[str, Any]) -> Format:
     if file is None:
         return _Enveloped(settings)
     try:
-        return Bare(settings, AvroCodec([file.text()], settings["max_depth"]))
+        return _FromFile(settings, file)
     except BadSchema as error:
         raise ConfigError(f"the schema_file {file.path} is {error}. Name an .avsc file.") from None

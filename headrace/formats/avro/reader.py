@@ -1,6 +1,6 @@
 """Avro's binary encoding, read by one function for each type of the schema.
 
-fastavro parses the schema, but its reader trusts the payload: it takes an index of -1 for the last symbol,
+fastavro's reader is not used because it trusts the payload: it takes an index of -1 for the last symbol,
 rounds a decimal to its precision, follows a forged count until the memory is full, and crashes the process on
 deep nesting. Nor can it say in which field it failed.
 """
@@ -16,9 +16,11 @@ from headrace.formats.cursor import Cursor, utf8
 from headrace.formats.errors import Malformed, too_deep
 from headrace.formats.values import show
 
+from .schema import Node
+
 # Nulls and records take no bytes, so the payload's length alone does not bound how many values it claims.
 _FREE_VALUES, _VALUES_PER_BYTE = 16_384, 4
-_NAMED = ("record", "error", "enum", "fixed")
+DURATION_PARTS = ("months", "days", "milliseconds")
 
 
 class _Input(Cursor):
@@ -61,7 +63,7 @@ def _string(source: _Input) -> str:
 
 
 def _duration(raw: bytes) -> dict[str, int]:
-    return dict(zip(("months", "days", "milliseconds"), struct.unpack("<III", raw), strict=True))
+    return dict(zip(DURATION_PARTS, struct.unpack("<III", raw), strict=True))
 
 
 _PRIMITIVES: Mapping[str, Read] = {
@@ -75,38 +77,25 @@ _PRIMITIVES: Mapping[str, Read] = {
     "string": _string,
 }
 
-# By logical type, then the type or the size of the fixed that it annotates.
-_LOGICAL: Mapping[tuple[str, str | int], Callable[[Any], Any]] = {
-    ("date", "int"): logical.day,
-    ("time-millis", "int"): partial(logical.time_of_day, per_s=10**3),
-    ("time-micros", "long"): partial(logical.time_of_day, per_s=10**6),
-    ("uuid", "string"): logical.uuid,
-    ("uuid", 16): lambda raw: UUID(bytes=raw),
-    ("duration", 12): _duration,
+_LOGICAL: Mapping[str, Callable[[Any], Any]] = {
+    "date": logical.day,
+    "time-millis": partial(logical.time_of_day, per_s=10**3),
+    "time-micros": partial(logical.time_of_day, per_s=10**6),
+    "uuid": lambda value: UUID(bytes=value) if isinstance(value, bytes) else logical.uuid(value),
+    "duration": _duration,
     **{
-        (f"{prefix}timestamp-{unit}", "long"): partial(logical.timestamp, per_s=per_s, local=bool(prefix))
+        f"{prefix}timestamp-{unit}": partial(logical.timestamp, per_s=per_s, local=bool(prefix))
         for prefix in ("", "local-")
         for unit, per_s in (("millis", 10**3), ("micros", 10**6), ("nanos", 10**9))
     },
 }
 
 
-def is_decimal(schema: Mapping[str, Any]) -> bool:
-    precision, scale = schema.get("precision"), schema.get("scale", 0)
-    return (
-        schema.get("logicalType") == "decimal"
-        and schema["type"] in ("bytes", "fixed")
-        and type(precision) is type(scale) is int
-        and 0 <= scale <= precision
-    )
-
-
 class AvroReader:
-    """`schema` and `named` are as fastavro parsed them. Raises `ValueError` for what fastavro lets pass."""
+    """Reads the payloads of one schema, whose names are resolved."""
 
-    def __init__(self, schema: Any, named: Mapping[str, Any]) -> None:
-        self._named = named
-        self._records: dict[str, Read] = {}
+    def __init__(self, schema: Node) -> None:
+        self._records: dict[Node, Read] = {}
         self._read = self._compile(schema)
 
     def read(self, payload: bytes, start: int, max_depth: int) -> Any:
@@ -122,42 +111,31 @@ class AvroReader:
             )
         return value
 
-    def resolve(self, schema: Any) -> Any:
-        """The definition that a name stands for, and a primitive's in its long form."""
-        return self._named.get(schema, {"type": schema}) if isinstance(schema, str) else schema
-
-    def _compile(self, schema: Any) -> Read:
-        schema = self.resolve(schema)
-        if isinstance(schema, list):
-            return self._union(schema)
+    def _compile(self, schema: Node) -> Read:
         read = self._underlying(schema)
-        # As the specification says, a logical type that is unknown or ill-formed is ignored.
-        annotated = schema["size"] if schema["type"] == "fixed" else schema["type"]
-        convert = _LOGICAL.get((str(schema.get("logicalType")), annotated))
-        if is_decimal(schema):
-            convert = partial(logical.decimal, scale=schema.get("scale", 0))
-        return read if convert is None else lambda source: convert(read(source))
+        if schema.logical_type is None:
+            return read
+        convert = _LOGICAL.get(schema.logical_type) or partial(logical.decimal, scale=schema.scale)
+        return lambda source: convert(read(source))
 
-    def _underlying(self, schema: Mapping[str, Any]) -> Read:
-        match schema["type"]:
-            case "record" | "error":
-                return self._records.get(schema["name"]) or self._record(schema)
+    def _underlying(self, schema: Node) -> Read:
+        match schema.type:
+            case "record":
+                return self._records.get(schema) or self._record(schema)
+            case "union":
+                return self._union(schema.children)
             case "enum":
-                if not isinstance(schema["symbols"], list):
-                    raise ValueError(f"the symbols of {schema['name']} are not an array")
-                return partial(_choose, "symbol", schema["symbols"])
+                return partial(_choose, "symbol", schema.labels)
             case "fixed":
-                if type(size := schema["size"]) is not int or size < 0:
-                    raise ValueError(f"the size of {schema['name']} is not a number of bytes")
-                return lambda source: source.take(size)
+                return lambda source: source.take(schema.size)
             case "array":
-                return partial(_array, self._compile(schema["items"]))
+                return partial(_array, self._compile(schema.children[0]))
             case "map":
-                return partial(_map, self._compile(schema["values"]))
+                return partial(_map, self._compile(schema.children[0]))
             case primitive:
                 return _PRIMITIVES[primitive]
 
-    def _record(self, schema: Mapping[str, Any]) -> Read:
+    def _record(self, schema: Node) -> Read:
         fields: dict[str, Read] = {}
 
         def read_record(source: _Input) -> dict[str, Any]:
@@ -167,27 +145,22 @@ class AvroReader:
             for name, read in fields.items():
                 try:
                     record[name] = read(source)
-                except Malformed as flaw:
-                    raise flaw.in_field(name) from None
+                except Malformed as error:
+                    raise error.in_field(name) from None
             source.depth -= 1
             return record
 
-        self._records[schema["name"]] = read_record  # Before its fields, which may refer to it.
-        for field in schema["fields"]:
-            if not isinstance(field["name"], str) or field["name"] in fields:
-                raise ValueError(f"the fields of {schema['name']} need names that differ")
-            fields[field["name"]] = self._compile(field["type"])
+        self._records[schema] = read_record  # Before its fields, which may refer to it.
+        for name, child in zip(schema.labels, schema.children, strict=True):
+            fields[name] = self._compile(child)
         return read_record
 
-    def _union(self, union: list[Any]) -> Read:
-        schemas = [self.resolve(branch) for branch in union]
-        if any(isinstance(schema, list) for schema in schemas):
-            raise ValueError("a union holds another union")
+    def _union(self, schemas: list[Node]) -> Read:
         branches = [self._compile(schema) for schema in schemas]
         # Created{id} and Deleted{id} would look the same without their names.
-        if sum(schema["type"] != "null" for schema in schemas) > 1:
+        if sum(schema.type != "null" for schema in schemas) > 1:
             branches = [
-                partial(_labelled, schema["name"], read) if schema["type"] in _NAMED else read
+                partial(_labelled, schema.name, read) if schema.name else read
                 for schema, read in zip(schemas, branches, strict=True)
             ]
         return lambda source: _choose("branch", branches, source)(source)
@@ -224,8 +197,8 @@ def _array(read: Read, source: _Input) -> list[Any]:
         try:
             for _ in range(count):
                 items.append(read(source))
-        except Malformed as flaw:
-            raise flaw.in_item(len(items)) from None
+        except Malformed as error:
+            raise error.in_item(len(items)) from None
     return items
 
 
@@ -237,6 +210,6 @@ def _map(read: Read, source: _Input) -> dict[str, Any]:
                 raise Malformed(f"the key {show(key)} appears twice")
             try:
                 items[key] = read(source)
-            except Malformed as flaw:
-                raise flaw.in_item(key) from None
+            except Malformed as error:
+                raise error.in_item(key) from None
     return items

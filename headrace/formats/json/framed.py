@@ -7,7 +7,9 @@ from headrace.contracts import Reject
 from headrace.contracts.columns import Column, Row
 from headrace.formats.base import FastPath, Format
 from headrace.formats.codec import Codec
-from headrace.formats.registry.framing import HEADER_BYTES, Framed
+from headrace.formats.registry.client import SchemaId
+from headrace.formats.registry.framing import Framed
+from headrace.formats.registry.schema_ids import HEADER_BYTES
 
 from .parser import Json
 
@@ -30,6 +32,9 @@ class _FramedJson(Framed):
 
     def fast_path(self, columns: Sequence[Column]) -> FastPath:
         return _FramedFastPath(self, self._json.fast_path(columns))
+
+    def without_prefix(self, schema_id: SchemaId, codec: Codec) -> Format:
+        return self._json
 
     def body(self, payload: bytes) -> bytes:
         body: bytes = self.codec(payload).read(payload, HEADER_BYTES)

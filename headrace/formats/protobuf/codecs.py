@@ -1,7 +1,8 @@
-"""From a descriptor set to the reading of one of its messages."""
+"""Finds a message in a descriptor set, and reads payloads as that message."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.descriptor_pool import DescriptorPool
@@ -14,8 +15,10 @@ from headrace.formats.cursor import Cursor
 from headrace.formats.errors import Malformed, too_deep
 from headrace.formats.values import is_deeper
 
-from .values import Converters, field_types
-from .wire import Walk
+from .evolution import keeps_meaning
+from .types import field_types
+from .values import Converters
+from .wire import Walk, all_fields
 
 _LIBRARY_DEPTH = 100  # It parses nothing deeper.
 _BYTES_PER_FIELD = 4  # So that the limit on fields costs about the memory that the same JSON would.
@@ -28,7 +31,7 @@ class Schemas:
     """A descriptor set. Its last file is the one that was compiled, and the others are its imports."""
 
     def __init__(self, descriptor_set: bytes) -> None:
-        pool = DescriptorPool()
+        self._pool = pool = DescriptorPool()
         try:
             files = FileDescriptorSet.FromString(descriptor_set).file
             for file in files:
@@ -39,6 +42,12 @@ class Schemas:
         if not files:
             raise BadSchema("empty")
         self.top_level = [self._files[-1].message_types_by_name[kind.name] for kind in files[-1].message_type]
+
+    def find(self, full_name: str) -> Any:
+        try:
+            return self._pool.FindMessageTypeByName(full_name)
+        except KeyError:
+            return None
 
     def named(self, name: str | None) -> Any:
         if name is None and len(self.top_level) == 1:
@@ -64,7 +73,7 @@ def _with_nested(kinds: Sequence[Any]) -> Iterator[Any]:
 
 class MessageCodec(Codec):
     def __init__(self, descriptor: Any, *, max_depth: int, max_record_bytes: int) -> None:
-        self._descriptor = descriptor
+        self.descriptor = descriptor
         self._class = GetMessageClass(descriptor)
         self._max_depth = max_depth
         self._allowance = max(max_record_bytes // _BYTES_PER_FIELD, _FEWEST_FIELDS_ALLOWED)
@@ -96,11 +105,11 @@ class MessageCodec(Codec):
         return value
 
     def _walk(self, body: bytes) -> None:
-        Walk(body, most_levels=_LIBRARY_DEPTH, allowance=self._allowance).message(self._descriptor)
+        Walk(body, most_levels=_LIBRARY_DEPTH, allowance=self._allowance).message(self.descriptor)
 
 
 def _inner(kinds: Iterable[Any]) -> set[Any]:
-    return {field.message_type for kind in kinds for field in kind.fields if field.message_type}
+    return {field.message_type for kind in kinds for field in all_fields(kind) if field.message_type}
 
 
 def _nests(descriptor: Any, levels: int) -> bool:
@@ -120,30 +129,60 @@ def _widest(descriptor: Any) -> int:
 
 
 class IndexedCodec(Codec):
-    """After a registry's header come the indexes that lead to one message of the schema's file."""
+    """All the messages of a registry's schema. The indexes that follow the schema id pick one of them."""
 
-    def __init__(self, schemas: Schemas, preferred: str | None, **limits: int) -> None:
+    def __init__(
+        self, schemas: Schemas, preferred: str | None, *, declares_map_entries: bool, **limits: int
+    ) -> None:
         self._schemas = schemas
         self._preferred = preferred
+        # Serializers disagree on whether a map's entry type takes up an index, unless the text shows it.
+        self._ways_to_count = (True,) if declares_map_entries else (True, False)
         self._limits = limits
-        self._codecs: dict[tuple[int, ...], Codec] = {}  # Only paths that exist, so the schema bounds it.
+        # Only messages that exist, so the schema bounds these two.
+        self._by_path: dict[tuple[int, ...], MessageCodec] = {}
+        self._by_name: dict[str, MessageCodec] = {}
+        self._successors: WeakKeyDictionary[MessageCodec, MessageCodec | None] = WeakKeyDictionary()
+        self._latest: MessageCodec | None = None
 
     def read(self, payload: bytes, start: int) -> Any:
         cursor = Cursor(payload, start)
+        return self.select(cursor).read(payload, cursor.at)
+
+    def select(self, cursor: Cursor) -> Codec:
         if not 0 <= (count := cursor.zigzag()) <= _MOST_INDEXES:
             raise Malformed(f"the header claims {count} message indexes")
         path = tuple([cursor.zigzag() for _ in range(count)]) or (0,)
-        if path not in self._codecs:
+        if path not in self._by_path:
+            self._by_path[path] = self._codec(self._find(path))
+        return self._use(self._by_path[path])
+
+    def successor(self, older: MessageCodec) -> Codec | None:
+        """The codec for this schema's version of an older schema's message, if it can stand in for that."""
+        if older not in self._successors:
+            kind = self._schemas.find(older.descriptor.full_name)
+            is_usable = kind is not None and keeps_meaning(older.descriptor, kind)
+            self._successors[older] = self._codec(kind) if is_usable else None
+        codec = self._successors[older]
+        return codec and self._use(codec)
+
+    def _codec(self, kind: Any) -> MessageCodec:
+        if kind.full_name not in self._by_name:
             try:
-                self._codecs[path] = codec = MessageCodec(self._find(path), **self._limits)
+                self._by_name[kind.full_name] = MessageCodec(kind, **self._limits)
             except BadSchema as error:
                 raise Malformed(f"its schema is {error}") from None
+        return self._by_name[kind.full_name]
+
+    def _use(self, codec: MessageCodec) -> MessageCodec:
+        """Where two messages have a field of one name, the one that was used last gives its type."""
+        if codec is not self._latest:
+            self._latest = codec
             self.field_types = {**self.field_types, **codec.field_types}
-        return self._codecs[path].read(payload, cursor.at)
+        return codec
 
     def _find(self, path: Sequence[int]) -> Any:
-        # Serializers disagree on whether the hidden entry type of a map takes up an index.
-        found = {self._follow(path, count_entries=count) for count in (True, False)} - {None}
+        found = {self._follow(path, count_entries=count) for count in self._ways_to_count} - {None}
         if not found:
             raise Malformed(f"its schema has no message at the indexes {list(path)}")
         if len(found) > 1:

@@ -1,13 +1,11 @@
 """Protobuf, read with a schema file or with the writer's schema from a registry."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from headrace.formats.base import Format
-from headrace.formats.codec import BadSchema, Bare, Codec, require_extra
-from headrace.formats.protoc import ROOT, compile_sources
-from headrace.formats.registry.client import Document
-from headrace.formats.registry.framing import Framed
+from headrace.formats.codec import BadSchema, Bare, require_extra
+from headrace.formats.errors import Malformed, NotInSchema
 from headrace.formats.schema_file import SchemaFile
 from headrace_checkpoint import ConfigError
 
@@ -15,19 +13,20 @@ from headrace_checkpoint import ConfigError
 class _BareProtobuf(Bare):
     empty_is_value = True  # A message whose fields all have their defaults.
 
+    def advice(self, error: Malformed) -> str | None:
+        return (
+            "set schema_file to the writer's schema, then replay" if isinstance(error, NotInSchema) else None
+        )
+
 
 def protobuf(settings: Mapping[str, Any]) -> Format:
     require_extra("protobuf", "google.protobuf", "grpc_tools", "google.type")
-    from .codecs import IndexedCodec, MessageCodec, Schemas
+    from .codecs import MessageCodec, Schemas
+    from .framed import FramedProtobuf
 
     limits = {name: settings[name] for name in ("max_depth", "max_record_bytes")}
-
-    def registered(documents: Sequence[Document]) -> Codec:
-        descriptor_set = compile_sources({document.name or ROOT: document.text for document in documents})
-        return IndexedCodec(Schemas(descriptor_set), settings["message_type"], **limits)
-
     if settings["schema_registry"]:
-        return Framed(settings, "PROTOBUF", registered)
+        return FramedProtobuf(settings, **limits)
     file: SchemaFile | None = settings["schema_file"]
     if file is None:
         raise ConfigError("format=protobuf needs a schema: set schema_file or schema_registry")

@@ -1,4 +1,4 @@
-"""A parsed Protobuf message to plain values, by one function for each field of the schema."""
+"""Converts a parsed Protobuf message to plain values, with one function for each field of the schema."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -6,12 +6,11 @@ from typing import Any, TypeAlias
 
 from google.protobuf.descriptor import FieldDescriptor as Field
 
-from headrace.contracts.columns import Kind, Type
 from headrace.formats import logical
 from headrace.formats.cursor import utf8
 from headrace.formats.errors import Malformed
 
-from .wire import is_map, no_symbol
+from .wire import all_fields, is_map, name_of, no_symbol
 
 Convert: TypeAlias = Callable[[Any], Any]
 
@@ -60,7 +59,10 @@ def _list(message: Any) -> list[object]:
     return [_value(item) for item in message.values]
 
 
-_WRAPPERS = ("Double", "Float", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "Bytes")
+WRAPPERS = {
+    f"google.protobuf.{name}Value"
+    for name in ("Double", "Float", "Int64", "UInt64", "Int32", "UInt32", "Bool", "String", "Bytes")
+}
 _WELL_KNOWN: Mapping[str, Convert] = {
     "google.protobuf.Timestamp": _timestamp,
     "google.protobuf.Duration": _duration,
@@ -68,22 +70,8 @@ _WELL_KNOWN: Mapping[str, Convert] = {
     "google.protobuf.ListValue": _list,
     "google.protobuf.Value": _value,
     "confluent.type.Decimal": lambda message: logical.decimal(message.value, scale=message.scale),
-    **{f"google.protobuf.{name}Value": lambda message: message.value for name in _WRAPPERS},
+    **dict.fromkeys(WRAPPERS, lambda message: message.value),
 }
-_KINDS = {
-    "google.protobuf.StringValue": Kind.TEXT,
-    "google.protobuf.Value": Kind.JSON,
-    "confluent.type.Decimal": Kind.DECIMAL,
-}
-
-
-def field_types(descriptor: Any) -> dict[str, Type]:
-    types = {}
-    for field in descriptor.fields:
-        kind = _KINDS.get(field.message_type.full_name) if field.message_type else None
-        if not field.is_repeated and (kind or field.type == Field.TYPE_STRING):
-            types[field.name] = Type(kind=kind or Kind.TEXT)
-    return types
 
 
 class Converters:
@@ -101,19 +89,19 @@ class Converters:
         def convert_message(message: Any) -> dict[str, Any]:
             values = unset | {name: empty() for name, empty in containers.items()}
             for field, value in message.ListFields():
-                if field not in converters:
-                    raise Malformed(f"the extension {field.full_name} is set, and extensions are not read")
                 name, convert = converters[field]
                 try:
                     values[name] = convert(value)
-                except Malformed as flaw:
-                    raise flaw.in_field(name) from None
+                except Malformed as error:
+                    raise error.in_field(name) from None
             return values
 
         self._messages[descriptor.full_name] = convert_message  # Before its fields, which may refer to it.
-        for field in descriptor.fields:
+        for field in all_fields(descriptor):
             convert = self._field(field)
-            converters[field] = field.name, convert
+            converters[field] = name_of(field), convert
+            if field.is_extension:
+                continue  # It is in the value only when it is set.
             unset[field.name] = None
             if field.is_repeated:
                 containers[field.name] = dict if is_map(field) else list
@@ -150,8 +138,8 @@ def _repeated(convert: Convert, values: Any) -> list[Any]:
     try:
         for value in values:
             items.append(convert(value))
-    except Malformed as flaw:
-        raise flaw.in_item(len(items)) from None
+    except Malformed as error:
+        raise error.in_item(len(items)) from None
     return items
 
 
@@ -162,6 +150,6 @@ def _map(convert: Convert, entries: Any) -> dict[str, Any]:
         name = str(key).lower() if isinstance(key, int) else _text(key)
         try:
             items[name] = convert(entries[key])
-        except Malformed as flaw:
-            raise flaw.in_item(name) from None
+        except Malformed as error:
+            raise error.in_item(name) from None
     return items

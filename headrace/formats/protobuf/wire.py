@@ -1,4 +1,4 @@
-"""A walk over a Protobuf payload that finds what the library would lose, or refuse without saying where.
+"""Checks a Protobuf payload for what the library would drop, or refuse without naming the field.
 
 The library keeps quiet about an unknown field, the bits that an int32 has no room for, and the first of two
 values for one field. Each of those makes the message serialize differently, so only then is this walk needed.
@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf.descriptor import FieldDescriptor as Field
 
 from headrace.formats.cursor import Cursor, utf8
-from headrace.formats.errors import Malformed
+from headrace.formats.errors import Malformed, NotInSchema
 
 _VARINT, _FIXED64, _DELIMITED, _GROUP, _END_OF_GROUP, _FIXED32 = range(6)
 _WIRE_TYPES = {
@@ -19,11 +19,21 @@ _WIRE_TYPES = {
     Field.TYPE_GROUP: _GROUP,
 }
 _BOUNDS = {Field.TYPE_BOOL: 2, Field.TYPE_UINT32: 2**32, Field.TYPE_SINT32: 2**32}
-OUTDATED = "the writer's schema is probably newer"
 
 
 def is_map(field: Any) -> bool:
-    return bool(field.message_type and field.message_type.GetOptions().map_entry)
+    return bool(field.is_repeated and field.message_type and field.message_type.GetOptions().map_entry)
+
+
+def all_fields(descriptor: Any) -> list[Any]:
+    """A message's own fields, then the extensions of it that the schema defines."""
+    extensions = descriptor.file.pool.FindAllExtensions(descriptor) if descriptor.extension_ranges else ()
+    return [*descriptor.fields, *sorted(extensions, key=lambda field: field.number)]
+
+
+def name_of(field: Any) -> str:
+    """An extension is named as in Protobuf's JSON, so that it cannot clash with a field."""
+    return f"[{field.full_name}]" if field.is_extension else str(field.name)
 
 
 class Walk(Cursor):
@@ -50,15 +60,12 @@ class Walk(Cursor):
             number, wire_type = divmod(self.varint(), 8)
             if wire_type == _END_OF_GROUP and number == group:
                 break
-            if number not in fields:
-                why = f"; {OUTDATED}" if number else ", so this is probably not bare Protobuf"
-                raise Malformed(f"{descriptor.full_name} has no field number {number}{why}")
-            field = fields[number]
+            field = fields[number] if number in fields else _extension(descriptor, number)
             try:
                 value = self._field(field, wire_type, depth)
                 _require_first(field, value, seen)
-            except Malformed as flaw:
-                raise flaw.in_field(field.name) from None
+            except Malformed as error:
+                raise error.in_field(name_of(field)) from None
             first = value if number == 1 else first
         return first
 
@@ -91,16 +98,24 @@ class Walk(Cursor):
         if field.type in (Field.TYPE_INT32, Field.TYPE_ENUM):
             number -= (number >> 63) << 64
             if not -(2**31) <= number < 2**31:
-                raise Malformed(f"{number} is out of range for its type; {OUTDATED}")
+                raise NotInSchema(f"{number} is out of range for its type")
             if field.enum_type and number not in field.enum_type.values_by_number:
                 raise no_symbol(field.enum_type, number)
         elif number >= _BOUNDS.get(field.type, 2**64):
-            raise Malformed(f"its value is out of range for its type; {OUTDATED}")
+            raise NotInSchema("its value is out of range for its type")
         return number
 
 
 def no_symbol(enum: Any, number: int) -> Malformed:
-    return Malformed(f"{enum.full_name} has no value number {number}; {OUTDATED}")
+    return NotInSchema(f"{enum.full_name} has no value number {number}")
+
+
+def _extension(descriptor: Any, number: int) -> Any:
+    for field in all_fields(descriptor):
+        if field.number == number:
+            return field
+    what = f"{descriptor.full_name} has no field number {number}"
+    raise NotInSchema(what) if number else Malformed(f"{what}, so this is probably not bare Protobuf")
 
 
 def _require_first(field: Any, value: object, seen: dict[object, str]) -> None:

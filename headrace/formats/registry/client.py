@@ -1,4 +1,4 @@
-"""A Confluent-compatible schema registry, as far as a reader needs it.
+"""Fetches schemas from a Confluent-compatible registry.
 
 Whose fault a failure is decides what becomes of the record. An outage is `Unavailable` and a wrong URL or
 credential a `ConfigError`, and neither makes a dead letter. Only the registry's own word that it has no such
@@ -8,8 +8,9 @@ schema does.
 import importlib.util
 import ssl
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 from urllib.parse import quote
+from uuid import UUID
 
 import msgspec
 
@@ -18,24 +19,36 @@ from headrace.formats.codec import BadSchema
 from headrace_checkpoint import ConfigError, HeadraceError, ThirdPartyUnavailable
 
 T = TypeVar("T")
+SchemaId: TypeAlias = int | UUID
 
 _TIMEOUT_S = 10.0
 _MOST_ANSWER_BYTES = 16 << 20
 _MOST_REFERENCES = 256
+_MOST_SUBJECTS, _MOST_LATER_VERSIONS = 16, 64
 _PORTS = {"http": 80, "https": 443}
 _NO_SUCH_SUBJECT_VERSION_OR_SCHEMA = (40401, 40402, 40403)
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 
 
 class Unregistered(Exception):
-    """The registry answered, and does not have it."""
+    """The registry answered that it has no such schema."""
 
 
 class Document(NamedTuple):
-    """`name` is what other schemas call it. The one that was asked for has none."""
+    """A schema's text. `name` is what a reference calls it, and is empty for the one that was asked for."""
 
     name: str
     text: str
+
+
+class Version(msgspec.Struct, frozen=True):
+    subject: str
+    version: int
+
+
+class _ContextId(msgspec.Struct):
+    id: int
+    context: str = "."
 
 
 class _Reference(msgspec.Struct, frozen=True):
@@ -69,7 +82,7 @@ def registry_url(value: object) -> Url:
 
 
 class Registry:
-    """It connects for each request, since a pipeline makes one only for a schema that it has not seen."""
+    """A registry's client. It connects for each request, since a pipeline makes few."""
 
     def __init__(self, url: Url, *, allow_cleartext: bool = False) -> None:
         if (
@@ -90,17 +103,41 @@ class Registry:
 
     def check(self) -> None:
         """Raise unless a registry answers at the URL, and takes the credentials."""
-        self._understand(*self._request("schemas/types"), list[str])
+        self._parse_response(*self._request("schemas/types"), list[str])
 
-    def fetch(self, schema_id: int, schema_type: str, *, references: bool) -> Sequence[Document]:
-        """What a schema refers to, each after what it needs in turn, and last the schema itself."""
-        schema = self._get(f"schemas/ids/{schema_id}")
+    def fetch(self, key: SchemaId | Version, schema_type: str, *, references: bool) -> Sequence[Document]:
+        """The schemas that one refers to, dependencies first, and last the schema itself."""
+        schema = self._get(_path(key))
         if (found := schema.schema_type or "AVRO") != schema_type:
             raise BadSchema(f"for the format {found.lower()}, not {schema_type.lower()}")
         documents: list[Document] = []
         if references:
             self._follow(schema, documents, set())
         return [*documents, Document("", schema.schema)]
+
+    def later_versions(self, schema_id: SchemaId) -> Sequence[Version]:
+        """The versions that follow a schema in each subject that has it, oldest first."""
+        ids = [schema_id]
+        if isinstance(schema_id, UUID):
+            # The same number means another schema in another context.
+            ids = [
+                each.id for each in self._list(f"{_path(schema_id)}/ids", _ContextId) if each.context == "."
+            ]
+        owns = [own for number in ids[:1] for own in self._list(f"{_path(number)}/versions", Version)]
+        later: list[Version] = []
+        for own in owns[:_MOST_SUBJECTS]:
+            numbers = self._list(f"subjects/{quote(own.subject, safe='')}/versions", int)
+            later += [Version(own.subject, number) for number in sorted(numbers) if number > own.version]
+        # The newest is always among them, so that registering the writer's schema always helps.
+        return later[: _MOST_LATER_VERSIONS - 1] + later[_MOST_LATER_VERSIONS - 1 :][-1:]
+
+    def _list(self, path: str, item: type[T]) -> list[T]:
+        """Empty if the registry lacks or forbids the listing, since one record must not stop an ingest."""
+        try:
+            return self._parse_response(*self._request(path), list[item])  # type: ignore[valid-type]
+        except ConfigError:
+            self.check()
+            return []
 
     def _follow(self, schema: _Schema, documents: list[Document], seen: set[str]) -> None:
         for reference in schema.references or ():
@@ -109,10 +146,8 @@ class Registry:
             seen.add(reference.name)
             if len(seen) > _MOST_REFERENCES:
                 raise BadSchema(f"made of more than {_MOST_REFERENCES} references")
-            subject = quote(reference.subject, safe="")
             try:
-                # A soft-deleted version still describes the records that were written with it.
-                other = self._get(f"subjects/{subject}/versions/{reference.version}?deleted=true")
+                other = self._get(_path(Version(reference.subject, reference.version)))
             except Unregistered:
                 raise Unregistered(f"version {reference.version} of {reference.subject!r}") from None
             self._follow(other, documents, seen)
@@ -125,9 +160,9 @@ class Registry:
             if _error_code(body) not in _NO_SUCH_SUBJECT_VERSION_OR_SCHEMA:
                 self.check()
             raise Unregistered
-        return self._understand(status, body, _Schema)
+        return self._parse_response(status, body, _Schema)
 
-    def _understand(self, status: int, body: bytes, shape: type[T]) -> T:
+    def _parse_response(self, status: int, body: bytes, shape: type[T]) -> T:
         if status in (401, 403):
             raise ConfigError(
                 f"{self._label} refused the credentials (HTTP {status}). "
@@ -181,6 +216,13 @@ class Registry:
             return ConfigError(f"{self._label} does not speak TLS. Try http://.")
         why = getattr(error, "strerror", None) or type(error).__name__
         return ThirdPartyUnavailable("the schema registry", f"{self._label} does not answer: {why}")
+
+
+def _path(key: SchemaId | Version) -> str:
+    if isinstance(key, Version):
+        # A soft-deleted version still describes the records that were written with it.
+        return f"subjects/{quote(key.subject, safe='')}/versions/{key.version}?deleted=true"
+    return f"schemas/{'guids' if isinstance(key, UUID) else 'ids'}/{key}"
 
 
 def _error_code(body: bytes) -> int | None:

@@ -1,28 +1,29 @@
-"""Payloads in Confluent's wire format: a zero byte, the id of the writer's schema, and then the value."""
+"""Reads records in Confluent's wire format, which gives the id of the writer's schema in a registry."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
-from headrace.contracts import Reject
+from headrace.contracts import Chunk, Reject
 from headrace.contracts.columns import Type
 from headrace.formats.base import Format
 from headrace.formats.codec import BadSchema, Codec
+from headrace.formats.cursor import Cursor
 from headrace.formats.errors import Malformed
 
-from .client import Document, Registry, Unregistered
+from .client import Document, Registry, SchemaId, Unregistered, Version
+from .schema_ids import HEADER_BYTES, ID_HEADER, has_prefix, id_header, id_in_prefix, read_id
 
 K = TypeVar("K", bound=Hashable)
 
-HEADER_BYTES = 5
 MOST_SCHEMAS = 256
 # Long enough to spare the registry a request for each record of a batch. The id may be given out any time.
 _UNREGISTERED_FOR_S = 1.0
 
 
 class CodecCache(Generic[K]):
-    """The schemas that were used last. One that is bad stays bad, so that is remembered too."""
+    """Keeps the codecs of the most recently used schemas, and the error of any that is unusable."""
 
     def __init__(self, load: Callable[[K], Codec]) -> None:
         self._load = load
@@ -47,7 +48,10 @@ class CodecCache(Generic[K]):
 
 
 class Framed(Format):
-    """`build` gets a schema's documents, with those that it refers to unless `references` is false."""
+    """Reads each record with the schema that its id names.
+
+    `build` gets a schema's documents, with those that it refers to unless `references` is false.
+    """
 
     def __init__(
         self,
@@ -61,17 +65,45 @@ class Framed(Format):
         self._registry = registry = Registry(
             settings["schema_registry"], allow_cleartext=bool(settings.get("allow_cleartext"))
         )
-        self._codecs: CodecCache[int] = CodecCache(
-            lambda schema_id: build(registry.fetch(schema_id, schema_type, references=references))
+        self._codecs: CodecCache[SchemaId | Version] = CodecCache(
+            lambda key: build(registry.fetch(key, schema_type, references=references))
         )
         # Apart from the codecs, so that junk cannot push those out.
-        self._unregistered: dict[int, tuple[float, str]] = {}
+        self._unregistered: dict[SchemaId, tuple[float, str]] = {}
+        # No JSON or Protobuf starts with a zero byte, so there a prefix is one even beside a copied header.
+        self._prefix_is_certain = schema_type != "AVRO"
 
     def parse(self, payload: bytes) -> list[Any]:
+        schema_id, cursor = id_in_prefix(payload), Cursor(payload, HEADER_BYTES)
         try:
-            return [self.codec(payload).read(payload, HEADER_BYTES)]
-        except Malformed as flaw:
-            raise flaw.reject() from None
+            codec = self._codec(schema_id).select(cursor)
+            return [self.read(schema_id, codec, payload, cursor.at)]
+        except Malformed as error:
+            raise error.reject() from None
+
+    def for_record(self, chunk: Chunk, index: int) -> Format:
+        payload = chunk.payloads[index] or b""
+        if self._prefix_is_certain and has_prefix(payload):
+            return self
+        if (header := id_header(chunk.envelope(index), payload)) is None:
+            return self
+        cursor = Cursor(header)
+        try:
+            codec = self._codec(schema_id := read_id(cursor)).select(cursor)
+            if left := cursor.end - cursor.at:
+                raise Malformed(f"{left:,} bytes follow the schema id")
+        except Malformed as error:
+            why = str(error).replace("the payload", "it")
+            raise Reject(f"the header {ID_HEADER} cannot be used: {why}") from None
+        return self.without_prefix(schema_id, codec)
+
+    def without_prefix(self, schema_id: SchemaId, codec: Codec) -> Format:
+        """What parses a payload whose schema id is in a header."""
+        return _WithoutPrefix(self, schema_id, codec)
+
+    def read(self, schema_id: SchemaId, codec: Codec, payload: bytes, start: int) -> Any:
+        """The value in a payload. Raises `Malformed` or `Reject`."""
+        return codec.read(payload, start)
 
     def check(self) -> None:
         self._registry.check()
@@ -80,11 +112,10 @@ class Framed(Format):
         return self._codecs.field_types()
 
     def codec(self, payload: bytes) -> Codec:
-        if len(payload) < HEADER_BYTES or payload[0]:
-            raise Reject("the payload does not start with a registry's header: a zero byte and a schema id")
-        schema_id = int.from_bytes(payload[1:HEADER_BYTES], signed=True)
-        if schema_id < 0:
-            raise Reject(f"the payload's schema id is {schema_id}, which no registry gives out")
+        """The codec that a payload's prefix names."""
+        return self._codec(id_in_prefix(payload))
+
+    def _codec(self, schema_id: SchemaId) -> Codec:
         if (known := self._unregistered.get(schema_id)) and monotonic() < known[0]:
             raise Reject(known[1])
         try:
@@ -99,3 +130,17 @@ class Framed(Format):
                 self._unregistered.clear()
             self._unregistered[schema_id] = monotonic() + _UNREGISTERED_FOR_S, cause
             raise Reject(cause) from None
+
+
+class _WithoutPrefix(Format):
+    def __init__(self, framed: Framed, schema_id: SchemaId, codec: Codec) -> None:
+        super().__init__(framed.settings)
+        self._framed = framed
+        self._schema_id = schema_id
+        self._codec = codec
+
+    def parse(self, payload: bytes) -> list[Any]:
+        try:
+            return [self._framed.read(self._schema_id, self._codec, payload, 0)]
+        except Malformed as error:
+            raise error.reject() from None
