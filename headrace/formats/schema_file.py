@@ -7,8 +7,8 @@ from pathlib import Path
 from headrace.contracts.text import decode_text
 from headrace_checkpoint import ConfigError
 
-from .avro.schema import SchemaDocument
-from .avro.siblings import needed_siblings
+from .avsc.schema import SchemaDocument
+from .avsc.siblings import needed_siblings
 from .codec import BadSchema, require_extra
 from .protoc import compile_file
 

@@ -42,6 +42,11 @@ SERVED = {
         ENTRY,
         {"tags": [{"key": b"a", "value": 2}]},
     ),
+    "an entry that another message uses too": (
+        with_entry("string key = 1; int32 value = 2;") + "message N { M.TagsEntry one = 1; }",
+        ENTRY,
+        {"tags": [{"key": "a", "value": 2}]},
+    ),
     "meta options without their import": (
         THREE
         + """option (confluent.file_meta) = { doc: "a ] ; } // b" };

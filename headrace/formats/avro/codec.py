@@ -5,6 +5,8 @@ from typing import Any
 
 from headrace.contracts import Chunk, Reject
 from headrace.contracts.columns import Type
+from headrace.formats.avsc.names import main_definition, resolve
+from headrace.formats.avsc.schema import Node, SchemaDocument, invalid
 from headrace.formats.base import Format
 from headrace.formats.codec import BadSchema, Bare, Codec
 from headrace.formats.errors import Malformed
@@ -13,9 +15,7 @@ from headrace.formats.registry.framing import CodecCache, Framed
 from headrace.formats.schema_file import SchemaFile
 from headrace_checkpoint import ConfigError
 
-from .names import main_definition, resolve
 from .reader import AvroReader
-from .schema import Node, SchemaDocument, invalid
 from .types import field_types
 
 

@@ -12,11 +12,10 @@ from typing import Any, TypeAlias
 from uuid import UUID
 
 from headrace.formats import logical
+from headrace.formats.avsc.schema import Node
 from headrace.formats.cursor import Cursor, utf8
 from headrace.formats.errors import Malformed, too_deep
 from headrace.formats.values import show
-
-from .schema import Node
 
 # Nulls and records take no bytes, so the payload's length alone does not bound how many values it claims.
 _FREE_VALUES, _VALUES_PER_BYTE = 16_384, 4

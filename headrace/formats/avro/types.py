@@ -1,10 +1,10 @@
 """The column types of an Avro schema's fields, which match the values that `reader` gives."""
 
 from headrace.contracts.columns import Kind, Type
+from headrace.formats.avsc.schema import Node
 from headrace.formats.field_types import JSON, Collection, Struct, TypeBuilder
 
 from .reader import DURATION_PARTS
-from .schema import Node
 
 _MOST_DECLARED_DIGITS = 38  # What every destination has a decimal type for.
 _KINDS = {

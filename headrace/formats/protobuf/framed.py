@@ -12,12 +12,12 @@ from headrace.contracts import Reject
 from headrace.formats.codec import BadSchema, Codec
 from headrace.formats.errors import Malformed, NotInSchema
 from headrace.formats.protoc import ROOT, compile_sources
+from headrace.formats.protoc.source import Source
 from headrace.formats.registry.client import Document, SchemaId, Unregistered, Version
 from headrace.formats.registry.framing import MOST_SCHEMAS, Framed
 from headrace.formats.registry.schema_ids import ID_HEADER
 
 from .codecs import IndexedCodec, MessageCodec, Schemas
-from .source import Source
 
 # Long enough to spare the registry a search for each record of a batch.
 _VERSIONS_KEPT_S = 5.0

@@ -6,6 +6,7 @@ line number, so that the compiler's errors point into the original.
 """
 
 import re
+from collections import Counter
 from collections.abc import Container, Iterator
 from typing import Any
 
@@ -161,12 +162,14 @@ def restore_map_entries(file: Any) -> None:
 
     One that could not be a map's entry stays a plain message, whose values are then read as a list.
     """
-    for parent, kind in list(_messages(file, file.message_type)):
+    messages = list(_messages(file, f".{file.package}".rstrip("."), file.message_type))
+    uses = Counter(field.type_name for _, _, kind in messages for field in kind.field)
+    for parent, name, kind in messages:
         names = [inner.name for inner in kind.nested_type]
         if _MAP_MARKER not in names:
             continue
         del kind.nested_type[names.index(_MAP_MARKER)]
-        if parent is not file and _is_entry(kind, parent):
+        if parent is not file and uses[name] == 1 and _is_entry(kind, name, parent):
             kind.options.map_entry = True
             kind.ClearField("oneof_decl")
             for field in kind.field:
@@ -175,17 +178,18 @@ def restore_map_entries(file: Any) -> None:
                 field.ClearField("proto3_optional")
 
 
-def _messages(parent: Any, kinds: Any) -> Iterator[tuple[Any, Any]]:
+def _messages(parent: Any, scope: str, kinds: Any) -> Iterator[tuple[Any, str, Any]]:
+    """Each message at any depth, after its parent and its full name."""
     for kind in kinds:
-        yield parent, kind
-        yield from _messages(kind, kind.nested_type)
+        yield parent, (name := f"{scope}.{kind.name}"), kind
+        yield from _messages(kind, name, kind.nested_type)
 
 
-def _is_entry(kind: Any, parent: Any) -> bool:
+def _is_entry(kind: Any, name: str, parent: Any) -> bool:
     if [(field.name, field.number) for field in kind.field] != [("key", 1), ("value", 2)]:
         return False
     key, value = kind.field
-    uses = [field for field in parent.field if field.type_name.endswith(f".{parent.name}.{kind.name}")]
+    uses = [field for field in parent.field if field.type_name == name]
     return (
         not (kind.nested_type or kind.enum_type or key.type_name)
         and key.type not in (key.TYPE_BYTES, key.TYPE_FLOAT, key.TYPE_DOUBLE)

@@ -12,16 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from headrace.contracts.text import decode_text
+from headrace.formats.codec import BadSchema
 from headrace_checkpoint import ThirdPartyUnavailable
 
-from .codec import BadSchema
-from .protobuf.built_in import CONFLUENT, common_folder, is_built_in, is_standard
-from .protobuf.source import Source, restore_map_entries
+from .built_in import CONFLUENT, common_folder, is_built_in, is_standard
+from .source import Source, restore_map_entries
 
 ROOT = "headrace-root.proto"
 _NAME = "the Protobuf compiler"
 _TIMEOUT_S = 60
 _LONGEST_COMPLAINT = 600
+_WARNING = re.compile(r": warning: |^WARNING: |^W\d{4} ")
 # An import becomes a file, which must land inside the scratch folder.
 _IMPORT = re.compile(r"(\w[\w.+-]*/)*\w[\w.+-]*")
 
@@ -133,5 +134,5 @@ def _run(arguments: Sequence[str], folder: str) -> None:
     if done.returncode:
         lines = done.stderr.decode(errors="replace").replace(f"{folder}/given/", "").splitlines()
         # Dropping options leaves their imports unused, and those warnings would hide the error.
-        complaint = " ".join(" ".join(line for line in lines if ": warning: " not in line).split())
+        complaint = " ".join(" ".join(line for line in lines if not _WARNING.search(line)).split())
         raise BadSchema(f"not a Protobuf schema: {complaint[:_LONGEST_COMPLAINT]}")

@@ -1,0 +1,1 @@
+"""Parses Avro schemas, and resolves their names."""
