@@ -16,6 +16,7 @@ from headrace_checkpoint import (
 )
 
 if TYPE_CHECKING:
+    from headrace.admin.letters import DeadLetter, dead_letters
     from headrace.admin.replay import Replayed, replay
     from headrace.ingest import Ingest
     from headrace.monitoring.status import Health, Status
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 else:
     # On first use, so that `headrace --help` does not wait for them.
     _LATER = {
+        **dict.fromkeys(("DeadLetter", "dead_letters"), "headrace.admin.letters"),
         **dict.fromkeys(("Replayed", "replay"), "headrace.admin.replay"),
         **dict.fromkeys(("Health", "Status"), "headrace.monitoring.status"),
         **dict.fromkeys(("Service", "consume"), "headrace.runtime.service"),
@@ -44,4 +46,5 @@ else:
 
 __all__ = ["Checkpoint", "ConfigError", "HeadraceError", "Mark", "Position", "StoredIngest", "Unavailable"]
 __all__ += ["Health", "Ingest", "Replayed", "Service", "Status", "Transaction", "consume", "replay", "run"]
+__all__ += ["DeadLetter", "dead_letters"]
 __all__ += contracts.__all__

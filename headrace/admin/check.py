@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from headrace.contracts import Chunk, Description, Sink, Source
 from headrace.contracts.columns import Type
+from headrace.contracts.sink import REFUSED
 from headrace.ingest import Plan
 from headrace.writing.thread import MetastoreThread
-from headrace.writing.transactional import REFUSED
 from headrace.writing.writer import Preview, SinkWriter
 from headrace_checkpoint import (
     Checkpoint,

@@ -4,9 +4,9 @@ import re
 import shlex
 from urllib.parse import quote
 
-from headrace.contracts import DestinationChanged, RecordsLost, SourceChanged, Url
+from headrace.contracts import DestinationChanged, RecordsLost, SourceChanged, Url, UserCodeError
 from headrace.ingest import Plan
-from headrace_checkpoint import HeadraceError
+from headrace_checkpoint import HeadraceError, format_position
 
 _SECRET = re.compile("password|secret|scram_")  # Among libpq's keywords.
 
@@ -49,6 +49,10 @@ def with_remedy(error: HeadraceError, plan: Plan) -> HeadraceError:
         )
     elif isinstance(error, HomeChanged):
         error.args = (f"{error} If the original has ended for good, run {how}:\n  {command(plan, 'adopt')}",)
+    elif isinstance(error, UserCodeError) and error.partition:
+        place = ("--partition", error.partition, "--position", format_position(error.position))
+        adding = command(plan, "add", *place, group="dead-letters")
+        error.args = (f"{error} To make a dead letter of only that record, run {how}:\n  {adding}",)
     return error
 
 
@@ -57,15 +61,22 @@ def can_skip(error: HeadraceError) -> bool:
     return isinstance(error, RecordsLost) and error.partition is not None and getattr(error, "is_exact", True)
 
 
-def command(plan: Plan, act: str, *more: str, name: str | None = None, with_source: bool = False) -> str:
-    """A `headrace checkpoint` command for this ingest. `more` holds flags, each with any value after it."""
+def command(
+    plan: Plan,
+    act: str,
+    *more: str,
+    name: str | None = None,
+    with_source: bool = False,
+    group: str = "checkpoint",
+) -> str:
+    """A command for this ingest. `more` holds flags, each with any value after it."""
     words = ["--config", str(plan.config)] if plan.config else [_metastore(plan)]
     words += _flag("--name", name or plan.name)
     if with_source and not plan.config:
         words += ["--source", _source(plan)]
     for flag, value in zip(more[::2], more[1::2], strict=False):
         words += _flag(flag, value)
-    return shlex.join(["headrace", "checkpoint", act, *words, *more[len(more) // 2 * 2 :]])
+    return shlex.join(["headrace", group, act, *words, *more[len(more) // 2 * 2 :]])
 
 
 def _flag(flag: str, value: str) -> list[str]:

@@ -10,8 +10,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import groupby
 
-from headrace.contracts import Chunk, Envelope
+from headrace.contracts import Chunk, Emitted, Envelope, UserCodeError
+from headrace.contracts.retry import TryAgain
 from headrace.ingest import Ingest, Plan, plan_of
+from headrace.ingest.transforms import outage_in
+from headrace.pipeline.relay import EMITTED_PREFIX, Relay
 from headrace.pipeline.retry import Backoff
 from headrace.writing.thread import MetastoreThread
 from headrace.writing.writer import BufferLost, SinkWriter
@@ -26,6 +29,7 @@ from headrace_checkpoint import (
 )
 from headrace_checkpoint.metastore.dead_letters import Filter, StoredLetter
 from headrace_checkpoint.metastore.deltas import apply_delta
+from headrace_checkpoint.metastore.emitted import EmittedRecords
 
 from .home import has_moved
 from .identity import attach, check_destination
@@ -59,9 +63,10 @@ async def replay(
     """Put the ingest's dead letters through its format, transform and sink, as they are given now.
 
     The keywords choose those made `since` a time, whose cause has that text, or with those ids. They arrive
-    after records that followed them. After an error, call it again.
+    after records that followed them. One that makes the handler or the transform raise stays, with that as its
+    cause. After an error, call it again.
     """
-    plan = plan_of(ingest)
+    plan = plan_of(ingest).for_replay()
     thread = MetastoreThread(metastore := plan.metastore("replay"))
     sink = (writer := plan.open_writer(metastore)).sink
     try:
@@ -83,11 +88,17 @@ async def replay(
             try:
                 await thread.call(replayer.step)
                 tries = 0
+            except TryAgain as error:
+                await asyncio.sleep(error.delay_s)
             except Busy:
                 if (tries := tries + 1) == _MOST_TRIES:
                     raise
                 await asyncio.sleep(backoff.next_s())
+        if plan.settings["emit"]:
+            await _send_emitted(plan)
     except HeadraceError as error:
+        if isinstance(error, UserCodeError) and (outage := outage_in(error)):
+            raise outage from error
         with_remedy(error, plan)
         raise
     finally:
@@ -95,6 +106,16 @@ async def replay(
         thread.post(writer.close)
         await thread.close()
     return replayer.totals
+
+
+async def _send_emitted(plan: Plan) -> None:
+    """Or wait while a runner does."""
+    relay, stop = Relay(plan), asyncio.Event()
+    stop.set()
+    try:
+        await relay.run(stop)
+    finally:
+        await relay.close()
 
 
 def _check_transform(plan: Plan, metastore: Metastore, which: Filter) -> None:
@@ -118,19 +139,43 @@ class _Replayer:
 
     def step(self) -> None:
         page = self._metastore.dead_letters.page(self._plan.name, self._which, after=self._after)
-        if not (letters := _one_batch(page)):
+        if not (letters := _one_batch(page)[: self._plan.settings["max_batch_records"]]):
             self.is_done = True
             return
+        is_over = True
         try:
-            self._publish(letters)
+            (self._emit_again if _was_emitted(letters[0]) else self._publish)(letters)
         except _Overtaken:
             return
+        except TryAgain:
+            is_over = False  # The sink counts its attempts until it is released.
+            raise
         except BufferLost as error:
             raise Unavailable(str(error)) from error
         finally:
-            self._writer.release()
+            if is_over:
+                self._writer.release()
             self._writer.finish_commits()
         self._after = letters[-1].id
+
+    def _emit_again(self, batch: Sequence[StoredLetter]) -> None:
+        """Put records that their broker has refused back in the outbox. The handler is not called."""
+        metastore, targets = self._metastore, self._plan.settings["emit"] or ()
+        records = {
+            filed.id: Emitted(target, letter.payload, letter.key, [(n, v or b"") for n, v in letter.headers])
+            for filed in batch
+            if (target := (letter := filed.letter).partition.removeprefix(EMITTED_PREFIX)) in targets
+        }
+        with metastore.database.transaction():
+            if not metastore.dead_letters.claim(records):
+                raise _Overtaken
+            EmittedRecords(metastore.database, self._plan.name).add(list(records.values()))
+            metastore.dead_letters.resolve(records, {})
+        cleared, rejected = (
+            self.totals.cleared + len(records),
+            self.totals.rejected + len(batch) - len(records),
+        )
+        self.totals = replace(self.totals, cleared=cleared, rejected=rejected)
 
     def _publish(self, batch: Sequence[StoredLetter]) -> None:
         metastore, name = self._metastore, self._plan.name
@@ -164,11 +209,17 @@ class _Replayer:
         return bool(self._plan.sink.key) and then not in ("", checkpoint.topics.get(filed.letter.topic))
 
 
+def _was_emitted(filed: StoredLetter) -> bool:
+    return filed.letter.partition.startswith(EMITTED_PREFIX)
+
+
 def _one_batch(page: Sequence[StoredLetter]) -> Sequence[StoredLetter]:
     """The first letters that have one id for each topic, and that a partition and a position tell apart."""
     seen, topic_ids = set(), dict[str, str]()
     for index, filed in enumerate(page):
         place = (filed.letter.partition, filed.letter.position)
+        if _was_emitted(filed) != _was_emitted(page[0]):
+            return page[:index]
         if place in seen or topic_ids.setdefault(filed.letter.topic, filed.topic_id) != filed.topic_id:
             return page[:index]
         seen.add(place)

@@ -1,9 +1,12 @@
 """The types that the core, the connectors and users' code share."""
 
 from headrace_checkpoint.metastore.dead_letters import WriterSchema
+from headrace_checkpoint.metastore.emitted import Emitted
 
+from .batch import Batch
 from .changes import Changes
 from .columns import Column
+from .emitter import Emitter
 from .errors import (
     DestinationChanged,
     DrainFailed,
@@ -17,6 +20,7 @@ from .errors import (
 )
 from .options import Option
 from .records import RECORD_OVERHEAD_BYTES, Chunk, Envelope, Record
+from .retry import Retry
 from .sink import Buffer, Sink, SinkContext, Stage, StagedSink, TransactionalSink
 from .source import Baseline, Context, Description, Extent, Reader, Source, Subscription
 from .tls import Tls, is_loopback
@@ -25,6 +29,7 @@ from .urls import Url
 __all__ = [
     "RECORD_OVERHEAD_BYTES",
     "Baseline",
+    "Batch",
     "Buffer",
     "Changes",
     "Chunk",
@@ -33,6 +38,8 @@ __all__ = [
     "Description",
     "DestinationChanged",
     "DrainFailed",
+    "Emitted",
+    "Emitter",
     "Envelope",
     "Extent",
     "FastPathMiss",
@@ -42,6 +49,7 @@ __all__ = [
     "Record",
     "RecordsLost",
     "Reject",
+    "Retry",
     "Sink",
     "SinkContext",
     "Source",

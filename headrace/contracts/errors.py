@@ -1,10 +1,14 @@
 """The errors that connectors and users' code raise, beside those of the metastore."""
 
+from typing import Self
+
 from headrace_checkpoint import Checkpoint, HeadraceError, Position, format_position
+
+from .records import Record
 
 
 class Reject(Exception):
-    """Raise it from a transform or a sink to make the record a dead letter. The text becomes its cause.
+    """Raise it from a transform, a handler or a sink to make the record a dead letter. The text becomes its cause.
 
     A sink may give the `index` of the row that it suspects, which saves attempts. With `rolled_back` the
     database has ended the whole transaction, and `index` is certain.
@@ -22,6 +26,14 @@ class FastPathMiss(Exception):
 
 class UserCodeError(HeadraceError):
     """A handler or a transform raised. Nothing of that batch was published."""
+
+    # The record that it raised for, if that is known.
+    partition: str | None = None
+    position: Position = ()
+
+    def at(self, record: Record) -> Self:
+        self.partition, self.position = record.partition, record.position
+        return self
 
 
 class DrainFailed(HeadraceError):

@@ -3,12 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from headrace_checkpoint import DeadLetter, Mark, Position
 from headrace_checkpoint.metastore.dead_letters import WriterSchema
 
 T = TypeVar("T")
+if TYPE_CHECKING:
+    import typing_extensions
+
+    V = typing_extensions.TypeVar("V", default=Any)  # So that a bare `Record` passes a strict checker.
+else:
+    V = TypeVar("V")
 
 # Roughly what Python keeps beside each payload. Counting it bounds a batch of tiny records too.
 RECORD_OVERHEAD_BYTES = 256
@@ -140,7 +146,7 @@ class Chunk:
 
 
 @dataclass(slots=True, kw_only=True)
-class Record:
+class Record(Generic[V]):
     """One record, as a handler gets it. `value` follows the ingest's format.
 
     `id` is the same on every delivery of the record and differs from every other record's, so it serves as
@@ -152,6 +158,6 @@ class Record:
     partition: str
     position: Position
     key: bytes | None
-    value: Any
+    value: V
     timestamp: datetime | None
     headers: Sequence[tuple[str, bytes | None]]

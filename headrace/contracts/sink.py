@@ -11,14 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from headrace_checkpoint import ConfigError, Metastore, StoredIngest
+from headrace_checkpoint import ConfigError, HeadraceError, Metastore, StoredIngest
 from headrace_checkpoint.metastore.bindings import has_published
 
 from .changes import Changes
+from .errors import Reject
 from .options import Option, duration, read_options
 from .records import Record
 from .urls import Url
 
+REFUSED = "the database refused it"
 COMMIT_INTERVAL = Option("commit_interval", "Publish this long after the first record.", duration, "60s")
 
 
@@ -105,6 +107,10 @@ class Sink:
         """Words for whatever of it only this machine can reach, such as "a local folder"."""
         return None
 
+    def overdue(self) -> HeadraceError | None:
+        """From the event loop: the error that ends the pipeline, if a call has overrun its time."""
+        return None
+
     def interrupt(self) -> None:
         """From the event loop: the pipeline has given up, so cut short what can be. Does not block."""
         return
@@ -119,14 +125,33 @@ class TransactionalSink(Sink, ABC):
 
     # Whether `write` is kept from ending the transaction, which costs a little for each statement.
     is_guarded: ClassVar[bool] = True
+    # Whether `write` may alter the records. Those that it is given again are then decoded again.
+    runs_user_code: ClassVar[bool] = False
 
     @abstractmethod
     def write(self, changes: Changes, connection: Any) -> int | None:
         """Write through the sqlite3 or psycopg connection. Return how many rows it stored, if not all.
 
         Raise `Reject` if a row is at fault. The call is then rolled back and repeated with parts of the
-        changes, until each bad record is alone and becomes a dead letter.
+        changes, until each bad record is alone and becomes a dead letter. Or leave a record out, and put its
+        number and the cause in `changes.causes`.
         """
+
+    def prepare(self, changes: Changes) -> None:
+        """As soon as they are decoded: convert the records, or `reject` some of them."""
+        return
+
+    def blame(self, reject: Reject, changes: Changes) -> str:
+        """The cause for the dead letter of a record that `write` has rejected alone. Raise to stop instead."""
+        return f"{REFUSED}: {reject}"
+
+    def finish(self) -> None:
+        """Once in each transaction, after its last `write`."""
+        return
+
+    def release(self) -> None:
+        """The batch is published or given up: forget what was kept across its transactions."""
+        return
 
     def begin(self, changes: Changes) -> None:
         """Once in each transaction, before any `write`: take locks that must outlast a rejected one."""

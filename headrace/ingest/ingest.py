@@ -2,18 +2,20 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 from headrace.contracts import Sink, Source
 from headrace.sinks.handler import Handler
 
+from .keywords import MetastoreGiven, Options
 from .plan import Plan
 
 
 class Ingest:
     """A source, a format and a sink, under a name that keys their checkpoint.
 
-    `source` is a URL or a `Source`, and `sink` a URL, a `Sink` or a handler. Further options are those of the
+    `source` is a URL or a `Source`, and `sink` a URL, a `Sink`, a handler or its name as module:function.
+    Further options are those of the
     ingest, the format, the sink and the connector. `source_options` and `sink_options` are for one end alone,
     as where both have a password. One that a URL's query gives too is taken from there. Raises `ConfigError`
     at once for a wrong one, and connects to nothing.
@@ -25,14 +27,15 @@ class Ingest:
         sink: str | Sink | Handler,
         *,
         name: str | None = None,
-        metastore: str | None = None,
+        metastore: MetastoreGiven | None = None,
         pipelines: int | tuple[int, int] | str = 1,
         format: str = "json",
-        transform: Callable[[Any], Any] | str | None = None,
+        transform: Callable[..., Any] | str | None = None,
         until_caught_up: bool = False,
-        **options: Any,
+        **keywords: Unpack[Options],
     ) -> None:
-        options |= {
+        options: dict[str, Any] = {
+            **keywords,
             "name": name,
             "metastore": metastore,
             "pipelines": pipelines,

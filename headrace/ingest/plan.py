@@ -1,11 +1,14 @@
 """An ingest's checked settings, from which each pipeline makes its own source, sink and connection."""
 
 import copy
+import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from headrace.contracts import (
+    Emitter,
     Option,
     Sink,
     SinkContext,
@@ -16,10 +19,11 @@ from headrace.contracts import (
     Url,
 )
 from headrace.contracts.database_urls import absolute_database_url
-from headrace.contracts.options import read_options
+from headrace.contracts.options import function, read_options
 from headrace.contracts.records import LARGEST_BATCH_BYTES
 from headrace.formats import FORMAT_OPTIONS, Decoder
-from headrace.sinks.handler import Handler, HandlerSink
+from headrace.integrations.layers import find_layer, plain_url
+from headrace.sinks.handler import HANDLER_OPTIONS, ONLY_FOR_A_HANDLER, Handler, HandlerSink, is_async
 from headrace.writing.staged import StagedWriter
 from headrace.writing.thread import MetastoreThread
 from headrace.writing.transactional import TransactionalWriter
@@ -27,10 +31,13 @@ from headrace.writing.writer import SinkWriter
 from headrace_checkpoint import Checkpoint, ConfigError, Metastore, client_name
 
 from .options import INGEST_OPTIONS
-from .plugins import sink_class, source_class
+from .plugins import emitter_class, sink_class, source_class
 from .scaling_options import SCALING_OPTIONS, check_scaling
+from .transforms import guarded
 
-_OWN_OPTIONS = (*INGEST_OPTIONS, *SCALING_OPTIONS, *FORMAT_OPTIONS)
+_OWN_OPTIONS = (*INGEST_OPTIONS, *SCALING_OPTIONS, *FORMAT_OPTIONS, *HANDLER_OPTIONS)
+_HANDLER = Option("sink", "", function)
+_FUNCTION_NAME = re.compile(r"[\w.]+:\w+")
 
 
 class Plan:
@@ -40,15 +47,28 @@ class Plan:
     config: Path | None = None
 
     def __init__(self, source: str | Source, sink: str | Sink | Handler, options: Mapping[str, Any]) -> None:
-        given_sink = sink if isinstance(sink, str | Sink) else HandlerSink(sink)
+        named = _HANDLER.read(sink) if names_a_handler(sink) else sink
+        handler = None if isinstance(named, str | Sink) else named
+        given_sink = named if handler is None else HandlerSink(handler, {"emit": None})
+        # The user's own database layer, if the metastore is one. Only a handler has a use for it.
+        self.layer = handler and find_layer(options.get("metastore"), is_async=is_async(handler))
+        self.has_handler = handler is not None
         self.url = source.url if isinstance(source, Source) else Url.parse(source)
         self._source = source if isinstance(source, Source) else None
         of_source = _settable(source if isinstance(source, Source) else source_class(self.url.scheme))
         scheme = Url.parse(given_sink).scheme if isinstance(given_sink, str) else None
         of_sink = _settable(given_sink if isinstance(given_sink, Sink) else sink_class(scheme or ""))
         into = f"{scheme}://" if isinstance(given_sink, str) else given_sink.label
-        settings = read_options((*of_sink, *of_source, *_OWN_OPTIONS), options, of=f"an ingest into {into}")
+        settings = read_options(
+            (*of_sink, *of_source, *_OWN_OPTIONS),
+            {**options, "metastore": plain_url(options.get("metastore"))},
+            of=f"an ingest into {into}",
+        )
         check_scaling(settings)
+        if handler is not None:
+            given_sink = HandlerSink(handler, settings)
+        elif idle := [option.name for option in ONLY_FOR_A_HANDLER if settings[option.name]]:
+            raise ConfigError(f"{idle[0]} is for a handler, and means nothing to {into}. Remove it.")
 
         self._source_options = _among(of_source, options) | (settings["source_options"] or {})
         probe = self.source()
@@ -72,6 +92,9 @@ class Plan:
         # A reload compares these. The settings hold a schema file's content, which can change under one name.
         self.fingerprint = (source, sink, options, settings)
 
+        for target in settings["emit"] or ():
+            self.emitter(target)  # It checks the URL.
+
         self.wants_schemas = self._decoder().format.needs_writer_schemas
         if self.wants_schemas and not probe.offers_schemas:
             raise ConfigError(
@@ -85,7 +108,24 @@ class Plan:
         return _with_options(self._source, self._source_options)  # type: ignore[no-any-return]
 
     def metastore(self, client: str) -> Metastore:
-        return Metastore(self.metastore_url, client=client_name(self.name, client))
+        client = client_name(self.name, client)
+        return Metastore(self.layer.open(client) if self.layer else self.metastore_url, client=client)
+
+    def emitter(self, target: str) -> Emitter:
+        url = self.settings["emit"][target]
+        return emitter_class(url.scheme)(url)
+
+    def for_replay(self) -> "Plan":
+        """The same, except that a record that makes the user's code raise stays a letter and stops nothing."""
+        plan = copy.copy(self)
+        retry = copy.copy(self.settings["retry"])
+        if retry:
+            retry.then = "dead_letter"
+        plan.settings = {**self.settings, "on_error": "dead_letter", "max_failures": math.inf, "retry": retry}
+        if self.has_handler:
+            plan.sink = copy.copy(self.sink)
+            plan.sink.settings = plan.settings
+        return plan
 
     def metastore_thread(self, client: str) -> MetastoreThread:
         return MetastoreThread(self.metastore(client))
@@ -118,7 +158,13 @@ class Plan:
         )
 
     def _decoder(self) -> Decoder:
-        return Decoder(self.settings, self.settings["transform"], is_keyed=self.sink.key is not None)
+        transform = self.settings["transform"] and guarded(self.settings["transform"], self.settings)
+        return Decoder(self.settings, transform, is_keyed=self.sink.key is not None)
+
+
+def names_a_handler(sink: object) -> bool:
+    """Whether it is module:function, and so no URL."""
+    return isinstance(sink, str) and bool(_FUNCTION_NAME.fullmatch(sink))
 
 
 def configure_sink(

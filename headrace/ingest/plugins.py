@@ -4,11 +4,11 @@ from functools import lru_cache
 from importlib.metadata import entry_points
 from typing import Any
 
-from headrace.contracts import Sink, Source
+from headrace.contracts import Emitter, Sink, Source
 from headrace.contracts.options import suggest
 from headrace_checkpoint import ConfigError
 
-CONNECTORS, SINKS = "headrace.connectors", "headrace.sinks"
+CONNECTORS, SINKS, EMITTERS = "headrace.connectors", "headrace.sinks", "headrace.emitters"
 
 
 def installed_schemes(group: str) -> list[str]:
@@ -22,6 +22,11 @@ def source_class(scheme: str) -> type[Source]:
 
 def sink_class(scheme: str) -> type[Sink]:
     found: type[Sink] = _load(SINKS, scheme, f"there is no {scheme}:// sink")
+    return found
+
+
+def emitter_class(scheme: str) -> type[Emitter]:
+    found: type[Emitter] = _load(EMITTERS, scheme, f"no connector emits to {scheme}:// URLs")
     return found
 
 

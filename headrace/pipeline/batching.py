@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from headrace.contracts import Chunk
 from headrace.contracts.records import LARGEST_BATCH_BYTES
@@ -23,6 +23,25 @@ class Batch:
     chunks: list[Chunk] = field(default_factory=list)
     records: int = 0
     size_bytes: int = 0
+
+
+def split(chunks: Sequence[Chunk], most_records: int | None) -> Iterator[Sequence[Chunk]]:
+    """The batch in parts that can be published one after the other."""
+    if most_records is None:
+        yield chunks
+        return
+    part: list[Chunk] = []
+    room = most_records
+    for chunk in chunks:
+        start = 0
+        while len(chunk) - start > room:
+            # Its progress and its mark cover the whole chunk, so they go with the last part.
+            head = replace(chunk.select(range(start, start + room)), through=(), mark=None)
+            yield [*part, head] if room else part
+            start, part, room = start + room, [], most_records
+        part.append(chunk.select(range(start, len(chunk))))
+        room -= len(chunk) - start
+    yield part
 
 
 def next_limit(limit_bytes: int, size_bytes: int, took_s: float, longest_s: float = LONGEST_PUBLISH_S) -> int:
@@ -62,8 +81,9 @@ class PublishBudget:
 class Batcher:
     """Between one task that adds and one that takes. A batch closes on bytes or on time."""
 
-    def __init__(self, *, size_bytes: int | None, interval_s: float) -> None:
+    def __init__(self, *, size_bytes: int | None, interval_s: float, most_records: int | None = None) -> None:
         """Without `size_bytes`, the size follows the sink's speed."""
+        self.most_records = most_records  # For one publish.
         self._adapts = size_bytes is None
         self._limit_bytes = size_bytes or SMALLEST_BATCH_BYTES
         self._interval_s = interval_s

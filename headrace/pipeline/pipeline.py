@@ -17,7 +17,7 @@ from types import FrameType
 from headrace.contracts import Chunk, Context, DrainFailed, Reader, RecordsLost
 from headrace.ingest import Plan
 from headrace.writing.writer import BufferLost
-from headrace_checkpoint import Checkpoint, ThirdPartyUnavailable, Unavailable
+from headrace_checkpoint import Checkpoint, HeadraceError, ThirdPartyUnavailable, Unavailable
 
 from .batching import Batcher
 from .drain import Event, State, advance
@@ -86,6 +86,7 @@ class _Pipeline:
         self._counts = Counts()
         self._state = State.RUNNING
         self._reading = False
+        self._overdue: HeadraceError | None = None
         self._ended_by_drain: list[asyncio.Timeout] = []
 
     async def run(self, drain: asyncio.Event) -> None:
@@ -100,6 +101,8 @@ class _Pipeline:
         except TimeoutError:
             if not deadline.expired():
                 raise
+            if self._overdue:
+                raise self._overdue from None
             self._meet(Event.DEADLINE)
             raise self._timed_out() from None
         finally:
@@ -112,11 +115,12 @@ class _Pipeline:
     async def _watch(self, drain: asyncio.Event, deadline: asyncio.Timeout) -> None:
         """Report at intervals, and begin the drain when it is asked for."""
         async with asyncio.TaskGroup() as group:
-            group.create_task(self._keep_reporting())
+            group.create_task(self._keep_reporting(deadline))
             await drain.wait()
             now = self._clock()
             self._meet(Event.DRAIN)
-            deadline.reschedule(now + self._plan.settings["drain_timeout"])
+            if not self._overdue:
+                deadline.reschedule(now + self._plan.settings["drain_timeout"])
             for scope in self._ended_by_drain:
                 scope.reschedule(now)
             self._broker.hurry()
@@ -163,7 +167,11 @@ class _Pipeline:
             if reader is None:
                 return
             settings = self._plan.settings
-            batcher = Batcher(size_bytes=settings["batch_size"], interval_s=settings["batch_interval"])
+            batcher = Batcher(
+                size_bytes=settings["batch_size"],
+                interval_s=settings["batch_interval"],
+                most_records=settings["max_batch_records"],
+            )
             reading = asyncio.create_task(self._read(reader, batcher))
             try:
                 await self._publishing.run(reader, batcher)
@@ -260,8 +268,11 @@ class _Pipeline:
         self._state = advance(self._state, event)
         self._report()
 
-    async def _keep_reporting(self) -> None:
+    async def _keep_reporting(self, deadline: asyncio.Timeout) -> None:
         while True:
+            if not deadline.expired() and (overdue := self._writer.sink.overdue()):
+                self._overdue = overdue
+                deadline.reschedule(self._clock())
             self._watchdog.look(self._clock(), self._thread.calls, self._frames())
             self._report()
             await asyncio.sleep(REPORT_INTERVAL_S)

@@ -8,9 +8,9 @@ from typing import TypeAlias, TypeVar
 from headrace.contracts import Chunk, Reader
 from headrace.writing.thread import MetastoreThread
 from headrace.writing.writer import BufferLost, Written
-from headrace_checkpoint import Overtime, Unavailable
+from headrace_checkpoint import DeadLetter, Overtime, Unavailable
 
-from .batching import Batcher, PublishBudget
+from .batching import Batcher, PublishBudget, split
 from .meter import Meter
 from .publisher import Publisher
 from .rejects import RejectStreak
@@ -49,7 +49,9 @@ class PublishLoop:
         while batch := await batcher.take():
             with self._meter.working():
                 started, before = self._clock(), self._publisher.counts
-                written = await self._publish(batch.chunks, may_shrink=batcher.could_shrink())
+                letters: list[DeadLetter] = []
+                for part in split(batch.chunks, batcher.most_records):
+                    letters += (await self._publish(part, may_shrink=batcher.could_shrink())).dead_letters
                 repeats = self._publisher.counts.repeats - before.repeats
                 now = self._clock()
                 batcher.published(
@@ -58,9 +60,9 @@ class PublishLoop:
                 self._meter.published(batch.chunks)
                 # Second, never first: a crash in between only makes the broker repeat the batch.
                 await self._acknowledge(reader, batch.chunks)
-            self._rejects.note(batch.chunks, written.dead_letters)
+            self._rejects.note(batch.chunks, letters)
             self._rejects.check()
-            del batch, written  # Or an idle pipeline would hold them for good.
+            del batch, part, letters  # Or an idle pipeline would hold them for good.
 
     async def use_database(
         self, call: Callable[[], T], step: Step = Step.READ, *, may_shrink: bool = False

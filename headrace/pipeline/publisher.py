@@ -12,7 +12,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from headrace.contracts import Chunk, FastPathMiss
+from headrace.contracts import Chunk, FastPathMiss, UserCodeError
+from headrace.ingest.transforms import outage_in
 from headrace.writing.writer import SinkWriter, Written
 from headrace_checkpoint import (
     Busy,
@@ -28,6 +29,7 @@ from headrace_checkpoint import (
 from .intake import admit
 from .report import Counts
 from .rereads import Rereads
+from .set_aside import SetAside
 
 T = TypeVar("T")
 log = logging.getLogger("headrace")
@@ -45,6 +47,7 @@ class Publisher:
         self.ordered = ordered
         self._abandoned = False
         self._rereads = Rereads(metastore, ingest)
+        self._set_aside = SetAside(metastore, ingest)
         self._held = Counts()  # Of the records that the sink holds.
         self._reach: Checkpoint | None = None  # `known` as it would be with them.
         self.known = Checkpoint(epoch="")
@@ -60,6 +63,7 @@ class Publisher:
         self.release()
         self.known = self._metastore.load(self._ingest)
         self._rereads.restart(self.known)
+        self._set_aside.restart(self.known)
         return self.known
 
     def reload(self) -> Checkpoint:
@@ -72,7 +76,8 @@ class Publisher:
         reach = self._reach or self.known
         chunks, delta = admit(received, reach, ordered=self.ordered)
         self._rereads.note(chunks, self.known)
-        letters = self.writer.hold(chunks, self.known) if chunks else ()
+        wanted = self._set_aside.without(chunks)
+        letters = self.writer.hold(wanted, self.known) if wanted else ()
         self._reach = reach.apply(delta)
         read = _count_read(received, chunks)
         self._held, self.taken = self._held + read, self.taken + read
@@ -107,6 +112,7 @@ class Publisher:
     def release(self) -> None:
         self.writer.release()
         self._rereads.clear()
+        self._set_aside.clear()
         self._held, self._reach = Counts(), None
 
     def attempt(self, call: Callable[[], T]) -> T:
@@ -117,6 +123,10 @@ class Publisher:
             for stale in self._metastore.heartbeats.terminate_stale(self._ingest):
                 log.warning("%s: ended the transaction of pipeline %s, which is silent", self._ingest, stale)
             raise
+        except UserCodeError as error:
+            if outage := outage_in(error):
+                raise outage from error
+            raise
 
     def abandon(self) -> None:
         """From the event loop: the pipeline has ended, so a publish still in progress is to roll back."""
@@ -125,6 +135,7 @@ class Publisher:
 
     def _commit(self, chunks: Sequence[Chunk], delta: CheckpointDelta) -> Written:
         self._rereads.note(chunks, self.known)
+        chunks = self._set_aside.without(chunks)
         try:
             with suppress(FastPathMiss):
                 self.writer.prepare(chunks, self.known, may_stream=True)
@@ -143,6 +154,8 @@ class Publisher:
         metastore = self._metastore
         with metastore.publishing(self._ingest, delta):
             written = self.writer.write(delta)
+            if letters := self._set_aside.letters(self.known):
+                written = replace(written, dead_letters=[*written.dead_letters, *letters])
             self._rereads.remove_letters(self.known)
             metastore.dead_letters.add(self._ingest, written.dead_letters)
             if self._abandoned:

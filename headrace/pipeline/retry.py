@@ -6,6 +6,7 @@ import random
 from contextlib import suppress
 from enum import Enum, auto
 
+from headrace.contracts.retry import TryAgain
 from headrace_checkpoint import ThirdPartyUnavailable, Unavailable
 
 log = logging.getLogger("headrace")
@@ -67,7 +68,7 @@ class Outage:
         if self._party(error) not in self._parties():
             log.warning("%s: retrying until %s is back: %s", self._who, self._party(error), error)
         self._causes[step] = error
-        return self._backoff.next_s()
+        return error.delay_s if isinstance(error, TryAgain) else self._backoff.next_s()
 
     def end(self, *steps: Step, news: str = "is back") -> None:
         """These steps fail no longer. `news` is logged of each party that is thereby cleared."""

@@ -7,12 +7,16 @@ the reason that several runners are: the metastore is the only judge.
 import asyncio
 import logging
 from collections import Counter
+from collections.abc import Awaitable
 from dataclasses import replace
+from typing import Any
 
+from headrace.admin.remedies import with_remedy
 from headrace.contracts import DrainFailed, UserCodeError
 from headrace.executors.base import Executor
 from headrace.ingest import Plan
 from headrace.monitoring.snapshot import IngestMetrics, Totals
+from headrace.pipeline.relay import Relay
 from headrace_checkpoint import HeadraceError
 
 from .supervisor import Supervisor
@@ -29,6 +33,7 @@ class _Run:
     def __init__(self, plan: Plan, execute: Executor) -> None:
         self.plan = plan
         self.supervisor = Supervisor(plan, execute)
+        self.relay: Relay | None = None
         self.error: HeadraceError | None = None
         self.has_started = self.is_stopping = False
         self.has_connected_or_ended = asyncio.Event()
@@ -38,9 +43,8 @@ class _Run:
         try:
             async with asyncio.timeout(0 if self.is_stopping else None) as self._connecting:
                 await self.supervisor.start()
-            self._connecting, self.has_started = None, True
-            self.has_connected_or_ended.set()
-            await self.supervisor.run()
+            self._connecting = None
+            await (self._run_with_relay() if self.plan.settings["emit"] else self._supervise())
             self.error = self.error or self.supervisor.status().error
         except HeadraceError as error:
             self.error = error
@@ -52,6 +56,34 @@ class _Run:
         finally:
             self._connecting = None
             self.has_connected_or_ended.set()
+
+    async def _supervise(self) -> None:
+        self.has_started = True
+        self.has_connected_or_ended.set()
+        await self.supervisor.run()
+
+    async def _run_with_relay(self) -> None:
+        """The relay starts before the pipelines, and ends after them."""
+        self.relay, drained = Relay(self.plan), asyncio.Event()
+        relay = self.relay
+
+        async def send(step: Awaitable[None]) -> None:
+            try:
+                await step
+            except HeadraceError as error:
+                self.error = self.error or with_remedy(error, self.plan)
+                self.supervisor.stop()
+
+        try:
+            await send(relay.start())
+            if self.error:
+                return await self.supervisor.run()  # It has been stopped, so this only closes it.
+            async with asyncio.TaskGroup() as group:
+                group.create_task(send(relay.run(drained)))
+                await self._supervise()
+                drained.set()
+        finally:
+            await relay.close()
 
     def stop(self) -> None:
         """Drain, or give up connecting."""
@@ -74,6 +106,10 @@ class IngestRunner:
         self._at_stop: list[_Run] = []
         self.tasks: dict[_Run, asyncio.Task[None]] = {}
         self.change_was_refused = False
+        # While it is paused: the settings to resume with, and a task that `Service.wait` waits for.
+        self._paused: Plan | None = None
+        self._resumed = asyncio.Event()
+        self.pause_task: asyncio.Task[Any] | None = None
         self._current = self._begin(plan)
 
     @property
@@ -95,6 +131,9 @@ class IngestRunner:
 
     def change(self, plan: Plan) -> None:
         """Roll over if the settings differ. One that has failed starts again in any case."""
+        if self._paused:
+            self._paused = plan
+            return
         current, self.change_was_refused, self._at_stop = self._current, False, []
         if self._candidate and self._candidate.plan.fingerprint == plan.fingerprint:
             return
@@ -109,7 +148,28 @@ class IngestRunner:
         elif not is_same:
             self._current = self._begin(plan)
 
+    def pause(self) -> None:
+        """Drain, and stay in the service."""
+        if self._paused is None:
+            plan = (self._candidate or self._current).plan
+            self.stop()
+            self._paused, self._resumed = plan, asyncio.Event()
+            self.pause_task = asyncio.create_task(self._resumed.wait())
+            log.info("%s: pausing", self._name)
+
+    def resume(self) -> None:
+        """Start again if it is paused, or has failed."""
+        plan = self._paused or (self._current.plan if self.error else None)
+        self._end_pause()
+        if plan is not None:
+            self.change(plan)
+
+    def _end_pause(self) -> None:
+        self._resumed.set()
+        self._paused = self.pause_task = None
+
     def stop(self) -> None:
+        self._end_pause()
         self._at_stop = list(self.tasks)
         self._drop_candidate()
         self._current.stop()
@@ -130,6 +190,10 @@ class IngestRunner:
             losses=counts.losses,
             has_started=self.has_started,
         )
+        if (relay := self._current.relay) and relay.problem and self.tasks:
+            status = replace(status, problems={"retrying": relay.problem, **status.problems})
+        if self._paused and not self.tasks:
+            status = replace(status, state="paused")
         if self.error:
             status = replace(status, state="failed", error=self.error)
         pipelines: Counter[str] = sum((each.pipelines for each in live), Counter())

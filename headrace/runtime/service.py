@@ -5,12 +5,13 @@ import logging
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from headrace.contracts import Source
 from headrace.contracts.options import suggest
-from headrace.executors.choice import ExecutorSetup, find_executor
+from headrace.executors.choice import EXECUTOR, ExecutorSetup, find_executor
 from headrace.ingest import Ingest, plan_of
+from headrace.ingest.keywords import ConsumeOptions, MetastoreGiven
 from headrace.monitoring.endpoints import METRICS, serving
 from headrace.monitoring.metrics import exposition, require_prometheus
 from headrace.monitoring.snapshot import IngestMetrics
@@ -43,6 +44,7 @@ class Service:
         independent: bool = False,
     ) -> None:
         self._setup = ExecutorSetup(executor, ray_address)
+        self._is_in_process = EXECUTOR.read(executor) == "tasks"
         self._initial = self._checked(ingests)
         self._execute = find_executor(executor)
         self._address = METRICS.read(metrics)
@@ -89,7 +91,7 @@ class Service:
         """Connect an ingest and start it. Raises, within 15 s, if either end is wrong or unreachable."""
         self._require_open()
         [ingest], name = self._checked([ingest]), ingest.name
-        if name in self._running and self._running[name].tasks:
+        if name in self._running and (self._running[name].tasks or self._running[name].pause_task):
             raise _name_taken(name)
         self._running[name] = runner = IngestRunner(plan_of(ingest), self._execute, logs_failed_start=False)
         try:
@@ -102,8 +104,7 @@ class Service:
 
     async def remove(self, name: str) -> Status:
         """Drain an ingest and forget it; its checkpoint stays. Raises if it had failed, or fails to drain."""
-        if (runner := self._running.get(name)) is None:
-            raise ConfigError(f"no ingest named {name!r} is running. {suggest(name, self._running)}")
+        runner = self._runner(name)
         runner.stop()
         while runner.tasks:
             await asyncio.wait(runner.tasks.values())
@@ -112,6 +113,28 @@ class Service:
         if runner.error and runner.error is not runner.raised:
             raise runner.error
         return runner.metrics().status
+
+    async def pause(self, name: str) -> None:
+        """Drain an ingest, and read no more until `resume`. Its other runners take over its partitions."""
+        self._require_open()
+        runner = self._runner(name)
+        runner.pause()
+        if runner.tasks:
+            await asyncio.wait(runner.tasks.values())
+        if runner.error and runner.error is not runner.raised:
+            runner.raised = runner.error
+            raise runner.error
+
+    async def resume(self, name: str) -> None:
+        """Start an ingest that is paused or has failed. Raises, as `add` does, if it cannot connect."""
+        self._require_open()
+        runner = self._runner(name)
+        runner.resume()
+        try:
+            await runner.started()
+        except HeadraceError as error:
+            runner.raised = error
+            raise
 
     def reload(self, ingests: Iterable[Ingest]) -> None:
         """Begin to run these in place of the present ones. It does not wait, and `status` shows how it goes.
@@ -151,7 +174,7 @@ class Service:
         ingests = {name: (each.status.state, each.is_ready) for name, each in self._metrics().items()}
         return Health(
             is_healthy=all(state != "failed" for state, _ in ingests.values()),
-            is_ready=all(is_ready or state == "stopped" for state, is_ready in ingests.values()),
+            is_ready=all(is_ready or state in ("stopped", "paused") for state, is_ready in ingests.values()),
             ingests={name: {"state": state, "ready": ready} for name, (state, ready) in ingests.items()},
         )
 
@@ -162,6 +185,11 @@ class Service:
         )
         return exposition(self._metrics(), is_as_configured=not is_refused)
 
+    def _runner(self, name: str) -> IngestRunner:
+        if (runner := self._running.get(name)) is None:
+            raise ConfigError(f"no ingest named {name!r} is running. {suggest(name, self._running)}")
+        return runner
+
     def _metrics(self) -> dict[str, IngestMetrics]:
         return {name: runner.metrics() for name, runner in self._running.items()}
 
@@ -169,6 +197,11 @@ class Service:
         by_name: dict[str, Ingest] = {}
         for ingest in ingests:
             self._setup.check(plan_of(ingest))
+            if (layer := plan_of(ingest).layer) and not (self._is_in_process or isinstance(layer.given, str)):
+                raise ConfigError(
+                    f'{ingest.name}: an engine cannot be sent to another process. Use executor="tasks", or give '
+                    "its URL with the driver, such as postgresql+asyncpg://host/database."
+                )
             if ingest.name in by_name:
                 raise _name_taken(ingest.name)
             by_name[ingest.name] = ingest
@@ -178,11 +211,12 @@ class Service:
         if not self._open:
             raise RuntimeError("a Service takes ingests only inside `async with`")
 
-    def _tasks(self) -> list[asyncio.Task[None]]:
+    def _tasks(self) -> list[asyncio.Task[Any]]:
         return [
             task
             for each in (*self._running.values(), *self._leaving.values())
-            for task in each.tasks.values()
+            for task in (*each.tasks.values(), each.pause_task)
+            if task is not None
         ]
 
     def _forget_drained(self) -> None:
@@ -215,13 +249,13 @@ def _name_taken(name: str) -> ConfigError:
 
 async def consume(
     source: str | Source,
-    handler: Handler,
+    handler: Handler | str,
     *,
     name: str,
-    metastore: str,
+    metastore: MetastoreGiven,
     executor: str = "tasks",
     ray_address: str | None = None,
-    **options: Any,
+    **options: Unpack[ConsumeOptions],
 ) -> Status:
     """Call `handler(batch, tx)` for every batch; what it writes through `tx` is written exactly once.
 

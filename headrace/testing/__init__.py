@@ -2,6 +2,7 @@
 
 from .audit import Audit, audit
 from .conformance import ConnectorConformance
+from .handlers import Handled, run_handler
 from .memory import MemoryBroker
 from .servers import Broker, Kafka, Nats, Postgres, Pulsar, Server, ServerUnavailable
 from .sink_conformance import Destination, SinkConformance
@@ -12,6 +13,7 @@ __all__ = [
     "Broker",
     "ConnectorConformance",
     "Destination",
+    "Handled",
     "Kafka",
     "MemoryBroker",
     "Nats",
@@ -22,4 +24,5 @@ __all__ = [
     "SinkConformance",
     "Topic",
     "audit",
+    "run_handler",
 ]

@@ -10,7 +10,10 @@ _ROWS_PER_ATTEMPT = 256
 
 
 def isolate(
-    numbers: Sequence[int], attempt: Callable[[int, int], None], refuse_early: Callable[[], None]
+    numbers: Sequence[int],
+    attempt: Callable[[int, int], None],
+    refuse_early: Callable[[], None],
+    blame: Callable[[Reject, int, int], str] = lambda reject, start, stop: str(reject),
 ) -> dict[int, str]:
     """Store every row that can be stored, and return the cause for each refused record.
 
@@ -33,7 +36,7 @@ def isolate(
                 refused.index = start + (refused.index or 0)
                 raise
             if numbers[start] == numbers[stop - 1]:
-                causes[numbers[start]] = str(refused)
+                causes[numbers[start]] = blame(refused, start, stop)
                 start = stop
                 # A unique violation may only mean that another pipeline has published the batch.
                 if len(causes).bit_count() == 1:

@@ -6,9 +6,12 @@ it is decoded. The server then works while we do, and no batch of rows is ever i
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 from headrace.contracts import Changes, Chunk, FastPathMiss, Reject, TransactionalSink
+from headrace.contracts.sink import REFUSED
 from headrace.formats import Decoder
 from headrace.schema.layout import Layout
 from headrace.schema.records import Records
@@ -17,7 +20,6 @@ from headrace_checkpoint import Busy, Checkpoint, CheckpointDelta, Metastore, Po
 from .isolation import isolate
 from .writer import Preview, SinkWriter, Written
 
-REFUSED = "the database refused it"
 _LONGEST_PAUSE_BATCHES = 64
 _PREVIEW_TRIES = 3
 
@@ -33,6 +35,9 @@ class TransactionalWriter(SinkWriter):
         # The prepared batch, or the layout to stream it in.
         self._prepared: Changes | Layout | None = None
         self._stored = 0
+        self._checkpoint = Checkpoint(epoch="")
+        self._is_fresh = True  # Whether the sink has yet to see the prepared records.
+        self._left_out: dict[int, str] = {}  # By the writes that stand.
         # The records of the last batch whose refusal took the whole transaction with it.
         self._fatal: dict[tuple[str, Position], str] = {}
         # A miss wastes a batch's work, so each in a row pauses the streaming for twice as many batches.
@@ -40,10 +45,13 @@ class TransactionalWriter(SinkWriter):
 
     def prepare(self, chunks: Sequence[Chunk], checkpoint: Checkpoint, *, may_stream: bool = False) -> None:
         self._records, self._prepared = Records(chunks), None
+        self._checkpoint, self._is_fresh = checkpoint, True
         if self._records:
             self._prepared = (self._layout_to_stream() if may_stream else None) or self.decode(
                 chunks, checkpoint
             )
+        if isinstance(self._prepared, Changes):
+            self.sink.prepare(self._prepared)
         if self._fatal and isinstance(self._prepared, Changes):
             places = {number: self._place(number) for number in range(len(self._records))}
             self._prepared.reject({n: self._fatal[at] for n, at in places.items() if at in self._fatal})
@@ -54,7 +62,7 @@ class TransactionalWriter(SinkWriter):
         if isinstance(changes, Layout):
             return self._stream(changes)
         refused = self._write_isolating(changes, delta)
-        causes = changes.causes | {number: f"{REFUSED}: {why}" for number, why in refused.items()}
+        causes = changes.causes | refused
         offered = len(changes) - (sum(number in refused for number in changes.numbers) if refused else 0)
         return Written(
             rows=self._stored,
@@ -71,16 +79,21 @@ class TransactionalWriter(SinkWriter):
 
     def release(self) -> None:
         self._records, self._prepared = Records(()), None
+        self.sink.release()
 
     def _write_isolating(self, changes: Changes, delta: CheckpointDelta | None) -> dict[int, str]:
         """Write all that the sink takes, and return its cause for each record that it does not."""
         is_intact = True
         while True:  # Each further turn has one record less.
-            self._stored = 0
+            self._stored, self._left_out = 0, {}
             self.sink.begin(changes)
             try:
-                attempt, refuse_early = partial(self._attempt, changes), partial(self._refuse_early, delta)
-                refused = isolate(changes.numbers, attempt, refuse_early)
+                refused = isolate(
+                    changes.numbers,
+                    partial(self._attempt, changes, delta),
+                    partial(self._refuse_early, delta),
+                    lambda reject, start, stop: self.sink.blame(reject, changes.slice(start, stop)),
+                )
                 break
             except Reject as fatal:
                 # SQLite's ROLLBACK clause. Find all such records now, in transactions that will not commit.
@@ -91,22 +104,37 @@ class TransactionalWriter(SinkWriter):
         if not is_intact:
             raise Busy(f"a constraint of {self.sink.label} rolled back a batch over some of its rows")
         self._fatal = {}
-        return refused
+        self.sink.finish()
+        return refused | self._left_out
 
-    def _attempt(self, changes: Changes, start: int, stop: int) -> None:
+    def _attempt(self, changes: Changes, delta: CheckpointDelta | None, start: int, stop: int) -> None:
         """Write these rows or, raising `Reject`, none of them."""
-        database = self._database
+        database, is_first, self._is_fresh = self._database, self._is_fresh, False
+        part = replace(changes.slice(start, stop), causes={})
+        if self.sink.runs_user_code and not is_first:
+            part = self._decode_again(part.numbers)
         database.run("SAVEPOINT headrace")
         try:
             with database.lend() if self.sink.is_guarded else nullcontext(database.connection) as connection:
-                stored = self.sink.write(changes.slice(start, stop), connection)
+                stored = self.sink.write(part, connection) if part else 0
         except Reject as reject:
             if not reject.rolled_back:
                 database.run("ROLLBACK TO headrace")
                 database.run("RELEASE headrace")
+                if self.sink.runs_user_code and is_first:
+                    self._refuse_early(delta)  # Before the search calls it with records that are published.
             raise
         database.run("RELEASE headrace")
-        self._stored += stop - start if stored is None else stored
+        self._stored += len(part) if stored is None else stored
+        self._left_out |= part.causes
+
+    def _decode_again(self, numbers: Sequence[int]) -> Changes:
+        wanted = list(dict.fromkeys(numbers))
+        runs = [list(run) for _, run in groupby(map(self._records.locate, wanted), lambda at: id(at[0]))]
+        again = self.decode([run[0][0].select([index for _, index in run]) for run in runs], self._checkpoint)
+        self.sink.prepare(again)
+        causes = {wanted[number]: cause for number, cause in again.causes.items()}
+        return replace(again, numbers=[wanted[number] for number in again.numbers], causes=causes)
 
     def _layout_to_stream(self) -> Layout | None:
         if self._batches_paused:
@@ -145,6 +173,7 @@ class TransactionalWriter(SinkWriter):
     def _preview(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Preview:
         if (store := self.sink.schema_store) is None or (dry_run := self.sink.dry_run()) is None:
             before, changes = self._decode_for_preview(chunks, checkpoint)
+            self.sink.prepare(changes)
             return Preview(before, changes.schema, Records(chunks).dead_letters(changes.causes))
         with dry_run:
             before = store.schema()

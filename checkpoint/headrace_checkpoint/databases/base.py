@@ -73,7 +73,15 @@ class Database(ABC):
         if sql.startswith("SELECT"):
             for table, view in self.views.items():
                 sql = sql.replace(f"FROM {table}", f"FROM ({view}) AS {table}")
+        return self.rows_as_stored(sql, parameters)
+
+    def rows_as_stored(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        """The same without `views`."""
         return list(self.connection.execute(self._render(sql), parameters).fetchall())
+
+    def has_rolled_back(self) -> bool:
+        """Whether a statement that failed has taken the whole transaction with it."""
+        return False
 
     def can_store(self, text: str) -> bool:
         """Whether the database's encoding has all of its characters."""

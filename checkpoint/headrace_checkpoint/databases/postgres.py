@@ -31,7 +31,7 @@ _LIVENESS = {
 }
 
 # Every stronger setting is left alone; with `off` we would acknowledge what a crash can still undo.
-_BEGIN_WRITING = f"""
+BEGIN_WRITING = f"""
     SELECT set_config('lock_timeout', '{LOCK_TIMEOUT_S}s', true),
         CASE WHEN current_setting('synchronous_commit') = 'off'
             THEN set_config('synchronous_commit', 'on', true) END"""
@@ -43,7 +43,8 @@ _END_ABANDONED = """
         AND application_name = %s AND xact_start IS NOT NULL AND wait_event IS DISTINCT FROM 'SyncRep'"""
 # A held cursor is run at COMMIT, and this one fails, so nobody can commit until it is closed.
 _GUARD_SETTING = "headrace.a_handler_must_not_commit"
-_OPEN_GUARD = f"DECLARE headrace_guard CURSOR WITH HOLD FOR SELECT current_setting('{_GUARD_SETTING}')"
+OPEN_GUARD = f"DECLARE headrace_guard CURSOR WITH HOLD FOR SELECT current_setting('{_GUARD_SETTING}')"
+GUARD_SIGNS = (_GUARD_SETTING, "headrace_guard", "Transaction context")
 _HOME = {
     "cluster": "SELECT system_identifier FROM pg_control_system()",
     "database": "SELECT oid FROM pg_database WHERE datname = current_database()",
@@ -109,7 +110,7 @@ class Postgres(Database):
         connection.isolation_level = levels.REPEATABLE_READ if read_only else levels.READ_COMMITTED
         with connection.transaction():
             if not read_only:
-                connection.execute(_BEGIN_WRITING)
+                connection.execute(BEGIN_WRITING)
             if self._schema:
                 self._enter_schema()
             yield
@@ -129,12 +130,8 @@ class Postgres(Database):
         if not isinstance(error, psycopg.Error):
             return None
         cause, state = str(error).partition("\n")[0], error.sqlstate or ""
-        if state in _BUSY:
-            return Busy(f"{self.label} is busy: {cause}")
-        if state == "57014":
-            return Overtime(
-                f"{self.label} gave up: {cause}. Raise its statement_timeout, or lower batch_size"
-            )
+        if isinstance(busy := by_state(state, error, self.label), Busy):
+            return busy
         # The driver's own complaint about a statement says nothing of the server.
         if not state and not isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
             return None
@@ -151,12 +148,15 @@ class Postgres(Database):
     def can_store(self, text: str) -> bool:
         if text.isascii():
             return True
-        name = (self.connection.info.parameter_status("server_encoding") or "").replace("WIN", "cp")
+        name = self._server_encoding().replace("WIN", "cp")
         try:
             text.encode("utf-8" if name == "SQL_ASCII" else name)
         except (UnicodeEncodeError, LookupError):
             return False
         return True
+
+    def _server_encoding(self) -> str:
+        return self.connection.info.parameter_status("server_encoding") or ""
 
     def has_table(self, name: str) -> bool:
         # Not to_regclass: its cache can miss a table that was made while we waited for the lock.
@@ -170,10 +170,15 @@ class Postgres(Database):
     def home(self) -> Mapping[str, str]:
         found: dict[str, str] = {}
         for fact, query in _HOME.items():
-            # Hosted servers withhold some of these functions, and a standby has no timeline of its own.
-            with suppress(psycopg.ProgrammingError, psycopg.NotSupportedError), self.connection.transaction():
+            with self._unless_withheld():
                 found.update((fact, str(value)) for (value,) in self.rows(query))
         return found
+
+    @contextmanager
+    def _unless_withheld(self) -> Iterator[None]:
+        """Hosted servers withhold some functions, and a standby has no timeline of its own."""
+        with suppress(psycopg.ProgrammingError, psycopg.NotSupportedError), self.connection.transaction():
+            yield
 
     def check_creatable(self) -> None:
         [(allowed, user)] = self.rows("SELECT has_schema_privilege(current_schema(), 'CREATE'), current_user")
@@ -189,7 +194,7 @@ class Postgres(Database):
     @contextmanager
     def lend(self) -> Iterator[psycopg.Connection[Any]]:
         connection = self.connection
-        connection.execute(_OPEN_GUARD)
+        connection.execute(OPEN_GUARD)
         try:
             yield connection
             connection.execute("CLOSE headrace_guard")
@@ -208,7 +213,7 @@ class Postgres(Database):
                 "the handler went on after a PostgreSQL error, which had aborted its transaction. "
                 "Let the error out, or put the statement in a savepoint."
             )
-        if any(sign in str(error) for sign in (_GUARD_SETTING, "headrace_guard", "Transaction context")):
+        if any(sign in str(error) for sign in GUARD_SIGNS):
             return TransactionEnded(
                 "the handler tried to end its transaction. Remove its commit or rollback: "
                 "returning commits, and raising rolls back."
@@ -227,6 +232,16 @@ class Postgres(Database):
     def interrupt(self) -> None:
         if (connection := self._connection) is not None:
             connection.hang_up()
+
+
+def by_state(state: str, error: BaseException, label: str) -> Unavailable | None:
+    """An error with this SQLSTATE as an `Unavailable`, if a retry can help."""
+    cause = str(error).partition("\n")[0]
+    if state in _BUSY:
+        return Busy(f"{label} is busy: {cause}")
+    if state == "57014":
+        return Overtime(f"{label} gave up: {cause}. Raise its statement_timeout, or lower batch_size")
+    return Unavailable(f"cannot use {label}: {cause}") if state.startswith(_OUTAGES) else None
 
 
 def _parse(url: str) -> dict[str, Any]:

@@ -120,6 +120,9 @@ class Sqlite(Database):
             "acknowledged. Put the right database in its place, with no runner running, and start again."
         )
 
+    def has_rolled_back(self) -> bool:
+        return not self.connection.in_transaction
+
     def may_alter(self, table: str) -> bool:
         return True
 

@@ -181,8 +181,7 @@ class DeadLetters:
                     room -= size
             return self._load(ids)
 
-    def each(self, ingest: str, which: Filter = _ALL) -> Iterator[StoredLetter]:
-        after = 0
+    def each(self, ingest: str, which: Filter = _ALL, *, after: int = 0) -> Iterator[StoredLetter]:
         while page := self.page(ingest, which, after=after):
             yield from page
             after = page[-1].id

@@ -60,7 +60,16 @@ class _Renamed(NamedTuple):
     new: str
 
 
-# Format 2 adds columns rather than tables, so that the grants on a format 1 metastore still suffice.
+# Only an ingest that emits uses these. For the rest format 2 adds columns, so that older grants suffice.
+_ADDED_TABLES = (
+    """headrace_outbox (
+        ingest TEXT NOT NULL, epoch TEXT NOT NULL, target TEXT NOT NULL, number BIGINT NOT NULL, key {bytes},
+        payload {bytes}, headers TEXT NOT NULL, PRIMARY KEY (ingest, epoch, target, number))""",
+    """headrace_relays (
+        ingest TEXT NOT NULL, epoch TEXT NOT NULL, target TEXT NOT NULL, stored BIGINT NOT NULL,
+        relayed BIGINT NOT NULL, mark TEXT NOT NULL, owner TEXT NOT NULL, owned_at DOUBLE PRECISION NOT NULL,
+        created_at DOUBLE PRECISION NOT NULL, PRIMARY KEY (ingest, epoch, target))""",
+)
 _ADDED = (
     _Column("headrace_ingests", "id", "TEXT"),
     _Column("headrace_ingests", "home", "TEXT"),
@@ -85,7 +94,7 @@ _INDEXES = (
     "headrace_dead_letters_by_position ON headrace_dead_letters (ingest, part, position)",
 )
 # No destination may take one of these.
-RESERVED_NAMES = frozenset(definition.split()[0] for definition in (*_TABLES, *_INDEXES))
+RESERVED_NAMES = frozenset(definition.split()[0] for definition in (*_TABLES, *_ADDED_TABLES, *_INDEXES))
 
 
 def mint_id() -> str:
@@ -162,6 +171,8 @@ def _clear_old_runners(database: Database) -> None:
 def _migrate_from_1(database: Database) -> None:
     check_migratable(database)
     database.check_creatable()
+    for table in _ADDED_TABLES:
+        database.run(f"CREATE TABLE {table}")
     for column in _ADDED:
         database.run(f"ALTER TABLE {column.table} ADD COLUMN {column.name} {column.type}")
     for renamed in _RENAMED:
@@ -178,7 +189,7 @@ def _number_staged_files(database: Database) -> None:
     """Format 1 had a row for each file. Each published one becomes a stage of one file."""
     counts: Counter[str] = Counter()
     query = "SELECT destination, name, target FROM headrace_staged_files WHERE state = 'published' ORDER BY 2"
-    for destination, name, target in database.connection.execute(query).fetchall():
+    for destination, name, target in database.rows_as_stored(query):
         counts[destination] += 1
         database.run(
             "UPDATE headrace_staged_files SET target = ?, number = ? WHERE destination = ? AND name = ?",

@@ -44,9 +44,9 @@ class _Refused(Exception):
 class Metastore:
     """Synchronous, and for one thread at a time. Any method may raise `Unavailable`."""
 
-    def __init__(self, url: str, *, client: str = ANY_CLIENT, read_only: bool = False) -> None:
+    def __init__(self, url: str | Database, *, client: str = ANY_CLIENT, read_only: bool = False) -> None:
         self.client = client
-        self.database: Database = open_database(url, client=client)
+        self.database: Database = open_database(url, client=client) if isinstance(url, str) else url
         self.database.read_only = read_only
         self.dead_letters = DeadLetters(self.database)
         self.decisions = Decisions(self.database)

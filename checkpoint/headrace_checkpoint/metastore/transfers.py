@@ -20,6 +20,8 @@ _OF_AN_INGEST = {
     "headers, writer_schema, had_transform",
     "headrace_decisions": "runner, number, at, current_count, target_count, reasons, figures",
     "headrace_staged_files": "destination, name, target, state, owner, at, number",
+    "headrace_outbox": "epoch, target, number, key, payload, headers",
+    "headrace_relays": "epoch, target, stored, relayed, mark, owner, owned_at, created_at",
 }
 _NUMBERED = ("headrace_history", "headrace_dead_letters")
 _PAGE_ROWS = 100

@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
+from headrace.admin.letters import set_aside
 from headrace.admin.replay import replay
 from headrace.cli.config.flags import add_flags
 from headrace.cli.config.options import METASTORE, SINK, SINK_OPTIONS, SOURCE
@@ -19,7 +20,8 @@ from headrace.contracts.options import moment
 from headrace.formats import FORMAT_OPTIONS
 from headrace.ingest import Ingest
 from headrace.ingest.options import INGEST_OPTIONS
-from headrace_checkpoint import format_position
+from headrace.sinks.handler import HANDLER_OPTIONS
+from headrace_checkpoint import ConfigError, format_position, parse_position
 from headrace_checkpoint.metastore.dead_letters import Filter, StoredLetter
 
 from .confirming import confirm, opened
@@ -51,10 +53,11 @@ _CAUSE = Option("cause", "Only those whose cause has this text in it.", Option.t
 _ID = Option("id", "Only the one with this id. May be repeated.", _ids)
 _REPLAY_OPTIONS = (
     SOURCE,
-    replace(SINK, help="The ingest's sink URL. By default, METASTORE."),
+    replace(SINK, help="The ingest's sink URL, or its handler. By default, METASTORE."),
     *(option for option in INGEST_OPTIONS if option.name in ("transform", "allow_cleartext")),
     *FORMAT_OPTIONS,
     *SINK_OPTIONS,
+    *(option for option in HANDLER_OPTIONS if option.name not in ("on_error", "max_failures")),
 )
 
 
@@ -79,6 +82,18 @@ def add_to(commands: Any) -> None:
     add_flags(replaying, "as for `headrace run`", _REPLAY_OPTIONS)
     replaying.set_defaults(command=_replay)
 
+    adding = commands.add_parser(
+        "add",
+        help="make one of a record that stops the ingest",
+        description="Have the ingest's next start make a dead letter of one record, and of no other. The error "
+        "of a handler ends in this command. It asks first, and the metastore records it.",
+    )
+    add_selection(adding, name="The ingest.")
+    adding.add_argument("--partition", required=True, help="The record's partition, such as orders-0.")
+    adding.add_argument("--position", required=True, help="Its position there.")
+    adding.add_argument("--yes", action="store_true", help="Do not ask.")
+    adding.set_defaults(command=lambda arguments: asyncio.run(_add(arguments)))
+
     purging = commands.add_parser(
         "purge",
         help="delete them for good",
@@ -98,6 +113,23 @@ def _filter(arguments: argparse.Namespace) -> Filter:
     return Filter(
         since=_SINCE.read(arguments.since), cause=_CAUSE.read(arguments.cause), ids=_ID.read(arguments.id)
     )
+
+
+async def _add(arguments: argparse.Namespace) -> int:
+    try:
+        position = parse_position(arguments.position)
+    except ValueError:
+        position = ()
+    if not position:
+        raise ConfigError("--position takes a position such as 14, or 7:3:0. Copy it from the error.")
+    async with opened(select_one(arguments), None) as (name, thread):
+        fields = {"ingest": name, "partition": arguments.partition, "position": format_position(position)}
+        record = f"the record at {arguments.partition} {format_position(position)}"
+        await confirm(arguments, "Set it aside?", fields, [f"{name}: {record} will not reach the sink"])
+        await thread.call(set_aside, thread.metastore, name, arguments.partition, position)
+        text = f"{name}: {record} becomes a dead letter at the next start"
+        emit({**fields, "done": True}, [text], as_json=arguments.json)
+    return 0
 
 
 async def _purge(arguments: argparse.Namespace) -> int:

@@ -5,8 +5,10 @@ from headrace.contracts import Option, Url
 from headrace.executors.choice import EXECUTOR, RAY_ADDRESS
 from headrace.formats import FORMAT_OPTIONS
 from headrace.ingest.options import INGEST_OPTIONS
+from headrace.ingest.plan import names_a_handler
 from headrace.ingest.scaling_options import SCALING_OPTIONS
 from headrace.monitoring.endpoints import METRICS
+from headrace.sinks.handler import HANDLER_OPTIONS
 from headrace.sinks.parquet import ParquetSink
 from headrace.sinks.sql import TableSink
 
@@ -18,8 +20,17 @@ def _url(value: object) -> str:
     return value
 
 
+def _sink(value: object) -> str:
+    return str(value) if names_a_handler(value) else _url(value)
+
+
 SOURCE = Option("source", "The URL to read, such as kafka://localhost:9092/orders.", _url, secret=True)
-SINK = Option("sink", "The URL to write, such as sqlite:///shop.db?table=orders.", _url, secret=True)
+SINK = Option(
+    "sink",
+    "The URL to write, such as sqlite:///shop.db?table=orders, or a handler as module:function.",
+    _sink,
+    secret=True,
+)
 NAME, METASTORE = (next(o for o in INGEST_OPTIONS if o.name == name) for name in ("name", "metastore"))
 
 # Those that have flags. Another sink's options go in its URL, or in the config file.
@@ -30,6 +41,7 @@ OPTION_GROUPS = {
     "scaling": SCALING_OPTIONS,
     "the format": FORMAT_OPTIONS,
     "the sink": SINK_OPTIONS,
+    "handlers and transforms": HANDLER_OPTIONS,
     "the runner": RUNNER_OPTIONS,
 }
 # What any ingest takes, whatever its connector.

@@ -14,10 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from headrace.contracts import Option, Source, Url, UserCodeError
+from headrace.contracts.database_urls import absolute_database_url
 from headrace.contracts.options import suggest
 from headrace.ingest import Ingest, plan_of
-from headrace.ingest.plan import configure_sink
+from headrace.ingest.plan import configure_sink, names_a_handler
 from headrace.ingest.plugins import CONNECTORS, SINKS, installed_schemes, sink_class, source_class
+from headrace.integrations.layers import plain_url
+from headrace.sinks.handler import ONLY_FOR_A_HANDLER
 from headrace_checkpoint import ConfigError
 
 from .file import BACKSLASH_ADVICE, expand, read_secret, read_toml
@@ -60,7 +63,7 @@ class Settings:
         if self.path is None:
             if metastore is None:
                 raise ConfigError("give METASTORE, such as sqlite:///shop.db, or --config FILE")
-            return _metastore_of(metastore, None)
+            return _metastore_of(plain_url(metastore), None)
         sink = self._require(SINK)
         with self._naming_the_ingest():
             return _metastore_of(sink, metastore)
@@ -89,7 +92,7 @@ class Settings:
         if self.path is None:
             return self.given([*options, NAME]) | {"sink": sink}
         # What is set for all ingests is meant for those whose sink has such an option.
-        foreign = {*SINK_OPTIONS} - {*of_sink}
+        foreign = {*SINK_OPTIONS, *(() if names_a_handler(sink) else ONLY_FOR_A_HANDLER)} - {*of_sink}
         own = self._layers[-2].values
         return self.given(o for o in options if o not in foreign or o.name in own) | {"name": self.name}
 
@@ -100,7 +103,7 @@ class Settings:
 
     def _of_sink(self, url: str) -> list[Option]:
         with self._naming_the_ingest():
-            return sink_class(Url.parse(url).scheme).all_options()
+            return [] if names_a_handler(url) else sink_class(Url.parse(url).scheme).all_options()
 
     def _require(self, option: Option) -> str:
         if (url := self.read(option)) is not None:
@@ -252,7 +255,11 @@ def _check_keys(layer: _Layer, known: Iterable[str]) -> None:
 
 def _metastore_of(sink: str, metastore: str | None) -> str:
     """A sink's URL stands for its metastore."""
-    return configure_sink(sink, {}, metastore)[1]
+    if not names_a_handler(sink):
+        return configure_sink(sink, {}, plain_url(metastore))[1]
+    if metastore is None:
+        raise ConfigError("a handler needs metastore, the URL of the database that it writes to")
+    return absolute_database_url(plain_url(metastore))  # Without importing the handler.
 
 
 @contextmanager

@@ -1,35 +1,53 @@
-"""A user's function as a sink: what it writes through `tx` commits together with the checkpoint."""
+"""A user's function as a sink: what it writes, rejects and emits commits together with the checkpoint."""
 
-import asyncio
-import inspect
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
-from concurrent.futures import Future
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
 
-from headrace.contracts import Changes, Record, SinkContext, TransactionalSink, UserCodeError
+from headrace.contracts import (
+    Batch,
+    Changes,
+    Emitted,
+    Record,
+    Reject,
+    SinkContext,
+    TransactionalSink,
+    UserCodeError,
+)
+from headrace.contracts.retry import TryAgain, describe, leaves
+from headrace.integrations.borrowed import Borrowed
+from headrace.integrations.link import Link
+from headrace.integrations.models import validator
 from headrace_checkpoint import (
     Busy,
     ConfigError,
+    HeadraceError,
     StoredIngest,
     ThirdPartyUnavailable,
+    TransactionEnded,
     Unavailable,
-    format_position,
 )
+from headrace_checkpoint.metastore.emitted import EmittedRecords
 
-from .transaction import Statements, awaited_transaction
+from .calling import Caller, Handler, HandlerTimeout
+from .failures import Failure, Failures
 
-Handler: TypeAlias = Callable[[list[Record], Any], Any]
+_LABEL = "a handler"
 
 
 class HandlerSink(TransactionalSink):
-    def __init__(self, handler: Handler) -> None:
+    runs_user_code = True
+
+    def __init__(self, handler: Handler, settings: Mapping[str, Any]) -> None:
         self._handler = handler
-        self._is_async = any(map(inspect.iscoroutinefunction, (handler, type(handler).__call__)))
-        self._running: Future[None] | None = None
+        self.settings = settings
+        self._targets: Sequence[str] = tuple(settings["emit"] or ())
 
     @property
     def label(self) -> str:
-        return "a handler"
+        # With a URL in it, the core takes the destination to lie outside the database, and so stops a copy.
+        topics = ", ".join(map(str, (self.settings["emit"] or {}).values()))
+        return f"{_LABEL} that emits to {topics}" if topics else _LABEL
 
     def configure(self, topics: Sequence[str], metastore: str | None) -> str:
         if metastore is None:
@@ -38,67 +56,163 @@ class HandlerSink(TransactionalSink):
 
     def open(self, context: SinkContext) -> None:
         self._database = context.metastore.database
-        self._loop = asyncio.get_running_loop()
+        self._outbox = EmittedRecords(self._database, context.ingest)
+        self._caller = Caller(self._handler, self._database, self.settings["handler_timeout"])
+        self._failures = Failures(self.settings)
+        self._validate = validator(self.settings["model"]) if self.settings["model"] else None
+        self._emitted: list[Emitted] = []
+        self._most_per_call: int | None = None
+        self._is_interrupted = False
+
+    @property
+    def task(self) -> Any:  # type: ignore[override]
+        return self._caller.calls.task
 
     def writers(self, known: Sequence[StoredIngest]) -> Sequence[StoredIngest]:
         return ()  # Two handlers may do different things with one record.
 
-    def write(self, changes: Changes, connection: Any) -> None:
-        self._call(changes.records.copy(), connection)
+    def follows(self, own: StoredIngest, known: Sequence[StoredIngest]) -> bool:
+        return own.identity.get("destination", "").startswith(_LABEL)
+
+    def prepare(self, changes: Changes) -> None:
+        causes = {}
+        if settled := self._failures.settled:
+            causes = {
+                n: settled[r.id]
+                for n, r in zip(changes.numbers, changes.records, strict=True)
+                if r.id in settled
+            }
+        if validate := self._validate:
+            for number, record in zip(changes.numbers, changes.records, strict=True):
+                try:
+                    record.value = validate(record.value)
+                except Reject as reject:
+                    causes.setdefault(number, str(reject))
+                except Exception as error:  # A validator of the user's that did not expect this value.
+                    causes.setdefault(number, f"validating it raised {describe(error)}")
+        changes.reject(causes)
+        if isinstance(self._database, Borrowed):
+            self._database.keeps_isolation = True
+
+    def begin(self, changes: Changes) -> None:
+        self._emitted = []
+        self._failures.begin()
+        self.check_outbox()
+
+    def check_outbox(self) -> None:
+        if self._targets:
+            unsent = sum(queue.stored - queue.relayed for queue in self._outbox.queues())
+            if unsent >= self.settings["max_outbox"]:
+                raise ThirdPartyUnavailable(
+                    "the emitted records' broker", f"the outbox holds {unsent:,} records, and so is full"
+                )
+
+    def write(self, changes: Changes, connection: Any) -> int:
+        emitted: list[Emitted] = []
+        with connection.attempt() if isinstance(connection, Link) else nullcontext():
+            for start, stop in self._calls(changes.numbers):
+                batch = Batch(records := changes.records[start:stop], targets=self._targets)
+                try:
+                    self._caller.call(batch, connection)
+                    self._check_deferred_constraints()
+                except (Exception, SystemExit) as error:
+                    is_alone = changes.numbers[start] == changes.numbers[stop - 1]
+                    outcome = self._outcome(error, records, is_alone=is_alone)
+                    if isinstance(outcome, Reject):
+                        ids = [record.id for record in records]
+                        suspect = (
+                            ids.index(batch.current.id) if batch.current and batch.current.id in ids else None
+                        )
+                        outcome.index = None if suspect is None else start + suspect
+                    if outcome is error:
+                        raise
+                    raise outcome from error
+                _note_rejected(batch.rejected, changes)
+                emitted += batch.emitted
+        self._emitted += emitted
+        self._failures.note_success()
+        return len(changes) - (
+            sum(number in changes.causes for number in changes.numbers) if changes.causes else 0
+        )
+
+    def blame(self, reject: Reject, changes: Changes) -> str:
+        return (
+            self._failures.blame(reject, changes.records[0]) if isinstance(reject, Failure) else str(reject)
+        )
+
+    def finish(self) -> None:
+        self._failures.finish()
+        emitted, self._emitted = self._emitted, []
+        self.store_emitted(emitted)
+
+    def store_emitted(self, emitted: Sequence[Emitted]) -> None:
+        self._outbox.add(emitted)
+
+    def release(self) -> None:
+        self._failures.forget()
+        self._most_per_call = None
+
+    def overdue(self) -> HeadraceError | None:
+        return self._caller.overdue()
 
     def interrupt(self) -> None:
-        if self._running is not None:
-            self._running.cancel()
+        self._is_interrupted = True
+        self._caller.calls.cancel()
 
-    def _call(self, batch: list[Record], connection: Any) -> None:
-        first = batch[0]
-        try:
-            (self._call_async if self._is_async else self._call_plain)(batch, connection)
-        except UserCodeError:
-            raise
-        except Unavailable as error:
-            if isinstance(error, ThirdPartyUnavailable | Busy):
-                raise
-            raise ThirdPartyUnavailable(
-                "what the handler needs", str(error) or "it raised Unavailable"
-            ) from error
-        except (Exception, SystemExit) as error:
-            outage = self._database.outage(error) or self._database.outage(error.__cause__ or error)
-            raise (
-                outage
-                or self._database.misuse(error)
-                or UserCodeError(
-                    f"the handler raised {type(error).__name__}: {error}. Its batch, which starts at "
-                    f"{first.partition} {format_position(first.position)}, was rolled back. Fix the handler "
-                    "and start again."
-                )
-            ) from error
+    def _calls(self, numbers: Sequence[int]) -> Iterator[tuple[int, int]]:
+        """The rows of each call. Those of one record stay together."""
+        start = 0
+        while start < len(numbers):
+            stop = min(start + (self._most_per_call or len(numbers)), len(numbers))
+            while stop < len(numbers) and numbers[stop] == numbers[stop - 1]:
+                stop += 1
+            yield start, stop
+            start = stop
 
-    def _call_plain(self, batch: list[Record], connection: Any) -> None:
-        _require_done(self._handler(batch, connection))
+    def _check_deferred_constraints(self) -> None:
+        """They would otherwise fail at the commit, where no record can be blamed. Django's keys are such."""
+        if self._database.dialect == "postgresql" and self.settings["on_error"] == "dead_letter":
+            self._database.run("SAVEPOINT headrace_deferred")
+            self._database.run("SET CONSTRAINTS ALL IMMEDIATE")
+            self._database.run("ROLLBACK TO headrace_deferred")
+            self._database.run("RELEASE headrace_deferred")
 
-    def _call_async(self, batch: list[Record], connection: Any) -> None:
-        statements = Statements(connection)
+    def _outcome(self, error: BaseException, records: Sequence[Record], *, is_alone: bool) -> BaseException:
+        database = self._database
+        if self._is_interrupted:
+            return Unavailable("the pipeline has ended")
+        for leaf in leaves(error):
+            # These are faults of the program, which no record is to be blamed for.
+            if isinstance(leaf, UserCodeError | ConfigError | TransactionEnded | Busy):
+                return leaf
+            if (
+                found := database.outage(leaf)
+                or database.outage(leaf.__cause__ or leaf)
+                or database.misuse(leaf)
+            ):
+                return found
+        has_ended = isinstance(error, HandlerTimeout) or database.has_rolled_back()
+        if has_ended and not is_alone:
+            # With no transaction left to search in, the next one makes smaller calls.
+            self._most_per_call = len(records) // 2
+            return TryAgain.after(0, f"the handler raised {describe(error)}; trying fewer records at a time")
+        outcome = self._failures.judge(error, records, is_alone=is_alone)
+        if has_ended and isinstance(outcome, Reject):
+            cause = self.blame(outcome, Changes(rows=list(records)))
+            self._failures.settled[records[0].id] = cause
+            return TryAgain.after(0, cause)
+        if isinstance(outcome, Failure):
+            self._failures.note_search(outcome, records[0])
+        return outcome
 
-        async def call() -> None:
-            self.task = asyncio.current_task()
-            with awaited_transaction(statements) as tx:
-                _require_done(await self._handler(batch, tx))
 
-        self._running = running = asyncio.run_coroutine_threadsafe(call(), self._loop)
-        running.add_done_callback(lambda _: statements.close())
-        statements.serve()
-        running.result()
-
-
-def _require_done(result: object) -> None:
-    """Refuse a result that stands for work yet to be done, since committing would lose the batch."""
-    if isinstance(result, Future | asyncio.Future) and result.done():
+def _note_rejected(rejected: Mapping[str, str], changes: Changes) -> None:
+    if not rejected:
         return
-    if isinstance(result, Awaitable | Generator | AsyncGenerator | Future | map):
-        if inspect.iscoroutine(result):
-            result.close()
-        raise UserCodeError(
-            f"the handler returned a {type(result).__name__} instead of doing its work, so its batch was "
-            "rolled back. Make it a plain `def`, or an `async def` that awaits all it calls, with no yield."
-        )
+    rows = list(zip(changes.numbers, changes.records, strict=True))
+    causes = {number: rejected[record.id] for number, record in rows if record.id in rejected}
+    for index, (number, record) in enumerate(rows):
+        if number in causes and record.id not in rejected:
+            # A transform made several of one record. Its letter stands for all, so none may be stored.
+            raise Reject(causes[number], index)
+    changes.causes |= causes

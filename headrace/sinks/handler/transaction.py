@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any, TypeAlias, TypeVar
 
@@ -28,6 +28,7 @@ class Statements:
         self._connection = connection
         self._queue: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._open = True
+        self.is_running = False
 
     async def submit(self, statement: Callable[[Any], T]) -> T:
         if not self._open:
@@ -38,7 +39,9 @@ class Statements:
 
     def serve(self) -> None:
         while (job := self._queue.get()) is not None:
+            self.is_running = True
             job()
+            self.is_running = False
 
     def close(self) -> None:
         self._open = False
@@ -70,44 +73,53 @@ class Transaction:
 
 
 @contextmanager
-def awaited_transaction(statements: Statements) -> Iterator[Transaction]:
-    """A handler's `tx`. Leaving raises if work on it is unfinished, which a commit would lose."""
-    tx, earlier_tasks = Transaction(statements), asyncio.all_tasks()
+def awaited(tx: object, word: str) -> Iterator[None]:
+    """Watch a handler's `tx` or session. Leaving raises if work on it is unfinished, which a commit would lose."""
+    earlier_tasks, names = asyncio.all_tasks(), _awaitable_methods(type(tx))
     unfinished: dict[Coroutine[Any, Any, Any], str] = {}
 
     def track(name: str, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         async def statement() -> Any:
             try:
-                result = await getattr(Transaction, name)(tx, *args, **kwargs)
+                result = await getattr(type(tx), name)(tx, *args, **kwargs)
             except Exception:  # Not a cancellation, after which nobody knows whether it ran.
                 del unfinished[call]
                 raise
             del unfinished[call]
             return result
 
-        unfinished[call := statement()] = f"tx.{name}"
+        unfinished[call := statement()] = f"{word}.{name}"
         return call
 
     # The body of an `async def` runs only once it is awaited, so it could not notice that it never is.
-    for name in ("execute", "executemany", "fetch"):
+    for name in names:
         setattr(tx, name, partial(track, name))
     try:
-        yield tx
+        yield
     finally:
+        for name in names:
+            delattr(tx, name)
         tasks = [task for task in asyncio.all_tasks() - earlier_tasks if _holds(task.get_coro(), tx)]
         for task in tasks:
             task.cancel()
         for call in unfinished.keys() - {task.get_coro() for task in tasks}:
             if inspect.getcoroutinestate(call) == inspect.CORO_CREATED:
                 call.close()
-    if left := [*unfinished.values(), *("a task that has tx" for _ in tasks)]:
+    if left := [*unfinished.values(), *(f"a task that has {word}" for _ in tasks)]:
         raise UserCodeError(
             f"the handler returned before {left[0]} had finished, so its batch was rolled back. "
             "Add the missing `await`, and start again."
         )
 
 
-def _holds(coroutine: Any, tx: Transaction) -> bool:
+@cache
+def _awaitable_methods(kind: type) -> list[str]:
+    return [
+        name for name, member in vars(kind).items() if inspect.iscoroutinefunction(member) and name[0] != "_"
+    ]
+
+
+def _holds(coroutine: Any, tx: object) -> bool:
     """Whether it, or one that it awaits, has `tx` in a variable."""
     while frame := getattr(coroutine, "cr_frame", None):
         if any(value is tx for value in frame.f_locals.values()):

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 from weakref import WeakValueDictionary
 
 from headrace import Envelope, Unavailable
-from headrace.testing.servers.broker import chunks
+from headrace.testing.servers.broker import Headers, chunks
 from headrace.testing.servers.server import fresh_name
 
 BROKERS: "WeakValueDictionary[str, MemoryBroker]" = WeakValueDictionary()
@@ -36,6 +36,7 @@ class Log:
 class Topic:
     id: str
     logs: list[Log] = field(default_factory=list)
+    producers: dict[str, int] = field(default_factory=dict)  # The last number that each has emitted.
 
 
 @dataclass
@@ -126,14 +127,15 @@ class MemoryBroker:
         values: Iterable[bytes | None],
         *,
         keys: Iterable[bytes | None] | None = None,
+        headers: Iterable[Headers] | None = None,
         partition: int | None = None,
     ) -> None:
         logs = self.stored[topic].logs
-        for chunk in chunks(values, keys, None if self.shared else partition, len(logs)):
+        for chunk in chunks(values, keys, None if self.shared else partition, len(logs), headers):
             with self.lock:
                 now_ms = time.time_ns() // 1_000_000
-                for number, key, value in chunk:
-                    logs[number].records.append(Stored(value, Envelope(key, now_ms)))
+                for number, key, value, pairs in chunk:
+                    logs[number].records.append(Stored(value, Envelope(key, now_ms, pairs)))
             self.notify()
 
     def delete_records(self, topic: str, partition: int, before: int) -> None:

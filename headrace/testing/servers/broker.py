@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, TypeVar
 from urllib.parse import urlencode
 
@@ -12,8 +12,9 @@ from headrace.testing.servers.cache import ServerUnavailable
 from headrace.testing.servers.server import BackendName, Server
 
 T = TypeVar("T")
-Message = tuple[int, bytes | None, bytes | None]
-"""A partition, a key and a value."""
+Headers = Mapping[str, str | bytes]
+Message = tuple[int, bytes | None, bytes | None, list[tuple[str, bytes]]]
+"""A partition, a key, a value and headers."""
 
 CALL_TIMEOUT_S = 120
 _CHUNK_MESSAGES = 20_000
@@ -59,10 +60,12 @@ class Broker(Server):
         values: Iterable[bytes | None],
         *,
         keys: Iterable[bytes | None] | None = None,
+        headers: Iterable[Headers] | None = None,
         partition: int | None = None,
     ) -> None:
         """Send `values` in order, and return once the broker has confirmed them all.
 
+        `keys` and `headers` have one item for each value.
         Without `partition`, value i of this call goes to partition i % partitions. A missing topic
         raises `LookupError` and is not created.
         """
@@ -77,6 +80,7 @@ def chunks(
     keys: Iterable[bytes | None] | None,
     partition: int | None,
     partitions: int,
+    headers: Iterable[Headers] | None = None,
 ) -> Iterator[list[Message]]:
     """Assign values to partitions, in chunks small enough to be in flight at once."""
     if partition is not None and not 0 <= partition < partitions:
@@ -85,8 +89,13 @@ def chunks(
     pairs = zip(itertools.repeat(None), values) if keys is None else zip(keys, values, strict=True)
     chunk: list[Message] = []
     size = 0
-    for key, value in pairs:
-        chunk.append((next(targets), key, value))
+    for given, (key, value) in zip(
+        itertools.repeat(None) if headers is None else headers, pairs, strict=headers is not None
+    ):
+        named = (
+            [(name, v.encode() if isinstance(v, str) else v) for name, v in given.items()] if given else []
+        )
+        chunk.append((next(targets), key, value, named))
         size += len(value or b"")
         if len(chunk) == _CHUNK_MESSAGES or size >= _CHUNK_BYTES:
             yield chunk

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from headrace.testing.servers import jvm
-from headrace.testing.servers.broker import Broker, LoopThread, Message, chunks
+from headrace.testing.servers.broker import Broker, Headers, LoopThread, Message, chunks
 from headrace.testing.servers.process import Launch
 from headrace.testing.servers.server import HOST, BackendName, Product, free_port, fresh_name
 
@@ -87,12 +87,13 @@ class Kafka(Broker):
         values: Iterable[bytes | None],
         *,
         keys: Iterable[bytes | None] | None = None,
+        headers: Iterable[Headers] | None = None,
         partition: int | None = None,
         compression: str | None = None,
     ) -> None:
         """As `Broker.produce`. `compression` is gzip, snappy, lz4 or zstd."""
         producer, partitions = self._loop.call(self._producer(topic, compression))
-        for chunk in chunks(values, keys, partition, partitions):
+        for chunk in chunks(values, keys, partition, partitions, headers):
             self._loop.call(_send(producer, topic, chunk))
 
     def backlog(self, topic: str, subscription: str) -> int:
@@ -282,12 +283,12 @@ async def _offsets(client: Any, topic: str, which: int) -> dict[int, int]:
 async def _send(producer: Any, topic: str, messages: list[Message]) -> None:
     confirmations = []
     batches = {partition: producer.create_batch() for partition in {message[0] for message in messages}}
-    for partition, key, value in messages:
-        if batches[partition].append(timestamp=None, key=key, value=value) is None:
+    for partition, key, value, headers in messages:
+        if batches[partition].append(timestamp=None, key=key, value=value, headers=headers) is None:
             confirmations.append(await producer.send_batch(batches[partition], topic, partition=partition))
             batches[partition] = producer.create_batch()
             # An empty batch takes a record of any size.
-            batches[partition].append(timestamp=None, key=key, value=value)
+            batches[partition].append(timestamp=None, key=key, value=value, headers=headers)
     for partition, batch in batches.items():
         confirmations.append(await producer.send_batch(batch, topic, partition=partition))
     await asyncio.gather(*confirmations)

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from headrace.testing.servers.broker import Broker, LoopThread, Message, chunks
+from headrace.testing.servers.broker import Broker, Headers, LoopThread, Message, chunks
 from headrace.testing.servers.cache import cached, require, run_fetcher
 from headrace.testing.servers.process import Launch
 from headrace.testing.servers.server import BackendName, Product, fresh_name
@@ -70,13 +70,14 @@ class Nats(Broker):
         values: Iterable[bytes | None],
         *,
         keys: Iterable[bytes | None] | None = None,
+        headers: Iterable[Headers] | None = None,
         partition: int | None = None,
     ) -> None:
         """As `Broker.produce`. NATS has no keys, which are refused, and no null, which is sent as empty."""
         if keys is not None:
             raise ValueError("a NATS message has no key")
         self._stream(topic)
-        for chunk in chunks(values, None, partition, self._partitions.get(topic, 1)):
+        for chunk in chunks(values, None, partition, self._partitions.get(topic, 1), headers):
             for start in range(0, len(chunk), _IN_FLIGHT):
                 self._loop.call(self._send(topic, chunk[start : start + _IN_FLIGHT]))
 
@@ -164,8 +165,9 @@ class Nats(Broker):
 
         inbox = connection.new_inbox()
         await connection.subscribe(inbox, cb=collect, max_msgs=len(messages))
-        for partition, _, value in messages:
-            await connection.publish(f"{stream}.{partition}", value or b"", reply=inbox)
+        for partition, _, value, headers in messages:
+            named = {name: text.decode() for name, text in headers} or None
+            await connection.publish(f"{stream}.{partition}", value or b"", reply=inbox, headers=named)
         await all_replied.wait()
         for reply in replies:
             if not reply or b'"error"' in reply:

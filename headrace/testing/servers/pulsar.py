@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from headrace.testing.servers import jvm
-from headrace.testing.servers.broker import CALL_TIMEOUT_S, Broker, Message, chunks
+from headrace.testing.servers.broker import CALL_TIMEOUT_S, Broker, Headers, Message, chunks
 from headrace.testing.servers.cache import ServerUnavailable
 from headrace.testing.servers.process import Launch
 from headrace.testing.servers.server import HOST, BackendName, Product, free_port, fresh_name
@@ -137,12 +137,13 @@ class Pulsar(Broker):
         values: Iterable[bytes | None],
         *,
         keys: Iterable[bytes | None] | None = None,
+        headers: Iterable[Headers] | None = None,
         partition: int | None = None,
         **settings: Any,
     ) -> None:
         """As `Broker.produce`, in batched entries. Keys must be UTF-8. `settings` are `create_producer`'s."""
         producers = [self.producer(part, **settings) for part in self._parts(topic)]
-        for chunk in chunks(values, keys, partition, len(producers)):
+        for chunk in chunks(values, keys, partition, len(producers), headers):
             _send(producers, chunk)
 
     def producer(self, part: str, **settings: Any) -> Any:
@@ -284,8 +285,11 @@ def _send(producers: list[Any], messages: list[Message]) -> None:
     def confirm(result: Any, message_id: Any) -> None:
         results.put(result)
 
-    for partition, key, value in messages:
-        producers[partition].send_async(value, confirm, partition_key=None if key is None else key.decode())
+    for partition, key, value, headers in messages:
+        named = {name: text.decode() for name, text in headers} or None
+        producers[partition].send_async(
+            value, confirm, properties=named, partition_key=None if key is None else key.decode()
+        )
     for _ in messages:
         if (result := results.get(timeout=CALL_TIMEOUT_S)) != pulsar.Result.Ok:
             raise RuntimeError(f"Pulsar did not confirm a message: {result}")
