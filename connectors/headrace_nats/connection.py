@@ -93,16 +93,20 @@ class Connection:
         self.check()
         self._wire.write(commands)
 
-    def publish(self, subject: bytes, body: bytes, *, reply: bytes) -> None:
-        self.write(b"PUB %b %b %d\r\n%b\r\n" % (subject, reply, len(body), body))
+    def publish(self, subject: bytes, body: bytes, *, reply: bytes, headers: bytes = b"") -> None:
+        if headers:
+            sizes = len(headers), len(headers) + len(body)
+            self.write(b"HPUB %b %b %d %d\r\n%b%b\r\n" % (subject, reply, *sizes, headers, body))
+        else:
+            self.write(b"PUB %b %b %d\r\n%b\r\n" % (subject, reply, len(body), body))
 
-    async def request(self, subject: bytes, body: bytes) -> bytes | None:
+    async def request(self, subject: bytes, body: bytes, *, headers: bytes = b"") -> bytes | None:
         """The answer, or None if nothing listens on `subject`."""
         inbox = self.new_inbox()
         answer: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
         self._requests[inbox] = answer
         try:
-            self.publish(subject, body, reply=inbox)
+            self.publish(subject, body, reply=inbox, headers=headers)
             await asyncio.wait([answer], timeout=self._timeout_s)
         finally:
             del self._requests[inbox]

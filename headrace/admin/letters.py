@@ -60,7 +60,7 @@ def set_aside(metastore: Metastore, ingest: str, partition: str, position: Posit
         raise ConfigError(f"{ingest} reads no partition {partition!r}. Copy its name from the error.")
     if checkpoint.covers(partition, position):
         raise ConfigError(f"the record at {place} is published already, so nothing was changed")
-    detail = {"partition": partition, "position": position, "epoch": checkpoint.epoch}
+    detail = {"positions": {partition: position}, "epoch": checkpoint.epoch}
     with metastore.database.transaction():
         metastore.history.record(ingest, ACT, {**detail, "cause": f"an operator set {place} aside"})
 

@@ -145,7 +145,7 @@ class _Target:
         if self._emitter is None or self._known != (queue.epoch, queue.relayed):
             return await self._open(queue)
         emitter = self._emitter
-        await self._claim(queue, await self._ask(queue, emitter.mark()))
+        await self._renew(queue, await self._ask(queue, emitter.mark()))
         page = (await self._read(lambda: self._records.page(queue)))[: self._most_per_send]
         if not page:  # The last ones were refused.
             return await self._forget(queue, queue.stored)
@@ -162,7 +162,8 @@ class _Target:
 
     async def _open(self, queue: Queue) -> None:
         await self._drop_emitter()
-        await self._claim(queue)
+        if not await self._write(lambda: self._records.claim(queue, self._owner)):
+            raise _LeaseLost
         queue = await self._reread(queue)  # Its mark may have moved until the lease was ours.
         self._emitter = emitter = self._plan.emitter(self._name)
         last = await self._ask(queue, emitter.open(f"headrace-{queue.epoch}-{self._name}", queue.mark))
@@ -203,7 +204,7 @@ class _Target:
         try:
             async with asyncio.timeout(_CALL_TIMEOUT_S):
                 while not (await asyncio.wait([task], timeout=HEARTBEAT_INTERVAL_S))[0]:
-                    await self._claim(queue)
+                    await self._renew(queue)
         except TimeoutError:
             raise Unavailable(f"{self._url} did not answer within {_CALL_TIMEOUT_S:g} s") from None
         finally:
@@ -211,8 +212,8 @@ class _Target:
             await asyncio.gather(task, return_exceptions=True)
         return task.result()
 
-    async def _claim(self, queue: Queue, mark: str | None = None) -> None:
-        if not await self._write(lambda: self._records.claim(queue, self._owner, mark)):
+    async def _renew(self, queue: Queue, mark: str | None = None) -> None:
+        if not await self._write(lambda: self._records.renew(queue, self._owner, mark)):
             raise _LeaseLost
 
     async def _forget(self, queue: Queue, through: int) -> None:

@@ -18,7 +18,7 @@ class SetAside:
     def restart(self, checkpoint: Checkpoint) -> None:
         self._causes = {}
         for detail in self._history.details(ACT, self._ingest):
-            partition, position = detail["partition"], tuple(detail["position"])
+            [(partition, position)] = ((name, tuple(at)) for name, at in detail["positions"].items())
             # After a reset, the position may be another record's, or the record may be wanted again.
             if detail["epoch"] == checkpoint.epoch and not checkpoint.covers(partition, position):
                 self._causes.setdefault(partition, {})[position] = detail["cause"]

@@ -77,13 +77,17 @@ class EmittedRecords:
             ORDER BY created_at"""
         return [Queue(*row) for row in self._database.rows(query, (self._ingest,))]
 
-    def claim(self, queue: Queue, owner: str, mark: str | None = None) -> bool:
-        """Take or renew the lease. It only saves work: the broker is what keeps two relays from repeating."""
-        query = f"""UPDATE headrace_relays SET owner = ?, owned_at = {{now}}, mark = coalesce(?, mark)
+    def claim(self, queue: Queue, owner: str) -> bool:
+        """Take the lease. It only saves work: the broker is what keeps two relays from repeating."""
+        query = f"""UPDATE headrace_relays SET owner = ?, owned_at = {{now}}
             {_OF_QUEUE} AND (owner = ? OR owned_at < {{now}} - ?)"""
-        # A mark is only right beside the progress that it was taken after.
-        query += "" if mark is None else f" AND relayed = {queue.relayed:d}"
-        return bool(self._database.run(query, (owner, mark, *self._key(queue), owner, STALE_AFTER_S)))
+        return bool(self._database.run(query, (owner, *self._key(queue), owner, STALE_AFTER_S)))
+
+    def renew(self, queue: Queue, owner: str, mark: str | None = None) -> bool:
+        """False if another has had the lease since, and so may have sent what the owner does not know of."""
+        query = f"""UPDATE headrace_relays SET owned_at = {{now}}, mark = coalesce(?, mark)
+            {_OF_QUEUE} AND owner = ?"""
+        return bool(self._database.run(query, (mark, *self._key(queue), owner)))
 
     def release(self, owner: str) -> None:
         query = "UPDATE headrace_relays SET owner = '', owned_at = 0 WHERE ingest = ? AND owner = ?"
