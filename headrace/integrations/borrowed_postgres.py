@@ -13,8 +13,8 @@ from .link import driver_error, ended
 
 # No such user, password or database.
 _LOGIN_STATES = ("28", "3D")
-# A failed transaction, and none at all.
-_ENDED_STATES = ("25P02", "25P01")
+# A failed transaction, none at all, and a savepoint that has gone with an earlier one.
+_ENDED_STATES = ("25P02", "25P01", "3B001")
 
 
 class BorrowedPostgres(Borrowed, Postgres):

@@ -106,7 +106,8 @@ class _Pipeline:
             self._meet(Event.DEADLINE)
             raise self._timed_out() from None
         finally:
-            self._meet(Event.ERROR)  # Changes nothing if it has ended in another way.
+            if not self._overdue:  # Or it would be replaced while it waits below for its thread.
+                self._meet(Event.ERROR)  # Changes nothing if it has ended in another way.
             self._publisher.abandon()
             self._thread.post(self._writer.close)
             await self._thread.close()

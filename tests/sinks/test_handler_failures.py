@@ -165,7 +165,8 @@ class TestFailures:
         else:
             assert (await consuming).dead_letters == bad
 
-    async def test_a_stop_names_the_record_and_its_command_sets_only_that_aside(self):
+    async def test_a_stop_names_the_record_and_its_command_sets_only_that_aside(self, monkeypatch):
+        monkeypatch.setenv("PGPASSWORD", headrace.Url.parse(self.store.url).password or "")  # It prints none.
         self.send(TEN)
         with pytest.raises(
             headrace.UserCodeError, match="KeyError: 'price', on the record at orders-0 6"

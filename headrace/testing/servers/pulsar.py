@@ -188,6 +188,10 @@ class Pulsar(Broker):
         """Move a subscription to the end, as expiry or an operator would."""
         self._admin("POST", f"{_TOPICS}/{topic}/subscription/{subscription}/skip_all")
 
+    def deduplicate(self, is_on: bool = True) -> None:
+        """For the whole namespace. A topic that a handler emits to needs it."""
+        self._admin("POST", "namespaces/public/default/deduplication", is_on)
+
     def unload(self, topic: str) -> None:
         """Disconnect the topic's clients and start a new ledger, as moving it to another broker would."""
         self._admin("PUT", f"{_TOPICS}/{topic}/unload")

@@ -1,0 +1,1 @@
+"""A Django project of one model, on the database that the variable DATABASE names."""
