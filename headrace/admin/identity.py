@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
-from headrace.contracts import Description, Sink, Source, Subscription, TopicReplaced
+from headrace.contracts import Description, Sink, Source, StagedSink, Subscription, TopicReplaced
 from headrace.ingest import Plan
 from headrace_checkpoint import ConfigError, Metastore, StoredIngest
+from headrace_checkpoint.metastore.bindings import rename_destination
 
 
 def source_identity(source: Source, description: Description | None) -> dict[str, str]:
@@ -35,7 +36,10 @@ def attach(plan: Plan, metastore: Metastore, sink: Sink) -> None:
     """Bind the checkpoint to the destination as it is now."""
     own = check_destination(plan, metastore, sink)
     sink.attach(own)
-    if own.identity.get("destination") != plan.sink.label:
+    if (then := own.identity.get("destination")) != plan.sink.label:
+        if then and isinstance(sink, StagedSink):  # Or its published stages would never be committed.
+            with metastore.database.transaction():
+                rename_destination(metastore.database, then, plan.sink.label)
         metastore.relabel(plan.name, plan.sink.label)
 
 

@@ -1,14 +1,11 @@
 """The commands that get an ingest going again after something has changed under it."""
 
-import re
 import shlex
-from urllib.parse import quote
 
-from headrace.contracts import DestinationChanged, RecordsLost, SourceChanged, Url, UserCodeError
+from headrace.contracts import DestinationChanged, RecordsLost, SourceChanged, UserCodeError
 from headrace.ingest import Plan
+from headrace.ingest.commands import flag_words, spell_metastore, spell_source
 from headrace_checkpoint import HeadraceError, format_position
-
-_SECRET = re.compile("password|secret|scram_")  # Among libpq's keywords.
 
 
 class HomeChanged(HeadraceError):
@@ -70,38 +67,10 @@ def command(
     group: str = "checkpoint",
 ) -> str:
     """A command for this ingest. `more` holds flags, each with any value after it."""
-    words = ["--config", str(plan.config)] if plan.config else [_metastore(plan)]
-    words += _flag("--name", name or plan.name)
+    words = ["--config", str(plan.config)] if plan.config else [spell_metastore(plan)]
+    words += flag_words("--name", name or plan.name)
     if with_source and not plan.config:
-        words += ["--source", _source(plan)]
+        words += ["--source", spell_source(plan)]
     for flag, value in zip(more[::2], more[1::2], strict=False):
-        words += _flag(flag, value)
+        words += flag_words(flag, value)
     return shlex.join(["headrace", group, act, *words, *more[len(more) // 2 * 2 :]])
-
-
-def _flag(flag: str, value: str) -> list[str]:
-    return [f"{flag}={value}"] if value.startswith("-") else [flag, value]
-
-
-def _metastore(plan: Plan) -> str:
-    url = Url.parse(plan.metastore_url)
-    return _spell(url, {key: value for key, value in url.query.items() if not _SECRET.search(key)}, user=True)
-
-
-def _source(plan: Plan) -> str:
-    source = plan.source()
-    options = {
-        option.name: ",".join(f"{k}={v}" for k, v in value.items()) if isinstance(value, dict) else str(value)
-        for option in source.all_options()
-        if not option.secret
-        and option.name != "start"
-        and (value := source.settings[option.name]) != option.read(None)
-        and isinstance(value, str | int | float | dict)
-    }
-    return _spell(plan.url, options, user=False)
-
-
-def _spell(url: Url, query: dict[str, str], *, user: bool) -> str:
-    who = f"{quote(url.username)}@" if user and url.username else ""
-    pairs = "&".join(f"{key}={quote(value, safe='/:,*>')}" for key, value in query.items())
-    return f"{url.scheme}://{who}{url.authority}/{quote(url.path, safe='/,')}{'?' * bool(pairs)}{pairs}"

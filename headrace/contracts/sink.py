@@ -92,7 +92,7 @@ class Sink:
         return
 
     def attach(self, ingest: StoredIngest) -> None:
-        """At each start, once the checkpoint exists: note whatever tells this destination from another."""
+        """At each start, once the checkpoint exists: record the destination's identity."""
         return
 
     def writers(self, known: Sequence[StoredIngest]) -> Sequence[StoredIngest]:
@@ -104,7 +104,7 @@ class Sink:
         return False
 
     def local_part(self) -> str | None:
-        """Words for whatever of it only this machine can reach, such as "a local folder"."""
+        """Describe any part that only this machine can reach, such as "a local folder"."""
         return None
 
     def overdue(self) -> HeadraceError | None:
@@ -142,7 +142,10 @@ class TransactionalSink(Sink, ABC):
         return
 
     def blame(self, reject: Reject, changes: Changes) -> str:
-        """The cause for the dead letter of a record that `write` has rejected alone. Raise to stop instead."""
+        """The cause for the dead letter of a record that `write` has rejected alone.
+
+        Raise to stop instead.
+        """
         return f"{REFUSED}: {reject}"
 
     def finish(self) -> None:
@@ -194,7 +197,11 @@ class Buffer:
         return [record for part in self.changes for record in part.records]
 
     def add(self, batch: Iterable[Changes], first: int) -> None:
-        """Take all slices of a batch, or none if that raises. Its record 0 is the buffer's record `first`."""
+        """Take all slices of a batch, or none if that raises. Its record 0 is the buffer's record `first`.
+
+        `Changes.reject` here makes dead letters. After it has altered the schema, it may raise
+        `FastPathMiss`.
+        """
         parts = [(first, part) for part in batch]
         self._parts += parts
         self.rows += sum(len(part) for _, part in parts)
@@ -236,8 +243,12 @@ class StagedSink(Sink, ABC):
         return [COMMIT_INTERVAL, *cls.options]
 
     @property
+    @abstractmethod
     def label(self) -> str:
-        return str(self.url or f"python://{type(self).__name__}")
+        """A URL, with no secret, that differs for each destination.
+
+        Sinks with one label share their stages.
+        """
 
     @abstractmethod
     def stage(self, name: str, buffer: Buffer) -> Any:
@@ -248,7 +259,10 @@ class StagedSink(Sink, ABC):
 
     @abstractmethod
     def commit(self, stage: Stage) -> None:
-        """Durably show a stage to readers. Stages come in order, and a repeat must change nothing."""
+        """Durably show a stage to readers. Stages come in order, and a repeat must change nothing.
+
+        Two pipelines may be in it for one stage at once, and the one that `is_retry` may be the quicker.
+        """
 
     @abstractmethod
     def discard(self, name: str) -> None:
@@ -263,7 +277,7 @@ class StagedSink(Sink, ABC):
         return None
 
     def open_buffer(self) -> Buffer:
-        """Override it to hold changes in another form, such as growing files. It may raise `FastPathMiss`."""
+        """Override it to hold changes in another form, such as growing files, or to reject some."""
         return Buffer()
 
     def preview(self, changes: Changes) -> None:

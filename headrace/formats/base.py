@@ -41,8 +41,6 @@ class FastPath(ABC):
 class Format(ABC):
     # The field under which a value that is not a mapping goes into a row. Without one it is refused.
     bare_field: str | None = None
-    # Whether a payload of no bytes has a value. Otherwise it is a tombstone, as a null one always is.
-    empty_is_value = False
     # Whether it can read a record only with `Envelope.schema`.
     needs_writer_schemas = False
 
@@ -59,6 +57,10 @@ class Format(ABC):
 
     def fast_path(self, reads: Sequence[Read]) -> FastPath | None:
         return None
+
+    def is_empty_a_value(self, chunk: Chunk, index: int) -> bool:
+        """Whether this payload of no bytes has a value. Otherwise it is a tombstone, as a null one is."""
+        return False
 
     def for_record(self, chunk: Chunk, index: int) -> "Format":
         """What parses this record, for a format that depends on the envelope. May raise `Reject`."""

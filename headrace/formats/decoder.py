@@ -71,10 +71,13 @@ class Decoder:
         self.checkpoint = Checkpoint(epoch="")
         self.max_record_bytes: int = settings["max_record_bytes"]
 
-    def is_tombstone(self, payload: bytes | None) -> bool:
+    def is_tombstone(self, chunk: Chunk, index: int) -> bool:
         """Whether the payload holds no value. In a keyed table, empty text deletes its key too."""
-        has_empty_value = self.format.empty_is_value or (self.format.bare_field and not self._is_keyed)
-        return payload is None or not (payload or has_empty_value)
+        if (payload := chunk.payloads[index]) is None or payload:
+            return payload is None
+        return not (
+            (self.format.bare_field and not self._is_keyed) or self.format.is_empty_a_value(chunk, index)
+        )
 
     def values(self, chunk: Chunk, index: int) -> list[Any]:
         """A record's values, for a handler. A tombstone has none, nor has a dropped record."""
@@ -111,7 +114,7 @@ class Decoder:
 
     def parse(self, chunk: Chunk, index: int, *, for_storage: bool) -> list[Any]:
         """The values as the payload has them."""
-        if (payload := chunk.payloads[index]) is None or self.is_tombstone(payload):
+        if (payload := chunk.payloads[index]) is None or self.is_tombstone(chunk, index):
             if chunk.envelope(index).key is None:
                 state = "null" if payload is None else "empty"
                 raise Reject(f"the payload is {state}, and the record has no key that it could delete")

@@ -1,6 +1,7 @@
 """The options as keywords, so that a type checker catches a misspelt one.
 
-Those of another package's connector or sink are not known here. They go in `source_options` and `sink_options`.
+Those of another package's connector or sink are not known here. They go in `source_options` and
+`sink_options`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +30,12 @@ Names: TypeAlias = Sequence[str] | str
 
 class Options(TypedDict, total=False):
     model: Any
+    where: str | None
+    select: Table | Names | None
+    drop: Names | None
+    flatten: int | bool | str | None
+    nested: Literal["json", "struct"] | None
+    max_new_columns: int | str | None
     on_error: Literal["stop", "dead_letter"] | None
     retry: Retry | Table | None
     emit: str | Mapping[str, str] | None

@@ -30,6 +30,7 @@ from headrace.writing.transactional import TransactionalWriter
 from headrace.writing.writer import SinkWriter
 from headrace_checkpoint import Checkpoint, ConfigError, Metastore, client_name
 
+from .commands import replay_command
 from .options import INGEST_OPTIONS
 from .plugins import emitter_class, sink_class, source_class
 from .scaling_options import SCALING_OPTIONS, check_scaling
@@ -134,6 +135,8 @@ class Plan:
         """Open a copy of the sink. Close the writer on the metastore's thread."""
         sink = copy.copy(self.sink)
         sink.open(SinkContext(ingest=self.name, metastore=metastore))
+        if sink.schema_store:
+            sink.schema_store.options.replay_command = replay_command(self)
         if isinstance(sink, StagedSink):
             return StagedWriter(sink, self.name, metastore, self._decoder())
         assert isinstance(sink, TransactionalSink)
@@ -172,6 +175,9 @@ def configure_sink(
 ) -> tuple[Sink, str]:
     """The sink that a URL or an object stands for, and the URL of its metastore."""
     if isinstance(given, str):
+        # A dead letter's command widens a column with a flag, so there the URL does not win.
+        for name in options.keys() & {"columns", "max_new_columns"} if "?" in given else ():
+            given = re.sub(rf"(?<=[?&]){name}=[^&]*&?", "", given).rstrip("?&")
         sink = sink_class((url := Url.parse(given)).scheme)(url, options)
     else:
         sink = _with_options(given, options)

@@ -120,7 +120,7 @@ class RowBuilder:
                 numbers += [start + index] * len(made)
                 if not made:
                     rows.skipped.append(start + index)
-                    if self._decoder.is_tombstone(payloads[index]):
+                    if self._decoder.is_tombstone(*records.locate(start + index)):
                         rows.tombstones.add(start + index)
                 elif self._fast_path and len(made) == 1:
                     if not self._decoder.shape.is_active:
@@ -128,7 +128,7 @@ class RowBuilder:
                     elif len(examples) < _MOST_PARSED_AGAIN:
                         examples += self._decoder.parse(*records.locate(start + index), for_storage=True)
         if examples and self._projection:
-            self._projection.learn(examples)
+            self._projection.learn(examples, are_usual=2 * len(doubts) > len(payloads))
         return rows
 
     def _take_fast_path(

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from headrace.contracts.columns import Kind, Type
 from headrace.contracts.options import suggest
 from headrace.formats.conversions import SOURCES, TRUNCATABLE, Conversion
-from headrace.formats.lists import split_list
+from headrace.formats.lists import quoted, split_list
 
 _PLAIN = ("boolean", "integer", "float", "decimal", "text", "bytes", "date", "time", "uuid", "json")
 _KINDS = {name: Kind(name) for name in (*_PLAIN, "timestamp", "local_timestamp")}
@@ -48,12 +48,12 @@ def declarations(value: object) -> dict[str, Declaration]:
 
 
 def spell_declarations(declared: Mapping[str, Declaration]) -> str:
-    return ",".join(f"{_quoted(field)}:{declaration}" for field, declaration in declared.items())
+    return ",".join(f"{quoted(field)}:{declaration}" for field, declaration in declared.items())
 
 
 def spell(to: Type) -> str:
     if to.kind is Kind.STRUCT:
-        return f"struct<{','.join(f'{_quoted(name)}:{spell(its)}' for name, its in to.fields)}>"
+        return f"struct<{','.join(f'{quoted(name)}:{spell(its)}' for name, its in to.fields)}>"
     if to.item is not None:
         return f"list<{spell(to.item)}>" if to.kind is Kind.ARRAY else f"map<text,{spell(to.item)}>"
     if to.length and to.kind is Kind.DECIMAL:
@@ -61,13 +61,9 @@ def spell(to: Type) -> str:
     return f"{to.kind}({to.length})" if to.length else str(to.kind)
 
 
-def _quoted(name: str) -> str:
-    return name if re.fullmatch(r"[\w.@$-]+", name) else '"' + name.replace('"', '""') + '"'
-
-
 def _pair(item: str) -> tuple[str, str]:
-    if quoted := re.fullmatch(r'\s*"((?:[^"]|"")*)"\s*:(.*)', item, re.DOTALL):
-        return quoted[1].replace('""', '"'), quoted[2]
+    if named := re.fullmatch(r'\s*"((?:[^"]|"")*)"\s*:(.*)', item, re.DOTALL):
+        return named[1].replace('""', '"'), named[2]
     # A name may hold colons, and a type holds them only inside its brackets.
     nested = re.search(r":\s*(struct|list|array|map)\s*<", item, re.IGNORECASE)
     at = nested.start() if nested else item.rfind(":")

@@ -11,7 +11,7 @@ from headrace.formats.values import show
 
 from .metadata import METADATA
 from .options import OVERFLOW, SchemaOptions
-from .remedies import truncating_declaration, wider_declaration, with_command, with_wider_columns
+from .remedies import truncating_declaration, wider_declaration, with_command
 from .widening import leaves
 
 
@@ -133,7 +133,7 @@ class Layout:
             cause = (
                 f"it would add {added:,} columns at once, and max_new_columns is {options.max_new_columns:,}"
             )
-            raise Reject(with_command(cause, options, "--max-new-columns", str(added)))
+            raise Reject(with_command(cause, options, {}, "--max-new-columns", str(added)))
         # The cause is for the case that the schema does not change after all.
         if new:
             raise NeedsSchemaChange(self._no_room(next(iter(new))), unplaced)
@@ -149,7 +149,7 @@ class Layout:
             if not (found := found or truncating_declaration(options, column, value)):
                 return str(misfit)
             wider[column.field] = found
-        return with_wider_columns(str(misfits[0]), options, wider)
+        return with_command(str(misfits[0]), options, wider)
 
     def metadata(self, chunk: Chunk, index: int) -> Row:
         """The end of each of a record's rows. Raises `Reject`."""

@@ -13,14 +13,11 @@ from .options import SchemaOptions
 from .widening import Widening, changed_to, widens_to
 
 
-def with_command(cause: str, options: SchemaOptions, flag: str, value: str) -> str:
-    words = [f"{flag}={value}"] if value.startswith("-") else [flag, value]
-    return f"{cause}. To store it, run: {options.replay_command} {shlex.join(words)}"
-
-
-def with_wider_columns(cause: str, options: SchemaOptions, wider: Mapping[str, Declaration]) -> str:
+def with_command(cause: str, options: SchemaOptions, wider: Mapping[str, Declaration], *more: str) -> str:
     # The flag replaces the whole option, so it repeats what is declared already.
-    return with_command(cause, options, "--columns", spell_declarations({**options.declarations, **wider}))
+    columns = spell_declarations({**options.declarations, **wider})
+    words = [f"--columns={columns}"] if columns.startswith("-") else ["--columns", columns] * bool(columns)
+    return f"{cause}. To store it, run: {options.replay_command} {shlex.join([*words, *more])}"
 
 
 def wider_declaration(

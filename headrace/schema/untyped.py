@@ -15,7 +15,7 @@ def decode_records(decoder: Decoder, chunks: Sequence[Chunk], checkpoint: Checkp
     for number, (chunk, index) in enumerate(places):
         try:
             # A tombstone means something to such a sink, though it has no value to decode.
-            if decoder.is_tombstone(chunk.payloads[index]):
+            if decoder.is_tombstone(chunk, index):
                 values: list[Any] = [None]
                 changes.tombstones.add(number)
             elif not (values := decoder.values(chunk, index)):

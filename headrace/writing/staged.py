@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from headrace.contracts import RECORD_OVERHEAD_BYTES, Buffer, Changes, Chunk, FastPathMiss, StagedSink
+from headrace.contracts import RECORD_OVERHEAD_BYTES, Buffer, Changes, Chunk, FastPathMiss, Reject, StagedSink
 from headrace.contracts.columns import SchemaChanged
 from headrace.contracts.sink import COMMIT_INTERVAL
 from headrace.formats import Decoder
@@ -13,6 +13,7 @@ from headrace_checkpoint import (
     Checkpoint,
     CheckpointDelta,
     DeadLetter,
+    HeadraceError,
     Metastore,
     ThirdPartyUnavailable,
     Unavailable,
@@ -189,6 +190,11 @@ class StagedWriter(SinkWriter):
             where = (self._held and self._held.buffer.scratch_folder) or self.sink.label
             self.release()
             raise BufferLost(f"cannot write in {where}: {error}") from error
+        except Reject as reject:
+            raise HeadraceError(
+                f"{self.sink.label} raised Reject ({reject}), which does not say for which record. A staged "
+                "sink makes dead letters with changes.reject, in its buffer's add. Nothing is lost."
+            ) from reject
         except SchemaChanged as error:
             self.release()
             raise BufferLost(str(error)) from error

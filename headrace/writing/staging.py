@@ -42,8 +42,8 @@ class Staging:
             return
         if self._released:
             self.finish()
-        if (last := self.check_numbers()) is not None:
-            self._outbox.count_from(last)
+        if adopted := self.check_numbers():
+            self._outbox.count_from(adopted[0], instead_of=adopted[1])
         # Names sort by time, and are never used again.
         name = f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}Z-{secrets.token_hex(6)}"
         self._released.add(name)  # Unless all goes well.
@@ -80,10 +80,10 @@ class Staging:
         self._flipped -= ours
         self._released = set()
 
-    def check_numbers(self) -> int | None:
+    def check_numbers(self) -> tuple[int, int] | None:
         """Raise if the store or the metastore has gone back.
 
-        Return the store's number if it is to be adopted.
+        If the store is to be adopted, return its number and the outbox's.
         """
         if self._sink.last_committed() is None:
             return None
@@ -97,7 +97,7 @@ class Staging:
             return None
         with self._metastore.database.transaction(read_only=True):
             if not has_published(self._metastore.database, self._ingest) and committed == published:
-                return last
+                return last, published
         raise DestinationChanged(
             f"{self._sink.label} holds the stages up to {last}, and the metastore has published those up to "
             f"{published}, so one of the two was restored or replaced."
@@ -124,11 +124,14 @@ class Staging:
         except Unavailable:
             raise
         except HeadraceError as error:
-            if is_under_way:
+            now = next((each for each in self._outbox.read() if each.name == row.name), None)
+            if now is None or (self._sink.last_committed() or 0) >= row.number:
+                return self._outbox.forget([row.name])  # Another pipeline has committed it meanwhile.
+            if is_under_way or now.owner != self._metastore.client:
                 raise ThirdPartyUnavailable(
                     "another pipeline", f"it is still committing {row.name}"
                 ) from error
             if not stage.is_retry:  # Or the next try would take a missing stage for a committed one.
-                self._outbox.undo_begin_commit(row.name)
+                self._outbox.undo_begin_commit(row.name, owner=self._metastore.client)
             raise
-        self._outbox.forget([row.name])
+        return self._outbox.forget([row.name])

@@ -1,6 +1,7 @@
 """A metastore connection on a thread of its own, so that it never blocks the event loop."""
 
 import asyncio
+import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -15,6 +16,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _CLOSE_TIMEOUT_S = 1.0
+
+
+def _log_failure(done: Future[None]) -> None:
+    if error := done.exception():
+        logging.getLogger("headrace").warning("closing a sink raised %s: %s", type(error).__name__, error)
 
 
 class MetastoreThread:
@@ -34,7 +40,7 @@ class MetastoreThread:
 
     def post(self, call: Callable[[], None]) -> None:
         """Have it called in its turn, without waiting for that."""
-        self._jobs.put(call)
+        self._submit(call).add_done_callback(_log_failure)
 
     @property
     def working_ident(self) -> int | None:

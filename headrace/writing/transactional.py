@@ -96,6 +96,8 @@ class TransactionalWriter(SinkWriter):
                 )
                 break
             except Reject as fatal:
+                if self._database.dialect != "sqlite":
+                    raise RuntimeError("only SQLite can roll back a transaction over one row") from fatal
                 # SQLite's ROLLBACK clause. Find all such records now, in transactions that will not commit.
                 number, is_intact = changes.numbers[fatal.index or 0], False
                 self._fatal[self._place(number)] = cause = f"{REFUSED}: {fatal}"
@@ -157,7 +159,9 @@ class TransactionalWriter(SinkWriter):
                 yield part
 
         try:
-            stored = self.sink.write_stream(rest, slices())
+            stored = self.sink.write_stream(rest, unread := slices())
+            if next(unread, None) is not None:
+                raise RuntimeError(f"write_stream of {self.sink.label} returned before its last slice")
         except (FastPathMiss, Reject):
             self._pause_batches = min(2 * self._pause_batches or 1, _LONGEST_PAUSE_BATCHES)
             self._batches_paused = self._pause_batches - 1

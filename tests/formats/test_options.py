@@ -21,7 +21,7 @@ def read(name, value):
 )
 def test_columns(value):
     decimal = Type(kind=Kind.DECIMAL, length=12, scale=2)
-    assert read("columns", value) == {"id": Type(kind=Kind.INTEGER), "a b": decimal}
+    assert read("columns", value) == {"id": (Type(kind=Kind.INTEGER), None), "a b": (decimal, None)}
 
 
 @pytest.mark.parametrize("value", ["id", "id:varchar", ":text", "a:text,a:text", "a:decimal(2,3)"])

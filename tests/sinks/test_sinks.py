@@ -2,6 +2,7 @@
 
 import copy
 import json
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
@@ -11,6 +12,8 @@ import headrace
 from headrace import ConfigError, Ingest, Option, StagedSink, TransactionalSink
 from headrace.ingest import plan_of
 from headrace.testing import Destination, SinkConformance
+from headrace.writing.staging import Staging
+from headrace_checkpoint import HeadraceError
 from headrace_kafka import KafkaSource
 from tests.support import catch_up, ids, resolve, send, stops
 
@@ -25,6 +28,8 @@ class Inserting(TransactionalSink):
 
 class Appending(StagedSink):
     """A log that cannot repeat an append, and so keeps the number of the last one."""
+
+    label = "log://appending"
 
     def __init__(self):
         self.staged, self.log = {}, []
@@ -111,6 +116,53 @@ async def test_a_store_that_was_rolled_back_stops_it(memory, store):
     await resolve(await stops(source, sink, headrace.DestinationChanged, "restored or replaced", **options))
     await catch_up(source, sink, **options)
     assert [row["id"] for row in sink.rows()] == list(range(20))
+
+
+def test_a_staged_sink_must_say_which_destination_it_is():
+    methods = dict.fromkeys(["stage", "commit", "discard"])
+    with pytest.raises(TypeError, match="label"):
+        type("Nameless", (StagedSink,), methods)()
+
+
+def publish(staging, metastore, *rows):
+    buffer = headrace.Buffer()
+    buffer.add([headrace.Changes(rows=[SimpleNamespace(value=row) for row in rows])], 0)
+    staging.stage(buffer)
+    with metastore.database.transaction():
+        assert staging.publish()
+    staging.release()
+
+
+def test_two_pipelines_that_adopt_a_store_at_once_number_their_stages_apart(store, monkeypatch):
+    sink = Appending()
+    sink.log += [["old"]] * 5
+    with store.metastore() as metastore:
+        metastore.install()
+        slow, quick = (Staging(sink, metastore, "events") for _ in range(2))
+        seen = slow.check_numbers()
+        publish(quick, metastore, "quick")
+        quick.finish()
+        monkeypatch.setattr(slow, "check_numbers", lambda: seen)
+        publish(slow, metastore, "slow")
+        slow.finish()
+    assert sink.rows()[5:] == ["quick", "slow"]
+
+
+def test_a_commit_that_another_pipeline_overtakes_is_no_failure(store):
+    class Refusing(Appending):
+        def commit(self, stage):
+            if overtaking:
+                overtaking.pop().finish()
+            if stage.number != len(self.log) + 1:
+                raise HeadraceError("not the next")
+            super().commit(stage)
+
+    with store.metastore() as metastore:
+        metastore.install()
+        owner, *overtaking = (Staging(sink, metastore, "events") for sink in [Refusing()] * 2)
+        publish(owner, metastore, "once")
+        owner.finish()
+    assert owner._sink.rows() == ["once"]
 
 
 async def test_a_source_is_passed_as_an_object(tmp_path, store):

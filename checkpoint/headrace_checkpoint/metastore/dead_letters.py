@@ -12,7 +12,7 @@ from headrace_checkpoint.checkpoint import Checkpoint
 from headrace_checkpoint.databases.base import Database
 from headrace_checkpoint.positions import Position, format_position, parse_position
 
-_LONGEST_CAUSE = 2000
+_LONGEST_CAUSE = 16_000  # It may end in a command that names every declared column.
 _PAGE_LETTERS, _PAGE_BYTES = 900, 8 << 20
 _MOST_PARAMETERS = 900  # Below the oldest limit, SQLite's 999.
 _LARGEST_BIGINT = 2**63 - 1

@@ -37,7 +37,7 @@ class OutboxRow(NamedTuple):
 
 
 class Outbox:
-    """That of one destination. Only `publish` runs in the caller's transaction."""
+    """The stages of one destination. Only `publish` runs in the caller's transaction."""
 
     def __init__(self, database: Database, destination: str) -> None:
         self._database = database
@@ -87,8 +87,11 @@ class Outbox:
             WHERE state = ? AND owner = ? AND destination = ? AND name = ?"""
         return bool(self._run(query, (owner, row.state, row.owner), [row.name]))
 
-    def undo_begin_commit(self, name: str) -> None:
-        self._run(f"UPDATE headrace_staged_files SET state = 'published' {_OF_STAGE}", (), [name])
+    def undo_begin_commit(self, name: str, *, owner: str) -> None:
+        """Unless another pipeline has taken it meanwhile."""
+        query = """UPDATE headrace_staged_files SET state = 'published'
+            WHERE state = 'committing' AND owner = ? AND destination = ? AND name = ?"""
+        self._run(query, (owner,), [name])
 
     def forget(self, names: Sequence[str]) -> None:
         """For stages that have been committed or discarded, durably."""
@@ -110,13 +113,14 @@ class Outbox:
             [(lowest,)] = self._database.rows(query, (self._destination,))
         return last if lowest is None else lowest - 1, last
 
-    def count_from(self, number: int) -> None:
-        """Go on from the last stage that an adopted store holds."""
+    def count_from(self, number: int, *, instead_of: int) -> None:
+        """Go on from the last stage that an adopted store holds, unless the count has moved meanwhile."""
         with self._database.transaction():
             self._database.run(
                 """INSERT INTO headrace_schemas (destination, definition, stages) VALUES (?, '', ?)
-                ON CONFLICT (destination) DO UPDATE SET stages = excluded.stages""",
-                (self._destination, number),
+                ON CONFLICT (destination) DO UPDATE SET stages = excluded.stages
+                WHERE coalesce(headrace_schemas.stages, 0) = ?""",
+                (self._destination, number, instead_of),
             )
 
     def _run(self, query: str, values: Sequence[object], names: Sequence[str]) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from headrace.contracts import Chunk
 from headrace.formats.base import Format
 from headrace.formats.codec import BadSchema, Bare, require_extra
 from headrace.formats.errors import Malformed, NotInSchema
@@ -11,7 +12,8 @@ from headrace_checkpoint import ConfigError
 
 
 class _BareProtobuf(Bare):
-    empty_is_value = True  # A message whose fields all have their defaults.
+    def is_empty_a_value(self, chunk: Chunk, index: int) -> bool:
+        return True  # A message whose fields all have their defaults.
 
     def advice(self, error: Malformed) -> str | None:
         return (

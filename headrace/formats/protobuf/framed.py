@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from time import monotonic
 from typing import Any
 
-from headrace.contracts import Reject
+from headrace.contracts import Chunk, Reject
 from headrace.formats.codec import BadSchema, Codec
 from headrace.formats.errors import Malformed, NotInSchema
 from headrace.formats.protoc import ROOT, compile_sources
@@ -24,9 +24,6 @@ _VERSIONS_KEPT_S = 5.0
 
 
 class FramedProtobuf(Framed):
-    # With the schema id in a header, a message whose fields all have their defaults has no bytes.
-    empty_is_value = True
-
     def __init__(self, settings: Mapping[str, Any], **limits: int) -> None:
         def build(documents: Sequence[Document]) -> Codec:
             schemas = Schemas(compile_sources({name or ROOT: text for name, text in documents}))
@@ -36,10 +33,11 @@ class FramedProtobuf(Framed):
         super().__init__(settings, "PROTOBUF", build)
         self._later: dict[SchemaId, tuple[float, Sequence[Version]]] = {}
 
-    def parse(self, payload: bytes) -> list[Any]:
-        if not payload:
-            raise Reject(f"the payload is empty, and has no {ID_HEADER} header. A tombstone must be null")
-        return super().parse(payload)
+    def is_empty_a_value(self, chunk: Chunk, index: int) -> bool:
+        # With the schema id in a header, a message whose fields all have their defaults has no bytes.
+        return any(
+            name == ID_HEADER or name.startswith("apicurio.") for name, _ in chunk.envelope(index).headers
+        )
 
     def read(self, schema_id: SchemaId, codec: Codec, payload: bytes, start: int) -> Any:
         try:

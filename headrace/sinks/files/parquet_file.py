@@ -61,7 +61,7 @@ class GrowingFile:
 
     def converted(self, convert: Callable[[pa.Table], pa.Table]) -> "GrowingFile":
         """This sealed file with `convert` applied: itself, if that leaves its columns as they are."""
-        if (schema := convert(self.schema.empty_table()).schema) == self.schema:
+        if (schema := convert(pa.Table.from_batches([], self.schema)).schema) == self.schema:
             return self
         new = GrowingFile(self.folder, schema, self._scratch)
         try:

@@ -99,7 +99,7 @@ class Files:
     def convert(self, convert: Callable[[pa.Table], pa.Table]) -> None:
         """Give all rows other columns. The files that have begun are sealed."""
         self._tables = list(map(convert, self._tables))
-        self._schema = convert(self._schema.empty_table()).schema
+        self._schema = convert(pa.Table.from_batches([], self._schema)).schema
         for waiting in self._spilled.values():
             waiting[:] = [
                 self._to_scratch(convert(self._from_scratch(each)), each.numbers) for each in waiting

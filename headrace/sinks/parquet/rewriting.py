@@ -86,7 +86,7 @@ class Rewrite:
         try:
             with self._store.read(path) as file:
                 found = pq.read_schema(file)
-            if set(schema := convert(found.empty_table()).schema) == set(found):
+            if set(schema := convert(pa.Table.from_batches([], found)).schema) == set(found):
                 return False
             with tempfile.TemporaryFile(dir=self._store.scratch_folder) as copy:
                 with open_writer(copy, schema) as writer:

@@ -104,6 +104,7 @@ class ParquetSink(StagedSink):
         held, schemas = cast("ParquetBuffer", buffer), self.schema_store
         self._binding.check()
         schemas.forget()
+        held.files.seal()  # First, so that a change of columns makes no further files.
         held.conform(columns := schemas.file_columns(schemas.schema()))
         files = held.files.seal()
         targets = {} if schemas.is_stored(columns) else {_COLUMNS: msgspec.to_builtins(columns)}

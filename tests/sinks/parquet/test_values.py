@@ -61,7 +61,7 @@ MISFITS = {
     "2.7 is no 3": ({"columns": "v:integer"}, 1, 2.7, "is not an integer"),
     "text is no number": ({}, 7, "007", "is not an integer"),
     "a number is no text": ({}, "a", 7, "is not text"),
-    "2^63 is no float": ({}, 1, 2**63, "out of range"),
+    "2^63 is no float": ({}, 0.5, 2**63, "would be rounded"),
     "an id is not rounded": ({}, 0.5, 2**53 + 1, "would be rounded"),
     "ids do not widen": ({}, 2**53 + 1, 0.5, "is not an integer"),
     "nanoseconds": ({"columns": "v:timestamp"}, AT.isoformat(), "2026-01-31T09:00:00.1234567Z", "rounded"),

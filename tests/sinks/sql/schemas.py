@@ -29,7 +29,8 @@ def test_timestamps_finer_than_the_database_stay_text(rig):
 
 
 def test_a_stray_first_record_does_not_choose_the_type(rig):
-    assert rig.sink().send({"v": "n/a"}, {"v": 1}) == ["field 'v': 'n/a' is not an integer"]
+    [cause] = rig.sink().send({"v": "n/a"}, {"v": 1})
+    assert cause.startswith("field 'v': 'n/a' is not an integer. To store it, run: headrace")
 
 
 def test_a_null_in_the_first_record_blanks_nothing(rig):
@@ -61,7 +62,8 @@ def test_a_dead_letter_leaves_no_column_behind(rig):
 
 def test_an_integer_column_widens_without_changing_a_value(rig):
     rig.sink().send({"v": 2**53 + 1})
-    assert rig.sink().send({"v": 2.7}, {"v": 3}, {"v": "4"}) == ["field 'v': '4' is not a number"]
+    [cause] = rig.sink().send({"v": 2.7}, {"v": 3}, {"v": "4"})
+    assert cause.startswith("field 'v': '4' is not a number.")
     assert [str(value) for value in rig.column("v")] == ["9007199254740993", "2.7", "3"]
 
 

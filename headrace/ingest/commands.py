@@ -1,0 +1,78 @@
+"""An ingest's settings as the words of a command that a person can run. No secret is among them."""
+
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from headrace.contracts import StagedSink, Url
+from headrace.formats import FORMAT_OPTIONS
+from headrace.formats.lists import quoted
+
+if TYPE_CHECKING:
+    from .plan import Plan
+
+_SECRET = re.compile("password|secret|scram_")  # Among libpq's keywords.
+# The options that decide what a record becomes, other than `columns`.
+_SPELLINGS: Mapping[str, Callable[[Any], str]] = {
+    **dict.fromkeys(("format", "message_type", "max_record_bytes", "max_depth", "where", "flatten"), str),
+    **dict.fromkeys(("table", "key", "new_fields", "max_columns", "max_new_columns", "nested"), str),
+    **dict.fromkeys(("partition_by", "metadata_columns"), lambda items: ",".join(map(str, items))),
+    "schema_file": lambda file: str(file.path),
+    # One with a password is left to the environment.
+    "schema_registry": lambda url: "" if url.password else url.text,
+    "select": lambda selected: ",".join(f"{quoted(name)}={each}" for name, each in selected.items()),
+    "drop": lambda paths: ",".join(".".join(map(quoted, path)) for path in paths),
+}
+
+
+def replay_command(plan: "Plan") -> str:
+    """What replays the ingest's dead letters, but for its `columns`."""
+    words = ["headrace", "dead-letters", "replay"]
+    if plan.config:
+        return shlex.join([*words, "--config", str(plan.config), *flag_words("--name", plan.name)])
+    words += [spell_metastore(plan), *flag_words("--name", plan.name), "--source", spell_source(plan)]
+    options = {option.name: (option, plan.settings) for option in FORMAT_OPTIONS}
+    options |= {option.name: (option, plan.sink.settings) for option in plan.sink.all_options()}
+    if not isinstance(plan.sink, StagedSink):
+        words += flag_words("--table", plan.sink.default_name or plan.name)
+        options.pop("table", None)
+    elif url := plan.sink.url:
+        left_out = {"columns", *_SPELLINGS, *(name for name, (option, _) in options.items() if option.secret)}
+        words += ["--sink", _spell(url, {k: v for k, v in url.query.items() if k not in left_out}, user=True)]
+    for name, (option, settings) in options.items():
+        is_set = name in _SPELLINGS and settings[name] and settings[name] != option.read(None)
+        if is_set and (text := _SPELLINGS[name](settings[name])):
+            words += flag_words(f"--{name.replace('_', '-')}", text)
+    if transform := plan.settings["transform"]:
+        words += ["--transform", f"{transform.__module__}:{getattr(transform, '__name__', 'FUNCTION')}"]
+    return shlex.join(words)
+
+
+def flag_words(flag: str, value: str) -> list[str]:
+    return [f"{flag}={value}"] if value.startswith("-") else [flag, value]
+
+
+def spell_metastore(plan: "Plan") -> str:
+    url = Url.parse(plan.metastore_url)
+    return _spell(url, {key: value for key, value in url.query.items() if not _SECRET.search(key)}, user=True)
+
+
+def spell_source(plan: "Plan") -> str:
+    source = plan.source()
+    options = {
+        option.name: ",".join(f"{k}={v}" for k, v in value.items()) if isinstance(value, dict) else str(value)
+        for option in source.all_options()
+        if not option.secret
+        and option.name != "start"
+        and (value := source.settings[option.name]) != option.read(None)
+        and isinstance(value, str | int | float | dict)
+    }
+    return _spell(plan.url, options, user=False)
+
+
+def _spell(url: Url, query: dict[str, str], *, user: bool) -> str:
+    who = f"{quote(url.username)}@" if user and url.username else ""
+    pairs = "&".join(f"{key}={quote(value, safe='/:,*>')}" for key, value in query.items())
+    return f"{url.scheme}://{who}{url.authority}/{quote(url.path, safe='/,')}{'?' * bool(pairs)}{pairs}"
