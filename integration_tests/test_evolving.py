@@ -8,7 +8,8 @@ from tests.sinks.evolving import Route
 
 
 @pytest.fixture
-def route(postgres_store):
+def route(postgres, postgres_store, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", postgres.password)  # No command holds it.
     with MemoryBroker() as memory:
         yield Route(memory, store=postgres_store)
 

@@ -98,6 +98,17 @@ def test_a_kill_at_every_step_under_load(kafka, lake, tmp_path):
     assert runner.output.count("replacing it") >= len(STEPS) - 1
 
 
+def test_a_column_widens_in_every_file(kafka, lake):
+    feed = Feed(kafka)
+    for price in (b"10", b"10.5"):
+        kafka.produce(feed.topic, [b'{"price": %s, "user": {"cc": "NZ"}}' % price] * 10)
+        lake.run(feed, "--until-caught-up", "--partition-by=user.cc").succeeds()
+    tables = [file.to_table(schema=file.physical_schema) for file in lake.dataset().get_fragments()]
+    assert {str(table["price"].type) for table in tables} == {"double"}
+    assert sum(price for table in tables for price in table["price"].to_pylist()) == 205
+    assert not lake.staged()
+
+
 @pytest.mark.long
 def test_ten_kills_of_runners_and_pipelines(broker, lake):
     feed, chance, flags = Feed(broker), random.Random(7), ("--pipelines=2", "--commit-interval=500ms")

@@ -40,6 +40,8 @@ READERS = {
 TEST_MODULES = [each.name for each in examples() if each.name.startswith("docs/testing.md:python")]
 SINGLES = {
     "README.md:python:0",
+    "README.md:toml:0",
+    "docs/shaping.md:toml:0",
     "docs/formats.md:python:0",
     "docs/security.md:python:0",
     "docs/security.md:sql:0",
@@ -70,6 +72,23 @@ async def test_the_readmes_consumer(shop):
     with suppress(asyncio.CancelledError):
         await consuming
     assert shop.store.count("bills") == EVERY
+
+
+def test_the_readmes_config(shop, command):
+    Path("bills.toml").write_text(shop.localize(example("README.md:toml:0").text))
+    command("run", "--config=bills.toml", "--until-caught-up").succeeds()
+    assert shop.store.execute("SELECT count(*), min(cents) FROM bills") == [(EVERY - 1, 0)]
+    assert shop.store.dicts("SELECT * FROM bills WHERE cents = 7") == [{"customer": "ada", "cents": 7}]
+
+
+def test_shaping(shop, kafka, command):
+    event = b'{"id": 1, "kind": "%s", "user": {"geo": {"cc": "NZ"}}, "ms": 1500, "qty": "3"}'
+    kafka.produce(topic := kafka.create_topic(), [event % b"a", event % b"b"])
+    config = shop.localize(example("docs/shaping.md:toml:0").text)
+    Path("events.toml").write_text(config.replace('/events"', f'/{topic}"'))
+    command("run", "--config=events.toml", "--until-caught-up").succeeds()
+    row = {"id": 1, "country": "NZ", "at": "1970-01-01T00:00:01.500000+00:00", "qty": 3}
+    assert SQLITE.dicts("SELECT * FROM events") == [row]
 
 
 @pytest.mark.parametrize("name", LIBRARY)

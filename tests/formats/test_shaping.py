@@ -182,7 +182,8 @@ def test_the_fast_path_agrees_with_the_slow_one(options, new_fields, monkeypatch
     fields = fast.decoder.fields
     monkeypatch.setattr(fast.decoder, "fields", lambda *place: slowly.append(place[0]) or fields(*place))
     found = [fast.of(*batch) for batch in batches]
-    assert sum(chunk is slowly[-1] for chunk in slowly) < 60
+    # Only the slow path fills the overflow column.
+    assert new_fields == "overflow" or sum(chunk is slowly[-1] for chunk in slowly) < 60
     monkeypatch.setattr(Projection, "_compile", lambda projection: None)
     slow = Rows(new_fields=new_fields, **options)
     assert found == [slow.of(*batch) for batch in batches]

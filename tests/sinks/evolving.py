@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from headrace import ConfigError
@@ -53,19 +55,25 @@ class Route:
             texts = self._store.execute("SELECT to_jsonb(events)::text FROM events ORDER BY id")
             return [exact_json(text) for (text,) in texts]
         if self.dialect == "sqlite":
-            types = dict(self._store.execute("SELECT name, type FROM pragma_table_info('events')"))
+            declared = self._store.execute("SELECT name, type FROM pragma_table_info('events')")
+            types = {name: pa.json_() if to == "JSON_TEXT" else None for name, to in declared}
             rows = self._store.dicts("SELECT * FROM events ORDER BY id")
         else:
             found = duckdb.connect().sql(f"FROM '{self.folder}/*.parquet' ORDER BY id")
-            types = dict(zip(found.columns, map(str, found.types), strict=True))
+            types = {field.name: field.type for field in pq.read_schema(min(self.folder.glob("*.parquet")))}
             rows = found.to_arrow_table().to_pylist()
-        for name in (name for name, to in types.items() if to.startswith("JSON")):
-            for row in rows:
-                row[name] = row[name] and exact_json(row[name])
-        return rows
+        return [{name: parsed(value, types[name]) for name, value in row.items()} for row in rows]
 
     def values(self):
         return [row.get("v") for row in self.rows()]
+
+
+def parsed(value, to):
+    if isinstance(value, dict):
+        return {name: parsed(part, to[name].type) for name, part in value.items()}
+    if isinstance(value, list):
+        return [parsed(item, to.value_type) for item in value]
+    return exact_json(value) if value is not None and isinstance(to, pa.JsonType) else value
 
 
 @pytest.fixture
