@@ -14,7 +14,7 @@ _BATCH_RECORDS = 10_000
 @contextmanager
 def opened(sink: str, **options: Any) -> Iterator[Callable[[Sequence[bytes]], None]]:
     """What publishes payloads to a new ingest. It raises if any becomes a dead letter."""
-    plan = Plan("memory://none/t", sink, {"name": "t", **options})
+    plan = Plan("nats://localhost/t", sink, {"name": "t", **options})
     plan.sink.create()
     with closing(plan.metastore("benchmark")) as metastore, closing(plan.open_writer(metastore)) as writer:
         metastore.install()
