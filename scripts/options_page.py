@@ -12,8 +12,9 @@ INTRODUCTION = """\
 An option `batch_size` is the flag `--batch-size`, the variable `HEADRACE_BATCH_SIZE`, the key
 `batch_size` of [the config file](configuration.md), and the keyword `batch_size=` of `Ingest` and `consume`.
 A flag wins over the variable, and that over the key. Those of the sink and the connector can also go in the
-URL's query, which wins over all; a connector's have no flag. The library reads no variable but
-`HEADRACE_DRAIN_TIMEOUT`. The command can read a secret [from a file](configuration.md#secrets).
+URL's query, which wins over all; of a connector's, only `start` and `end` have a flag. The library
+reads no variable but `HEADRACE_DRAIN_TIMEOUT`. The command can read a secret
+[from a file](configuration.md#secrets).
 
 Sizes are written as `5MiB` or `500 kB`, and durations as `250ms`, `30s` or `1m30s`. Bare numbers are bytes
 and seconds.

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from headrace.contracts import Description, LogRewound, Source, Subscription
-from headrace.contracts.options import suggest
+from headrace.contracts.options import resolve, suggest
 from headrace.contracts.records import LARGEST_BATCH_BYTES
 from headrace.monitoring.snapshot import FIGURES
 from headrace.writing.thread import MetastoreThread
@@ -50,12 +50,12 @@ class Reset:
 
 
 async def positions_at(
-    start: str | datetime, source: Source, description: Description
+    start: str | datetime | timedelta, source: Source, description: Description
 ) -> dict[str, Position]:
     """Per partition, the checkpoint position from which reading begins at `start`."""
     oldest = {partition: extent.oldest for partition, extent in description.partitions.items()}
-    if isinstance(start, datetime):
-        return oldest | dict(await source.locate(start))
+    if not isinstance(start, str):
+        return oldest | dict(await source.locate(resolve(start)))
     if start == "committed":
         return oldest | dict(await source.committed(source.settings[source.subscription_word]))
     if start == "latest":

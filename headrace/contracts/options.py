@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ _SECONDS = {
     )
     for unit in units.split()
 } | {"": 1}
+_LONGEST_AGO_S = 36_525 * 86_400
 
 
 def _quantity(value: object, units: Mapping[str, float], expected: str) -> float:
@@ -115,17 +116,63 @@ def function(value: object) -> Callable[..., Any]:
 
 
 def moment(value: object) -> datetime:
-    """A time with a zone. One without could mean any of two dozen."""
-    expected = "a time with its zone, such as 2026-01-31T09:00:00Z"
+    """A time with a zone, since one without could mean any of two dozen. A date is its midnight in UTC."""
+    expected = "a date such as 2026-01-31, or a time with its zone, such as 2026-01-31T09:00:00Z"
     # A URL's query, pasted through a form, may have had the + of its offset turned into a space.
     written = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", str(value).strip())
     try:
         parsed = datetime.fromisoformat(written)
     except ValueError:
         raise ValueError(expected) from None
+    if re.fullmatch(r"\d{4}-\d\d-\d\d", written):
+        return parsed.replace(tzinfo=UTC)
     if parsed.tzinfo is None:
         raise ValueError(expected)
     return parsed
+
+
+def when(value: object) -> datetime | timedelta:
+    """A moment, or an offset from now, which is never positive.
+
+    An offset stays one until it is used, so that settings which are read twice are equal.
+    """
+    word = str(value).strip().lower().replace("\N{MINUS SIGN}", "-")
+    if isinstance(value, timedelta):
+        if value > timedelta(0):
+            raise ValueError("a timedelta that is negative, such as timedelta(hours=-1) for an hour ago")
+        offset_s = value.total_seconds()
+    elif word == "now":
+        offset_s = 0
+    else:
+        # With a unit, since -100 could as well mean the last hundred records.
+        ago = re.fullmatch(r"-(.*[a-z])|(.*[a-z])\s+ago", word)
+        try:
+            if ago is None:
+                return moment(value)
+            offset_s = -duration(ago[1] or ago[2])
+        except ValueError:
+            raise ValueError(
+                "a time ago such as -1h or -7d, a date such as 2026-01-31, or a time with its zone, such as "
+                "2026-01-31T09:00:00Z"
+            ) from None
+    if offset_s < -_LONGEST_AGO_S:
+        raise ValueError("a time at most 100 years ago")
+    return timedelta(seconds=offset_s)
+
+
+def resolve(point: datetime | timedelta, now: datetime | None = None) -> datetime:
+    """The moment that a result of `when` stands for."""
+    return point if isinstance(point, datetime) else (now or datetime.now(UTC)) + point
+
+
+def spell(point: str | datetime | timedelta) -> str:
+    """A `start` or an `end` as a person could type it. Equal offsets are spelled alike."""
+    if not isinstance(point, timedelta):
+        return point if isinstance(point, str) else point.isoformat()
+    if not (ago_s := -point.total_seconds()):
+        return "now"
+    unit = next((unit for unit in "dhm" if ago_s % _SECONDS[unit] == 0), "s")
+    return f"-{ago_s / _SECONDS[unit]:.15g}{unit}"
 
 
 @dataclass(frozen=True, slots=True)

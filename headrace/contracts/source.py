@@ -10,13 +10,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, ClassVar
 
 from headrace_checkpoint import Checkpoint, ConfigError, Mark, Position, format_position
 
 from .errors import RecordsLost
-from .options import Option, moment, read_options, text
+from .options import Option, read_options, resolve, spell, text, when
 from .records import Chunk
 from .urls import Url
 
@@ -118,13 +118,32 @@ class Reader(ABC):
         """
 
 
-def _start(value: object) -> str | datetime:
+def _start(value: object) -> str | datetime | timedelta:
     if (word := str(value).strip().lower()) in ("earliest", "latest", "committed"):
         return word
     try:
-        return moment(value)
+        return when(value)
     except ValueError as error:
         raise ValueError(f"earliest, latest, committed or {error}") from None
+
+
+START = Option(
+    "start",
+    "Where a new checkpoint begins: earliest, latest, a time, a date (midnight UTC), a time ago such as -1h, "
+    "or committed.",
+    _start,
+    "earliest",
+)
+END = Option("end", "Store only the records before this time, date or time ago, and then end.", when)
+
+
+def check_order(start: str | datetime | timedelta, end: datetime | timedelta, now: datetime) -> None:
+    """Raise `ConfigError` if no record could lie between the two."""
+    if start == "latest" or (not isinstance(start, str) and resolve(end, now) <= resolve(start, now)):
+        raise ConfigError(
+            f"end={spell(end)} is not after start={spell(start)}, so no record lies between them. The end is "
+            "left out: for one day, give the next day as the end."
+        )
 
 
 class Source(ABC):
@@ -161,12 +180,8 @@ class Source(ABC):
     def all_options(cls) -> list[Option]:
         word = cls.subscription_word
         return [
-            Option(
-                "start",
-                f"Where a new checkpoint begins: earliest, latest, a time, or committed (by the {word}).",
-                _start,
-                "earliest",
-            ),
+            START,
+            END,
             Option(
                 word, f"The {word}'s name, which no one else may use. By default Headrace makes one.", text
             ),
@@ -246,7 +261,9 @@ class Source(ABC):
 
     async def locate(self, moment: datetime) -> Mapping[str, Position]:
         """Per partition, the position that covers everything sent before `moment`."""
-        raise ConfigError(f"a {self.url.scheme}:// source cannot start at a time; use earliest or latest")
+        raise ConfigError(
+            f"a {self.url.scheme}:// source cannot start at a time, nor end at one; use earliest or latest"
+        )
 
     async def committed(self, subscription: str) -> Mapping[str, Position]:
         """Per partition, the position that an existing subscription has acknowledged."""
