@@ -24,8 +24,9 @@ from headrace.writing.staged import StagedWriter
 from headrace.writing.thread import MetastoreThread
 from headrace.writing.transactional import TransactionalWriter
 from headrace.writing.writer import SinkWriter
-from headrace_checkpoint import Checkpoint, ConfigError, Metastore, client_name
+from headrace_checkpoint import Checkpoint, ConfigError, Metastore, Position, client_name
 
+from .bounded import bounded
 from .options import INGEST_OPTIONS
 from .plugins import sink_class, source_class
 from .scaling_options import SCALING_OPTIONS, check_scaling
@@ -38,6 +39,8 @@ class Plan:
 
     # The config file that printed commands are to name, if the ingest comes from one.
     config: Path | None = None
+    # With `end`: the last position to store in each partition. A start finds them.
+    ends: Mapping[str, Position] | None = None
 
     def __init__(self, source: str | Source, sink: str | Sink | Handler, options: Mapping[str, Any]) -> None:
         given_sink = sink if isinstance(sink, str | Sink) else HandlerSink(sink)
@@ -55,6 +58,7 @@ class Plan:
         if not probe.topics:
             raise ConfigError(f"the source {self.url} names no topic or stream; add one after the slash")
         settings["allow_cleartext"] = settings["allow_cleartext"] or probe.settings.get("allow_cleartext")
+        settings["until_caught_up"] |= probe.settings["end"] is not None
         self.settings: Mapping[str, Any] = settings
 
         # A name that both ends have is the source's.
@@ -81,8 +85,8 @@ class Plan:
 
     def source(self) -> Source:
         if self._source is None:
-            return source_class(self.url.scheme)(self.url, self._source_options)
-        return _with_options(self._source, self._source_options)  # type: ignore[no-any-return]
+            return bounded(source_class(self.url.scheme)(self.url, self._source_options), self)
+        return bounded(_with_options(self._source, self._source_options), self)
 
     def metastore(self, client: str) -> Metastore:
         return Metastore(self.metastore_url, client=client_name(self.name, client))
