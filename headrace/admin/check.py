@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from headrace.contracts import Chunk, Description, Sink, Source
 from headrace.contracts.columns import Type
 from headrace.ingest import Plan
+from headrace.ingest.bounded import cut_at, up_to
 from headrace.writing.thread import MetastoreThread
 from headrace.writing.transactional import REFUSED
 from headrace.writing.writer import Preview, SinkWriter
@@ -20,6 +21,7 @@ from headrace_checkpoint import (
     format_position,
 )
 
+from .ends import warnings_on_range
 from .home import is_outside
 from .identity import check_destination
 from .preflight import examine
@@ -43,6 +45,15 @@ class Rejected:
     cause: str
 
 
+@dataclass(frozen=True, slots=True)
+class Range:
+    """What is left to store of a partition. `after` is left out, and is None at its beginning."""
+
+    partition: str
+    after: str | None
+    through: str
+
+
 @dataclass(slots=True)
 class Findings:
     """As far as it got before any `error`."""
@@ -50,6 +61,8 @@ class Findings:
     partitions: int | None = None
     blind_spots: Sequence[str] = ()
     has_checkpoint: bool | None = None
+    ranges: Sequence[Range] = ()
+    warnings: Sequence[str] = ()
     sampled: int = 0
     no_sample_because: str | None = None
     rejected: Sequence[Rejected] = ()
@@ -97,12 +110,20 @@ async def _inspect(
             await thread.call(check_destination, plan, metastore, writer.sink)
         await thread.call(writer.check)
         return _note(await thread.call(writer.preview, (), Checkpoint(epoch="")), findings)
-    stored, starts, _ = await examine(plan, source, thread, writer, description)
+    stored, starts, _, end = await examine(plan, source, thread, writer, description)
     checkpoint = stored or Checkpoint(epoch="", topics=description.topics)
     for loss in await source.losses(plan.subscription(source, stored), description) if stored else ():
         if plan.settings["on_loss"] == "stop" or not can_skip(loss):
             raise loss
-    chunks = await _sample(plan, source, description, {**checkpoint.positions, **starts}, findings)
+    positions = {**checkpoint.positions, **starts}
+    if end is not None:
+        findings.warnings = list(warnings_on_range(source, description, starts, end))
+        findings.ranges = [
+            Range(partition, format_position(positions.get(partition, ())) or None, format_position(last))
+            for partition, last in end.positions.items()
+            if positions.get(partition, ()) < last
+        ]
+    chunks = await _sample(plan, source, description, positions, end and end.positions, findings)
     findings.sampled = sum(map(len, chunks))
     preview = await thread.call(writer.preview, chunks, checkpoint)
     # A record that is stored already meets its own row in a unique index.
@@ -120,20 +141,23 @@ async def _sample(
     source: Source,
     description: Description,
     positions: Mapping[str, Position],
+    ends: Mapping[str, Position] | None,
     findings: Findings,
 ) -> Sequence[Chunk]:
-    """The records that would be read next, or if there are none the oldest."""
-    extents = description.partitions
-    for starts in (positions, {}):
+    """The records that would be read next, or if there are none and there is no end, the oldest."""
+    extents = (description if ends is None else cut_at(description, ends)).partitions
+    for starts in (positions, {}) if ends is None else (positions,):
         after = {p: max(starts.get(p, ()), extent.oldest) for p, extent in extents.items()}
         if unread := {p: at for p, at in after.items() if at < extents[p].end}:
             chunks = await source.sample(unread, _SAMPLE_RECORDS, wants_schemas=plan.wants_schemas)
             if chunks is None:
                 findings.no_sample_because = "this connector cannot read without joining the subscription"
                 return ()
+            if ends is not None:
+                chunks = [up_to(chunk, ends[chunk.partition]) for chunk in chunks]
             if any(chunks):
                 return chunks
-    findings.no_sample_because = "the source holds no records"
+    findings.no_sample_because = f"the {'source' if ends is None else 'range'} holds no records"
     return ()
 
 

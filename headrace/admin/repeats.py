@@ -1,15 +1,25 @@
 """Refusing a checkpoint that would store again what another has put into the same destination."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from headrace.contracts import Description, Sink, Source
 from headrace.ingest import Plan
 from headrace_checkpoint import ConfigError, Metastore, Position, StoredIngest
 
+from .ends import stored_end
 from .identity import source_identity
 from .remedies import command
 
 _SUPERSEDED = "supersede"
+
+
+class Stretch(NamedTuple):
+    """What an ingest is about to read: after `starts`, and if it has `ends`, up to and including those."""
+
+    starts: Mapping[str, Position]
+    ends: Mapping[str, Position] | None = None
+    has_lost_its_end: bool = False
 
 
 def check_repeats(
@@ -18,13 +28,14 @@ def check_repeats(
     description: Description,
     metastore: Metastore,
     sink: Sink,
-    starts: Mapping[str, Position],
+    stretch: Stretch,
 ) -> list[str]:
-    """Raise `ConfigError` if reading the partitions in `starts` from there on would be a repeat.
+    """Raise `ConfigError` if reading the stretch would be a repeat.
 
     Returns the stopped ingests that this one goes on from, which must then stay stopped.
     """
-    if plan.settings["allow_repeat"] or plan.sink.key:
+    is_allowed = plan.settings["allow_repeat"]
+    if plan.sink.key or (is_allowed and stretch.ends is None and not stretch.has_lost_its_end):
         return []
     known = metastore.writers()
     deleted = (
@@ -37,11 +48,17 @@ def check_repeats(
     for writer in sink.writers(known):
         if writer.id in own or writer.id in deleted:
             continue
-        if not (shared := _shared_partitions(source, description, writer, starts)):
+        shared, is_here = _shared_partitions(source, description, writer, stretch.starts), writer in known
+        if is_here:
+            shared = _overlapping(metastore, writer, shared, stretch.ends)
+        if not shared:
             continue
-        is_here = writer in known
+        if is_allowed:
+            if is_here:
+                _check_reload(plan, metastore, writer, shared, stretch.ends)
+            continue
         if not (is_here and _has_stopped_before(metastore, writer, shared)):
-            raise _refusal(plan, writer, is_here=is_here)
+            raise _refusal(plan, writer, is_here=is_here, has_end=stretch.ends is not None)
         predecessors.append(writer.ingest)
     return predecessors
 
@@ -80,6 +97,60 @@ def _shared_partitions(
     return {part: at for part, at in starts.items() if description.partitions[part].topic in topics}
 
 
+def _overlapping(
+    metastore: Metastore,
+    writer: StoredIngest,
+    starts: Mapping[str, Position],
+    ends: Mapping[str, Position] | None,
+) -> dict[str, Position]:
+    """Those of `starts` whose partitions are not kept apart by an end, be it ours or the writer's."""
+    their_end = stored_end(metastore, writer.ingest)
+    theirs = their_end.positions if their_end else {}
+    lowest = _lowest_positions(metastore, writer.ingest) if ends is not None else {}
+    return {
+        part: at
+        for part, at in starts.items()
+        if not (part in theirs and theirs[part] <= at)
+        and not (ends is not None and ends[part] <= max(at, lowest.get(part, ())))
+    }
+
+
+def _lowest_positions(metastore: Metastore, ingest: str) -> dict[str, Position]:
+    """As far as its history tells, the ingest has never read a record at or before these."""
+    created = metastore.history.details("create", ingest)
+    lowest = {part: tuple(at) for part, at in created[0]["positions"].items()} if created else {}
+    for act in ("reset", "loss"):
+        for detail in metastore.history.details(act, ingest):
+            for part, move in detail["partitions"].items():
+                lowest[part] = min(lowest.get(part, ()), tuple(move["to"]))
+    return lowest
+
+
+def _check_reload(
+    plan: Plan,
+    metastore: Metastore,
+    writer: StoredIngest,
+    starts: Mapping[str, Position],
+    ends: Mapping[str, Position] | None,
+) -> None:
+    """With an end, `allow_repeat` covers only records that the writer is done with."""
+    if ends is None:
+        raise ConfigError(
+            f"{plan.name!r} had an end, and without one it would go on to store all that the ingest "
+            f"{writer.ingest!r} puts into {plan.sink.label}. Give it its end again. If that is meant, "
+            "start an ingest of another name at that end."
+        )
+    theirs, their_end = metastore.load(writer.ingest), stored_end(metastore, writer.ingest)
+    for part in starts:
+        last = min(ends[part], their_end.positions.get(part, ends[part])) if their_end else ends[part]
+        if theirs.position(part) < last:
+            raise ConfigError(
+                f"the ingest {writer.ingest!r} has not yet passed this range in {part}, so it would put "
+                f"records into {plan.sink.label} again after {plan.name!r} has. Let it catch up first, "
+                "choose an earlier end, or delete its checkpoint if it has ended for good."
+            )
+
+
 def _has_stopped_before(metastore: Metastore, writer: StoredIngest, starts: Mapping[str, Position]) -> bool:
     theirs = metastore.load(writer.ingest)
     return not metastore.heartbeats.fresh(writer.ingest) and all(
@@ -89,7 +160,7 @@ def _has_stopped_before(metastore: Metastore, writer: StoredIngest, starts: Mapp
     )
 
 
-def _refusal(plan: Plan, writer: StoredIngest, *, is_here: bool) -> ConfigError:
+def _refusal(plan: Plan, writer: StoredIngest, *, is_here: bool, has_end: bool) -> ConfigError:
     meant = "Set allow_repeat if that is meant."
     if not writer.identity:
         return ConfigError(
@@ -98,6 +169,11 @@ def _refusal(plan: Plan, writer: StoredIngest, *, is_here: bool) -> ConfigError:
         )
     label = plan.sink.label
     said = f"{plan.name!r} would store again what the ingest {writer.ingest!r} has put into {label}"
+    if has_end:
+        return ConfigError(
+            f"{said}. To reload this range, delete its rows and set allow_repeat; `headrace check` with "
+            "allow_repeat shows their positions. Or load it into another destination."
+        )
     if is_here:
         renaming = command(plan, "rename", "--to", plan.name, name=writer.ingest)
         return ConfigError(

@@ -3,6 +3,7 @@
 import argparse
 import gc
 import os
+import re
 import sys
 import traceback
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from .output import paragraph
 COMMANDS = {
     "run": "move records from a source to a sink",
     "check": "try the arguments of run, and change nothing",
+    "peek": "show records, or the rows that they would make, and leave no trace",
     "status": "show what the ingests are doing",
     "checkpoint": "show, move or delete what an ingest counts as published",
     "dead-letters": "look at the records that were refused, or try them again",
@@ -49,6 +51,17 @@ def _parser(command: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def _with_times_joined(arguments: Sequence[str]) -> list[str]:
+    """In `--start -1h`, argparse would take the value for a flag."""
+    joined: list[str] = []
+    for word in arguments:
+        if joined and joined[-1] in ("--start", "--end") and re.match(r"-[\d.]", word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # So the process is ours.
         arguments = sys.argv[1:]
@@ -56,7 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # So that --transform finds a module beside the user. Last, so that it shadows nothing installed.
     sys.path.append(str(Path.cwd()))
     try:
-        parsed = _parser(next(iter(arguments), None)).parse_args(arguments)
+        parsed = _parser(next(iter(arguments), None)).parse_args(_with_times_joined(arguments))
         status: int = parsed.command(parsed)
     except HeadraceError as error:
         if isinstance(error, UserCodeError) and error.__cause__:

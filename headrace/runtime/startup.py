@@ -1,9 +1,9 @@
 """Before any pipeline starts: both ends answer, and the checkpoint exists and belongs to them."""
 
 import logging
-from datetime import datetime
 from typing import NamedTuple
 
+from headrace.admin.ends import store_end, warnings_on_range
 from headrace.admin.home import settle_home
 from headrace.admin.identity import attach, check_identity, source_identity
 from headrace.admin.preflight import Findings, examine
@@ -11,7 +11,9 @@ from headrace.admin.remedies import can_skip
 from headrace.admin.repeats import note_successor
 from headrace.admin.reset import take_baselines
 from headrace.contracts import Description, Source
+from headrace.contracts.options import spell
 from headrace.ingest import Plan
+from headrace.ingest.bounded import cut_at
 from headrace.writing.thread import MetastoreThread
 from headrace.writing.writer import SinkWriter
 from headrace_checkpoint import Checkpoint
@@ -29,6 +31,7 @@ class Started(NamedTuple):
 
 
 async def prepare(plan: Plan, source: Source, thread: MetastoreThread) -> Started:
+    plan.ends = None  # Those of an earlier start would hide how far the partitions reach.
     retry, writer = StartRetry(source.request_timeout_s), plan.open_writer(thread.metastore)
     try:
         return await retry.retry(lambda: _prepare(plan, source, thread, writer, retry))
@@ -48,6 +51,7 @@ async def _prepare(
     await retry.ask(metastore.database.label, thread.call(metastore.install))
     found = await retry.ask(broker, examine(plan, source, thread, writer, description))
     await _store(plan, source, thread, description, found)
+    end = await thread.call(store_end, metastore, name, found.end)
     await thread.call(attach, plan, metastore, writer.sink)
     await thread.call(metastore.note_transform, name, has_one=plan.settings["transform"] is not None)
 
@@ -66,15 +70,20 @@ async def _prepare(
     subscription = plan.subscription(source, await thread.call(metastore.load, name))
     await source.subscribe(subscription)
     await take_baselines(thread, source, name, subscription)
-    return Started(description, await thread.call(metastore.load, name), skipped)
+    checkpoint = await thread.call(metastore.load, name)
+    if end is not None:
+        log.info("%s: stores the records before %s, and then ends", name, end.at.isoformat())
+        for sentence in warnings_on_range(source, description, found.starts, end):
+            log.warning("%s: %s", name, sentence)
+        plan.ends, description = end.positions, cut_at(description, end.positions)
+    return Started(description, checkpoint, skipped)
 
 
 async def _store(
     plan: Plan, source: Source, thread: MetastoreThread, description: Description, found: Findings
 ) -> None:
     """Create the checkpoint, or add the topics that are new to it."""
-    metastore, name, start = thread.metastore, plan.name, source.settings["start"]
-    written = start.isoformat() if isinstance(start, datetime) else start
+    metastore, name, written = thread.metastore, plan.name, spell(source.settings["start"])
     if found.checkpoint is None:
         identity = source_identity(source, description)
         await thread.call(

@@ -13,7 +13,8 @@ from integration_tests.manual.shop import AVRO, ORDERS, as_avro, as_protobuf, fi
 from tests.support.manual import ROOT, examples
 
 # Their examples need Ray or a container engine, so `make test-ray` and `make test-containers` run them.
-ELSEWHERE = ("docs/cluster.md", "docs/deploying.md")
+# Those of the last need records of certain days, which `tests/runtime/test_ranges.py` has.
+ELSEWHERE = ("docs/cluster.md", "docs/deploying.md", "docs/backfills.md")
 ALL_PUBLISHED = f"{len(ORDERS):,} records published as {len(ORDERS):,} rows"
 EXPECTED = {
     "run": ALL_PUBLISHED,

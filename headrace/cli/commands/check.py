@@ -62,6 +62,8 @@ def _fields(name: str, source: str, destination: str, findings: Findings) -> dic
         "destination": destination,
         "partitions": findings.partitions,
         "has_checkpoint": findings.has_checkpoint,
+        "ranges": [asdict(each) for each in findings.ranges],
+        "warnings": findings.warnings,
         "sampled": findings.sampled,
         "no_sample_because": findings.no_sample_because,
         "rejected": [asdict(rejected) for rejected in findings.rejected],
@@ -77,6 +79,11 @@ def _lines(fields: dict[str, Any]) -> Iterator[str]:
     yield f"  to {fields['destination']}"
     if fields["has_checkpoint"] is not None:
         yield "  resumes from its checkpoint" if fields["has_checkpoint"] else "  has no checkpoint yet"
+    for each in fields["ranges"]:
+        after = f"after {each['after']}" if each["after"] else "from its beginning"
+        yield f"  reads {each['partition']} {after} through {each['through']}"
+    for sentence in fields["warnings"]:
+        yield f"  warning: {sentence}"
     if fields["no_sample_because"]:
         yield f"  no sample: {fields['no_sample_because']}"
     elif fields["sampled"]:

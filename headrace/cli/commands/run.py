@@ -12,6 +12,7 @@ from headrace.cli.config.options import OPTION_GROUPS, RUNNER_OPTIONS
 from headrace.cli.config.settings import Config, enter_config, load
 from headrace.cli.console import LOG_FORMAT, LOG_LEVEL, Console
 from headrace.contracts import UserCodeError
+from headrace.contracts.source import END, START
 from headrace.ingest import Ingest
 from headrace.monitoring.endpoints import METRICS
 from headrace.runtime.foreground import serve
@@ -29,7 +30,7 @@ def add_to(commands: Any) -> None:
         usage="headrace run SOURCE SINK [flags]\n       headrace run --config FILE [flags]",
         description="Move records from SOURCE to SINK exactly once. SIGTERM or Ctrl-C drains; a second one "
         "exits at once. SIGHUP reloads --config. Every flag can also be set as HEADRACE_<FLAG>, or in the "
-        "config file. A connector's options go in SOURCE's query.",
+        "config file. A connector's other options go in SOURCE's query.",
     )
     add_arguments(parser)
     parser.set_defaults(command=_run)
@@ -41,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--source-file", metavar="FILE", help="A file that holds SOURCE.")
     parser.add_argument("--sink-file", metavar="FILE", help="A file that holds SINK.")
     parser.add_argument("--config", metavar="FILE", help="A TOML file of ingests. --name then picks one.")
+    add_flags(parser, "the range to read", (START, END))
     for title, options in OPTION_GROUPS.items():
         add_flags(parser, title, options)
 

@@ -1,0 +1,1 @@
+"""Looking at records, and at what an ingest would make of them, with no trace at either end."""

@@ -1,0 +1,111 @@
+"""What becomes of a few records: their values, or the rows that an ingest would make of them."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from headrace.contracts import Changes, Chunk, Reject, StagedSink
+from headrace.contracts.columns import DEFAULT, Column, Kind, Schema, Type
+from headrace.formats import FORMAT_OPTIONS, Decoder
+from headrace.ingest import Plan
+from headrace.schema import SchemaOptions, SchemaStore
+from headrace.schema.builder import RowBuilder
+from headrace.schema.keys import add_keys
+from headrace.schema.records import Records
+from headrace.schema.store import SchemaCopy
+from headrace.sinks.parquet.schema_store import capabilities
+from headrace_checkpoint import Checkpoint, Metastore
+
+# Those that say only how to read a payload. Any other option of the format shapes its values.
+_FOR_READING = ("format", "schema_file", "schema_registry", "message_type", "max_record_bytes", "max_depth")
+SHAPING_OPTIONS = tuple(option for option in FORMAT_OPTIONS if option.name not in _FOR_READING)
+
+
+@dataclass(slots=True)
+class Outcome:
+    """Of one record. `results` are its values or its rows, and `cause` would be its dead letter's."""
+
+    results: list[Any] = field(default_factory=list)
+    cause: str | None = None
+    is_tombstone: bool = False
+
+
+def plain_decoder(settings: Mapping[str, Any]) -> Decoder:
+    """One that reads payloads as these settings say, and does not shape them."""
+    return Decoder({**settings, **{option.name: option.read(None) for option in SHAPING_OPTIONS}}, None)
+
+
+def values_of(decoder: Decoder, record: Chunk) -> Outcome:
+    try:
+        values = decoder.values(record, 0)
+    except Reject as reject:
+        return Outcome(cause=str(reject))
+    if decoder.transform is None and not decoder.format.bare_field:
+        with suppress(Reject):  # It keeps every digit of a number, but takes only objects.
+            values = decoder.fields(record, 0)
+    return Outcome(values, is_tombstone=decoder.is_tombstone(record.payloads[0]))
+
+
+def rows_in_new_destination(settings: Mapping[str, Any], records: Sequence[Chunk]) -> list[Outcome]:
+    """With no sink to ask, the types are those of Parquet, which has the most."""
+    store = _NewSchema(SchemaOptions(settings, capabilities(None)))
+    builder = RowBuilder(Decoder(settings, settings["transform"]), store)
+    return _outcomes(builder.build(Records(records)), len(records))
+
+
+def rows_in_sink(plan: Plan, records: Sequence[Chunk]) -> list[Outcome]:
+    """By the destination's columns as they are. Nothing is written, so its constraints are not tried."""
+    decoder = Decoder(plan.settings, plan.settings["transform"], is_keyed=plan.sink.key is not None)
+    with (
+        closing(Metastore(plan.metastore_url, read_only=True)) as metastore,
+        closing(plan.open_writer(metastore)) as writer,
+    ):
+        if (sink := writer.sink).schema_store is None:
+            return [values_of(decoder, record) for record in records]
+        changes = RowBuilder(decoder, SchemaCopy(sink.schema_store)).build(numbered := Records(records))
+        if sink.key:
+            add_keys(changes, numbered, sink.key, plan.name, Checkpoint(epoch=""))
+        if isinstance(sink, StagedSink):
+            sink.preview(changes)
+    return _outcomes(changes, len(records))
+
+
+class _NewSchema(SchemaStore):
+    def __init__(self, options: SchemaOptions) -> None:
+        self.options, self._schema = options, Schema()
+
+    def schema(self) -> Schema:
+        return self._schema
+
+    def alter(self, change: Callable[[Schema], Schema]) -> None:
+        self._schema = change(self._schema)
+
+
+def _outcomes(changes: Changes, count: int) -> list[Outcome]:
+    outcomes = [Outcome([], changes.causes.get(n), n in changes.tombstones) for n in range(count)]
+    for number, row in zip(changes.numbers, changes.rows, strict=True):
+        if row is not None:
+            outcomes[number].results.append(_named(changes.columns, row))
+    return outcomes
+
+
+def _named(columns: Sequence[Column], row: Sequence[Any]) -> dict[str, Any]:
+    """A column that would take its default is left out."""
+    cells = zip(columns, row, strict=True)
+    return {column.name: _value(column.type, cell) for column, cell in cells if cell is not DEFAULT}
+
+
+def _value(to: Type, cell: Any) -> Any:
+    """A row holds JSON as its text, at any depth."""
+    if to.kind is Kind.JSON and isinstance(cell, str):
+        return json.loads(cell, parse_float=Decimal, parse_int=Decimal)
+    if to.item is not None and isinstance(cell, dict):
+        return {key: _value(to.item, item) for key, item in cell.items()}
+    if to.item is not None and to.kind is Kind.ARRAY and isinstance(cell, list):
+        return [_value(to.item, item) for item in cell]
+    if (types := dict(to.fields)) and isinstance(cell, dict):
+        return {name: _value(types[name], item) if name in types else item for name, item in cell.items()}
+    return cell
