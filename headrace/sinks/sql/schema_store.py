@@ -17,6 +17,7 @@ from headrace_checkpoint.metastore.schemas import read_definition, write_definit
 
 from .binding import Binding
 from .table import Catalog, Table, table_changed
+from .views import refuse_for_view
 
 
 class _Note(msgspec.Struct):
@@ -99,9 +100,12 @@ class TableSchemaStore(SchemaStore):
         return self._last[1]
 
     def _interpret(self, catalog: Catalog, definition: str | None) -> Schema:
+        if catalog.is_view:
+            refuse_for_view(self._table.name, self.options)
         notes = msgspec.json.decode(definition, type=_Notes) if definition else _Notes(False, None, {})
         # The mark survives a dump and a restore, and the serial survives someone's own comment.
         same = notes.serial == catalog.serial if catalog.serial else notes.ours == catalog.marked
+        same = same and not catalog.is_view
         columns = []
         for column in catalog.columns:
             if note := notes.columns.get(column.name):

@@ -125,7 +125,7 @@ class TableSink(TransactionalSink):
     def dry_run(self) -> Iterator[None]:
         self.schema_store.schema()  # Finds the table.
         self.schema_store.forget()
-        with dry_run(self._database, self._table.full_name()):
+        with dry_run(self._database, self._table.stored_in()):
             install(self._database)
             yield
 

@@ -29,6 +29,7 @@ class Catalog:
     unique: frozenset[str]
     marked: bool
     serial: int | None = None
+    is_view: bool = False
 
 
 class Ordering(Enum):
@@ -64,6 +65,10 @@ class Table(ABC):
     def scope(self) -> int | None:
         """What changes when all serials do, as in a restored dump."""
         return None
+
+    def stored_in(self) -> str:
+        """The full name of the table that gets the rows, which for a view may be another."""
+        return self.full_name()
 
     def lock_out_pipelines(self) -> None:
         """Wait for the publishes in flight, and keep new ones out until the transaction ends."""
