@@ -123,7 +123,7 @@ async def _inspect(
             for partition, last in end.positions.items()
             if positions.get(partition, ()) < last
         ]
-    chunks = await _sample(plan, source, description, positions, end and end.positions, findings)
+    chunks = await _sample(plan, source, description, positions, end.positions if end else None, findings)
     findings.sampled = sum(map(len, chunks))
     preview = await thread.call(writer.preview, chunks, checkpoint)
     # A record that is stored already meets its own row in a unique index.

@@ -57,7 +57,8 @@ async def examine(
         unchecked = {p: checkpoint.position(p) for p in description.partitions} | unchecked
     predecessors = []
     if unchecked:
-        stretch = Stretch(unchecked, end and end.positions, has_lost_its_end=bool(earlier_end and not end))
+        ends = end.positions if end else None
+        stretch = Stretch(unchecked, ends, has_lost_its_end=bool(earlier_end and not end))
         predecessors = await thread.call(check_repeats, plan, source, description, metastore, sink, stretch)
     if checkpoint is None:
         await source.check_start(starts)

@@ -5,11 +5,12 @@ that holds rows was restored or rebuilt, and one that was only emptied is the us
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import msgspec
 
 from headrace.contracts import DestinationChanged
-from headrace_checkpoint import StoredIngest
+from headrace_checkpoint import ConfigError, StoredIngest
 from headrace_checkpoint.metastore.bindings import (
     has_published,
     read_binding,
@@ -93,8 +94,10 @@ class Binding:
             in_scope = bound is not None and bound.scope == now.scope
             if bound and in_scope:
                 theirs.pin(bound.place)
-            is_gone = theirs.describe() is None
-            if theirs.full_name() == now.full_name:
+            is_gone = False
+            with suppress(ConfigError):  # That another ingest's table is refused is no matter to this one.
+                is_gone = theirs.describe() is None
+            if theirs.stored_in() == self._table.stored_in():
                 found.append(writer)
             elif bound and bound.exists and catalog and is_gone:
                 # Renamed. Without serials, only its rows suggest that.

@@ -21,6 +21,7 @@ from headrace.formats.values import show
 from headrace.schema.inference import Capabilities
 from headrace_checkpoint import Busy, ConfigError, Database
 
+from .postgres_access import Access, Target, without_denied
 from .postgres_catalog import COLUMNS, FIND, ORDERING
 from .postgres_copy import write_binary
 from .postgres_parsing import find_altered, may_alter
@@ -84,6 +85,12 @@ class PostgresTable(Table):
         self._oid = 0
         self._is_pinned = False
         self._parsed_with_loss: set[str] = set()
+        self._access = Access(database, name)
+        self._is_view = False
+        self._may_lock = True
+        self._target: Target | None = None  # The table under a view.
+        self._denied: set[str] = set()  # The columns that the user may not insert into.
+        self._computed: tuple[object, set[str]] = (None, set())  # Those of a view, with what it was like.
 
     def place(self) -> tuple[str, ...]:
         return self._namespace or "", self._relation
@@ -96,7 +103,8 @@ class PostgresTable(Table):
         return int(oid) if oid else None
 
     def is_empty(self) -> bool:
-        [(may_read,)] = self._execute("SELECT has_table_privilege($1::oid, 'SELECT')", [self._oid]).fetchall()
+        query = "SELECT has_any_column_privilege($1::oid, 'SELECT')"
+        [(may_read,)] = self._execute(query, [self._oid]).fetchall()
         return may_read and not self._execute(f"SELECT 1 FROM {self.full_name()} LIMIT 1").fetchone()
 
     def ordering(self) -> Ordering:
@@ -105,6 +113,9 @@ class PostgresTable(Table):
 
     def full_name(self) -> str:
         return ".".join(quote(part) for part in (self._namespace, self._relation) if part)
+
+    def stored_in(self) -> str:
+        return self._target.full_name if self._target else self.full_name()
 
     def describe(self) -> Catalog | None:
         self._namespace, self._relation = self._wanted
@@ -118,28 +129,45 @@ class PostgresTable(Table):
         if not found:
             self._namespace = self._namespace or self._execute("SELECT current_schema()").fetchall()[0][0]
             return None
-        oid, self._namespace, is_table, has_row_security, self._may_stage, comment, is_unlogged, unique = (
-            found
-        )
-        if not is_table:
-            raise ConfigError(f"{self.name!r} in {self.database.label} is not a table. Name one with table=")
-        if is_unlogged:
-            raise ConfigError(
-                f"{self.name!r} in {self.database.label} is unlogged, or has an unlogged partition, so a "
-                "crash would lose rows that count as stored. Run ALTER TABLE ... SET LOGGED on it."
-            )
-        rows, self._oid = self._execute(COLUMNS, [oid]).fetchall(), oid
+        oid, self._namespace, kind, has_row_security, self._may_stage, comment, *rest = found
+        is_plain, may_insert, unique = rest
+        self._oid, self._is_view, self._target = oid, kind == "v", None
+        self._may_lock = may_insert and not self._is_view
+        rows, computed = self._execute(COLUMNS, [oid]).fetchall(), set[str]()
+        self._denied = {row[0] for row in rows if not row[6]}
+        if self._is_view:
+            self._target = self._access.follow_view(oid, self.full_name())
+            computed = self._examine_view(rows)
+        else:
+            self._access.require_table(oid, kind, is_plain=is_plain)
+        if len(self._denied) == len(rows):
+            self._denied = set()  # That is no record's fault, and PostgreSQL will say so.
         self._parsed_with_loss = {row[0] for row in rows if may_alter(row[1], has_parts=row[5])}
-        self.streams = not self._parsed_with_loss
+        self.streams = not (self._parsed_with_loss or self._denied or self._is_view)
         self._sql_types = {row[0]: row[1] for row in rows}
-        self._may_copy = not has_row_security
+        self._may_copy = not (has_row_security or self._is_view)
+        # A view does not show the defaults below it, so a missing field is left to the server there too.
+        left = self._sql_types if self._is_view else self._denied
         return Catalog(
-            columns=tuple(_column(*row[:5]) for row in rows),
+            columns=tuple(
+                _column(name, sql_type, required, has_default or name in left, generated or name in computed)
+                for name, sql_type, required, has_default, generated, *_ in rows
+            ),
             sql_types=self._sql_types,
             unique=frozenset(unique),
             marked=MARK in (comment or ""),
-            serial=oid,
+            serial=self._target.oid if self._target else oid,
+            is_view=self._is_view,
         )
+
+    def _examine_view(self, rows: Sequence[Any]) -> set[str]:
+        """Its computed columns. That takes a statement for each, so it is not repeated for every publish."""
+        if self._computed[0] != (facts := (self._oid, self._target, rows)):
+            names = [row[0] for row in rows if row[0] not in self._denied]
+            computed, denied_below = self._access.closed_columns(self.full_name(), names)
+            self._denied |= denied_below
+            self._computed = None if denied_below else facts, computed  # A grant there would not show.
+        return self._computed[1]
 
     def _find(self) -> Any:
         return self._execute(
@@ -157,16 +185,9 @@ class PostgresTable(Table):
                 f"a table's name has 1 to 63 bytes, unlike {self.name!r}. Choose one with table="
             )
         if exists:
-            needed = ["SELECT", "INSERT", "UPDATE", "DELETE"] if keyed else ["INSERT"]
-            query = " AND ".join(f"has_table_privilege($1, '{privilege}')" for privilege in needed)
-            subject: str | None = self.full_name()
-            remedy = f"Grant it {', '.join(needed)} on the table."
+            self._access.require_privileges(self._oid, keyed=keyed)
         else:
-            query, subject = "has_schema_privilege($1::text, 'CREATE')", self._namespace
-            remedy = "Create the table, or grant the user CREATE on its schema."
-        [(allowed, user)] = self._execute(f"SELECT {query}, current_user", [subject]).fetchall()
-        if not allowed:
-            raise ConfigError(f"user {user} may not write {self.name!r} in {self.database.label}. {remedy}")
+            self._access.require_creatable(self._namespace)
 
     def create(self, columns: Sequence[Column], key: Column | None) -> None:
         definitions = ", ".join(f"{quote(column.name)} {sql_type_of(column.type)}" for column in columns)
@@ -218,7 +239,10 @@ class PostgresTable(Table):
     def lock_definition(self) -> None:
         try:
             sharing = f"SELECT pg_advisory_xact_lock_shared({self._lock_key()})"
-            self._execute(f"{sharing}; LOCK TABLE {self.full_name()} IN ROW EXCLUSIVE MODE")
+            if self._may_lock:
+                self._execute(f"{sharing}; LOCK TABLE {self.full_name()} IN ROW EXCLUSIVE MODE")
+            else:  # Planning takes the same lock, and needs only the privileges that the INSERT does.
+                self._execute(f"{sharing}; EXPLAIN INSERT INTO {self.full_name()} DEFAULT VALUES")
         except psycopg.errors.UndefinedTable:
             raise table_changed(self.name) from None
 
@@ -227,6 +251,7 @@ class PostgresTable(Table):
             self._execute(_CHECK_DEFERRED)
 
     def upsert(self, columns: Sequence[Column], rows: Sequence[Row], key: Column) -> int:
+        columns, rows = without_denied(columns, rows, self._denied)
         self._refuse_altered(columns, rows)
         stored = 0
         for given, run in without_defaults(columns, rows):
@@ -248,6 +273,7 @@ class PostgresTable(Table):
             self._execute(f"DELETE FROM {self.full_name()} WHERE {quote(key.name)} = ANY($1)", [list(values)])
 
     def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> int:
+        columns, rows = without_denied(columns, rows, self._denied)
         self._refuse_altered(columns, rows)
         done = stored = 0
         for given, run in self._runs(columns, rows):

@@ -89,6 +89,8 @@ class SqliteTable(Table):
         fold=_fold,
     )
 
+    _is_view = False
+
     def full_name(self) -> str:
         return _fold(self.name)
 
@@ -97,8 +99,11 @@ class SqliteTable(Table):
         if not (found := self.database.rows(query, (self.name,))):
             return None
         [(what, sql)] = found
-        if what != "table":
-            raise ConfigError(f"{self.name!r} in {self.database.label} is not a table. Name one with table=")
+        if what == "index":
+            raise ConfigError(
+                f"{self.name!r} in {self.database.label} is not a table but an index. Name one with table="
+            )
+        self._is_view = what == "view"
         query = 'SELECT name, type, "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(?)'
         rows = self.database.rows(query, (self.name,))
         # A primary key without an index of its own is the rowid, which numbers a row that gives it null.
@@ -120,6 +125,7 @@ class SqliteTable(Table):
             sql_types={row[0]: row[1] for row in rows},
             unique=frozenset(unique | {row[0] for row in rows if row[4] and not indexed}),
             marked=MARK in sql,
+            is_view=self._is_view,
         )
 
     def is_empty(self) -> bool:
@@ -131,6 +137,16 @@ class SqliteTable(Table):
     def check(self, *, exists: bool, keyed: bool) -> None:
         if _fold(self.name).startswith("sqlite_"):
             raise ConfigError(f"SQLite keeps the name {self.name!r} for itself. Choose another with table=")
+        if self._is_view:
+            try:
+                self.database.connection.execute(f"EXPLAIN INSERT INTO {quote(self.name)} DEFAULT VALUES")
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:
+                    raise
+                raise ConfigError(
+                    f"{self.name!r} in {self.database.label} is not a table but a view that takes no rows: "
+                    f"{error}. Give it an INSTEAD OF INSERT trigger that works, or name a table with table="
+                ) from None
 
     def create(self, columns: Sequence[Column], key: Column | None) -> None:
         definitions = ", ".join(map(_definition, columns))
@@ -169,7 +185,14 @@ class SqliteTable(Table):
     def _execute(self, statement: str, rows: Sequence[Row], done: int) -> int:
         connection, remaining = self.database.connection, iter(rows)
         try:
-            return int(connection.executemany(statement, remaining).rowcount)
+            if not self._is_view:
+                return int(connection.executemany(statement, remaining).rowcount)
+            stored = 0
+            for row in remaining:  # SQLite counts no row of a view, only what its trigger has changed.
+                before = connection.total_changes
+                connection.execute(statement, row)
+                stored += connection.total_changes > before
+            return stored
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _ROW_FAULTS:
                 raise

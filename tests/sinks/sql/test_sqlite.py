@@ -14,6 +14,7 @@ from tests.sinks.sql.rig import Rig
 from tests.sinks.sql.schemas import *  # noqa: F403
 from tests.sinks.sql.values import *  # noqa: F403
 from tests.sinks.sql.values import check_refused, check_stored
+from tests.sinks.sql.views import *  # noqa: F403
 
 
 @pytest.fixture
