@@ -135,11 +135,11 @@ class Cluster:
             return end_of_entry(position_of(last.message_id()))
         async with aclosing(await self.client.scan(partition, ())) as scan:
             await scan.seek(moment_ms)
-            if (message := await scan.first(self.client.timeout_s)) is None:
-                raise Unavailable(
-                    f"Pulsar has a record in {partition} that it did not deliver. Check its log."
-                )
-            return position_of(message.message_id())[:2]
+            while (message := await scan.first(self.client.timeout_s)) is not None:
+                # A seek can leave earlier records to come first, so only their own times count.
+                if message.publish_timestamp() >= moment_ms:
+                    return position_of(message.message_id())[:2]
+        raise Unavailable(f"Pulsar has a record in {partition} that it did not deliver. Check its log.")
 
     async def _last_message(self, partition: str) -> Any:
         async with aclosing(await self.client.scan(partition, None)) as from_end:
