@@ -116,23 +116,21 @@ def function(value: object) -> Callable[..., Any]:
 
 
 def moment(value: object) -> datetime:
-    """A time with a zone, since one without could mean any of two dozen. A date is its midnight in UTC."""
-    expected = "a date such as 2026-01-31, or a time with its zone, such as 2026-01-31T09:00:00Z"
+    """A time with a zone. One without could mean any of two dozen."""
+    expected = "a time with its zone, such as 2026-01-31T09:00:00Z"
     # A URL's query, pasted through a form, may have had the + of its offset turned into a space.
     written = re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:?\d\d)$", r"\1+\2", str(value).strip())
     try:
         parsed = datetime.fromisoformat(written)
     except ValueError:
         raise ValueError(expected) from None
-    if re.fullmatch(r"\d{4}-\d\d-\d\d", written):
-        return parsed.replace(tzinfo=UTC)
     if parsed.tzinfo is None:
         raise ValueError(expected)
     return parsed
 
 
 def when(value: object) -> datetime | timedelta:
-    """A moment, or an offset from now, which is never positive.
+    """A moment, a date as its midnight in UTC, or an offset from now, which is never positive.
 
     An offset stays one until it is used, so that settings which are read twice are equal.
     """
@@ -148,7 +146,7 @@ def when(value: object) -> datetime | timedelta:
         ago = re.fullmatch(r"-(.*[a-z])|(.*[a-z])\s+ago", word)
         try:
             if ago is None:
-                return moment(value)
+                return moment(f"{word}T00:00Z" if re.fullmatch(r"\d{4}-\d\d-\d\d", word) else value)
             offset_s = -duration(ago[1] or ago[2])
         except ValueError:
             raise ValueError(
