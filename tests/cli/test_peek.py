@@ -97,7 +97,9 @@ def test_a_long_value_is_cut_only_for_a_person(cli, memory, empty):
     assert len(cli("peek", empty, "--json").objects[0]["values"][0]["a"]) == 5000
 
 
-def test_options_make_rows_without_a_sink(cli, memory, empty, tmp_path):
+@pytest.mark.parametrize("has_pyarrow", [True, False])
+def test_options_make_rows_without_a_sink(cli, memory, empty, tmp_path, monkeypatch, has_pyarrow):
+    monkeypatch.setattr("headrace.cli.commands.peek.find_spec", lambda name: has_pyarrow)
     for payload in (b'{"id": 1, "tags": {"a": [1.50]}}', b'{"id": "x"}', b'{"id": 3}'):
         put(memory, payload)
     (tmp_path / "peeked.py").write_text("def drop(row):\n    return None if row['id'] == 3 else row\n")
@@ -107,6 +109,7 @@ def test_options_make_rows_without_a_sink(cli, memory, empty, tmp_path):
     assert "is not an integer" in refused["cause"]
     assert (dropped["rows"], dropped["cause"]) == ([], None)
     assert cli("peek", empty, "--json", "--raw", *flags).objects[2]["values"] == [{"id": 3}]
+    assert not list(tmp_path.glob("headrace-*"))
 
 
 @pytest.mark.parametrize("sink", ["sqlite:///new.db", "parquet:///lake"])

@@ -1,22 +1,20 @@
 """What becomes of a few records: their values, or the rows that an ingest would make of them."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
 from headrace.contracts import Changes, Chunk, Reject, StagedSink
-from headrace.contracts.columns import DEFAULT, Column, Kind, Schema, Type
+from headrace.contracts.columns import DEFAULT, Column, Kind, Type
 from headrace.formats import FORMAT_OPTIONS, Decoder
 from headrace.ingest import Plan
-from headrace.schema import SchemaOptions, SchemaStore
 from headrace.schema.builder import RowBuilder
 from headrace.schema.keys import add_keys
 from headrace.schema.records import Records
 from headrace.schema.store import SchemaCopy
-from headrace.sinks.parquet.schema_store import capabilities
 from headrace_checkpoint import Checkpoint, Metastore
 
 # Those that say only how to read a payload. Any other option of the format shapes its values.
@@ -49,13 +47,6 @@ def values_of(decoder: Decoder, record: Chunk) -> Outcome:
     return Outcome(values, is_tombstone=decoder.is_tombstone(record.payloads[0]))
 
 
-def rows_in_new_destination(settings: Mapping[str, Any], records: Sequence[Chunk]) -> list[Outcome]:
-    """With no sink to ask, the types are those of Parquet, which has the most."""
-    store = _NewSchema(SchemaOptions(settings, capabilities(None)))
-    builder = RowBuilder(Decoder(settings, settings["transform"]), store)
-    return _outcomes(builder.build(Records(records)), len(records))
-
-
 def rows_in_sink(plan: Plan, records: Sequence[Chunk]) -> list[Outcome]:
     """By the destination's columns as they are. Nothing is written, so its constraints are not tried."""
     decoder = Decoder(plan.settings, plan.settings["transform"], is_keyed=plan.sink.key is not None)
@@ -71,17 +62,6 @@ def rows_in_sink(plan: Plan, records: Sequence[Chunk]) -> list[Outcome]:
         if isinstance(sink, StagedSink):
             sink.preview(changes)
     return _outcomes(changes, len(records))
-
-
-class _NewSchema(SchemaStore):
-    def __init__(self, options: SchemaOptions) -> None:
-        self.options, self._schema = options, Schema()
-
-    def schema(self) -> Schema:
-        return self._schema
-
-    def alter(self, change: Callable[[Schema], Schema]) -> None:
-        self._schema = change(self._schema)
 
 
 def _outcomes(changes: Changes, count: int) -> list[Outcome]:

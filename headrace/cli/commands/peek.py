@@ -5,18 +5,19 @@ import asyncio
 import base64
 import json
 import math
+import secrets
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from importlib.util import find_spec
 from typing import Any
 
 from headrace.admin.peek.decoding import (
     SHAPING_OPTIONS,
     Outcome,
     plain_decoder,
-    rows_in_new_destination,
     rows_in_sink,
     values_of,
 )
@@ -29,7 +30,7 @@ from headrace.cli.output import many, printable
 from headrace.contracts import Chunk, Option, Source
 from headrace.contracts.source import END, START
 from headrace.formats import FORMAT_OPTIONS, Decoder
-from headrace.ingest import plan_of
+from headrace.ingest import Plan, plan_of
 from headrace.schema import SCHEMA_OPTIONS
 from headrace_checkpoint import ConfigError, Position, Unavailable, format_position, parse_position
 
@@ -72,12 +73,10 @@ def add_to(commands: Any) -> None:
 def _peek(arguments: argparse.Namespace) -> int:
     config = load(arguments, enter_config(arguments, unless="source"))
     settings = _only_ingest(config)
-    if settings.read(SINK) is None:
-        plan, source, options = None, settings.source(), _options_without_sink(settings)
-    else:
-        plan = plan_of(settings.ingest())
-        source, options = plan.source(), plan.settings
-    shows_rows = not arguments.raw and (plan is not None or bool(settings.given(_OF_ROWS)))
+    plan = _plan(settings)
+    source = plan.source() if plan else settings.source()
+    options = plan.settings if plan else {option.name: settings.read(option) for option in FORMAT_OPTIONS}
+    shows_rows = plan is not None and not arguments.raw
     decoder = plain_decoder(options)
     query = _query(arguments, source, decoder)
     console = Console(config.runner.read(LOG_LEVEL))
@@ -85,8 +84,8 @@ def _peek(arguments: argparse.Namespace) -> int:
         console.quieten(source.client_loggers)
         records = asyncio.run(_read(source, query))
         outcomes = values = [values_of(decoder, record) for record in records]
-        if shows_rows and records:
-            outcomes = rows_in_sink(plan, records) if plan else rows_in_new_destination(options, records)
+        if plan and shows_rows and records:
+            outcomes = rows_in_sink(plan, records)
     for record, outcome in zip(records, outcomes, strict=True):
         if arguments.json:
             print(_json(_fields(record, outcome, shows_rows), is_ascii=True))
@@ -105,10 +104,18 @@ def _only_ingest(config: Config) -> Settings:
     return config.ingests[0]
 
 
-def _options_without_sink(settings: Settings) -> Mapping[str, Any]:
+def _plan(settings: Settings) -> Plan | None:
+    """None if nothing asks for rows. Without a sink, they are those of a new one, which is never made."""
+    if settings.read(SINK) is not None:
+        return plan_of(settings.ingest())
     for name in settings.given(option for option in SINK_OPTIONS if option not in SCHEMA_OPTIONS):
         raise ConfigError(f"{name} is an option of a sink. Give the SINK too, or leave it out.")
-    return {option.name: settings.read(option) for option in (*FORMAT_OPTIONS, *_OF_ROWS)}
+    if not settings.given(_OF_ROWS):
+        return None
+    place = f"headrace-peek-{secrets.token_hex(8)}"
+    # Parquet has the most types.
+    sink = f"parquet:///{place}" if find_spec("pyarrow") else f"sqlite:///{place}.db?table=peek"
+    return plan_of(settings.ingest(settings.arguments(sink=sink) | {"metastore": None}))
 
 
 def _query(arguments: argparse.Namespace, source: Source, decoder: Decoder) -> Query:
