@@ -120,7 +120,7 @@ async def test_a_relative_end_does_not_move(memory, source, store):
     await backfill(source, store, end="now")
     assert ids(store) == list(range(72))
     store.execute("DELETE FROM events")
-    await reset(source, store, "2026-02-01")
+    await reset(source, store, "2026-02-01T00:00Z")
     await backfill(source, store, end="now")
     assert ids(store) == list(range(48, 72))
     await operate("checkpoint", "delete", store.url, "--name=events", f"--source={source}", "--yes")
