@@ -44,7 +44,7 @@ def values_of(decoder: Decoder, record: Chunk) -> Outcome:
     if decoder.transform is None and not decoder.format.bare_field:
         with suppress(Reject):  # It keeps every digit of a number, but takes only objects.
             values = decoder.fields(record, 0)
-    return Outcome(values, is_tombstone=decoder.is_tombstone(record.payloads[0]))
+    return Outcome(values, is_tombstone=not (values or record.payloads[0]))
 
 
 def rows_in_sink(plan: Plan, records: Sequence[Chunk]) -> list[Outcome]:
