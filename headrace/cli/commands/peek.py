@@ -31,7 +31,7 @@ from headrace.contracts import Chunk, Option, Source
 from headrace.contracts.source import END, START
 from headrace.formats import FORMAT_OPTIONS, Decoder
 from headrace.ingest import Plan, plan_of
-from headrace.schema import SCHEMA_OPTIONS
+from headrace.sinks.parquet import ParquetSink
 from headrace_checkpoint import ConfigError, Position, Unavailable, format_position, parse_position
 
 from .run import add_arguments
@@ -48,7 +48,7 @@ def _position(value: str) -> Position:
 
 _LIMIT = Option("limit", "How many records to show. Default: 10.", Option.count, 10)
 _POSITION = Option("position", "Begin with the record at this position of one partition.", _position)
-_OF_ROWS = (*SHAPING_OPTIONS, *SCHEMA_OPTIONS, *(o for o in COMMON_OPTIONS if o.name == "transform"))
+_OF_ROWS = (*SHAPING_OPTIONS, *ParquetSink.options, *(o for o in COMMON_OPTIONS if o.name == "transform"))
 
 
 def add_to(commands: Any) -> None:
@@ -108,7 +108,7 @@ def _plan(settings: Settings) -> Plan | None:
     """None if nothing asks for rows. Without a sink, they are those of a new one, which is never made."""
     if settings.read(SINK) is not None:
         return plan_of(settings.ingest())
-    for name in settings.given(option for option in SINK_OPTIONS if option not in SCHEMA_OPTIONS):
+    for name in settings.given(option for option in SINK_OPTIONS if option not in _OF_ROWS):
         raise ConfigError(f"{name} is an option of a sink. Give the SINK too, or leave it out.")
     if not settings.given(_OF_ROWS):
         return None
