@@ -21,7 +21,7 @@ test: servers
 
 ## Only the tests that need no server
 test-unit: $(VENV)/installed
-	$(BIN)/pytest --numprocesses=4 --dist=worksteal tests examples --ignore=examples/fastapi_service
+	$(BIN)/pytest --numprocesses=4 --dist=worksteal tests examples --ignore=examples/fastapi_service --ignore=examples/django_service
 
 ## The tests that take minutes each
 test-long: servers

@@ -72,7 +72,8 @@ async def test_a_kill_between_sending_and_forgetting_repeats_nothing(
     (tmp_path / "after-send").write_text("SIGKILL")
     assert start(feed, out).wait() == -signal.SIGKILL
     assert sqlite_store.execute("SELECT relayed FROM headrace_relays") == [(0,)]
-    assert (first := await out.read())
+    first = await out.read()
+    assert first
     start(feed, out, "--until-caught-up").succeeds()
     audit(feed.sent, [record.value for record in [*first, *await out.read()]]).check()
 

@@ -60,8 +60,8 @@ class KafkaEmitter(Emitter):
         topology = await self._cluster.topology()
         if self._topic not in topology.topic_ids:
             raise ConfigError(
-                f"Kafka at {self._cluster.address} has no topic {self._topic!r} to emit to. Check the spelling, "
-                "or create it: Headrace never does."
+                f"Kafka at {self._cluster.address} has no topic {self._topic!r} to emit to. Check the "
+                "spelling, or create it: Headrace never does."
             )
         self._name = producer
         self._producer = make_producer(
@@ -119,5 +119,6 @@ class KafkaEmitter(Emitter):
             except _FORBIDDEN as error:
                 raise ConfigError(
                     f"Kafka refused to emit with {type(error).__name__}. Grant this user Write and Read on "
-                    f"{self._topic}, Write on the transactional ids and Read on the groups that start with headrace-."
+                    f"{self._topic}, Write on the transactional ids and Read on the groups that start "
+                    "with headrace-."
                 ) from error

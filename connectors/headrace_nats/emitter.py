@@ -48,8 +48,8 @@ class NatsEmitter(Emitter):
         self._prefix, state = f"{producer}-", await self._stream.state()
         if not any(covers(taken, self._subject) for taken in state.config.get("subjects") or ()):
             raise ConfigError(
-                f"the stream {self._stream.name} does not take the subject {self._subject}. Correct the URL in "
-                "emit, or add the subject to the stream."
+                f"the stream {self._stream.name} does not take the subject {self._subject}. Correct the "
+                "URL in emit, or add the subject to the stream."
             )
         last, sequence = 0, int(mark or state.last)
         for _ in range(_MOST_SEARCHED):

@@ -36,7 +36,7 @@ async def dead_letters(
     after: int = 0,
     limit: int = 100,
 ) -> list[DeadLetter]:
-    """The ingest's first `limit` dead letters whose id is above `after`. The other keywords are `replay`'s."""
+    """The ingest's first `limit` dead letters whose id is above `after`. Other keywords are `replay`'s."""
     plan = plan_of(ingest)
     thread, which = plan.metastore_thread("dead-letters"), Filter(since=since, cause=cause, ids=ids)
 

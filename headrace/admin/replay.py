@@ -63,8 +63,8 @@ async def replay(
     """Put the ingest's dead letters through its format, transform and sink, as they are given now.
 
     The keywords choose those made `since` a time, whose cause has that text, or with those ids. They arrive
-    after records that followed them. One that makes the handler or the transform raise stays, with that as its
-    cause. After an error, call it again.
+    after records that followed them. One that makes the handler or the transform raise stays, with that
+    as its cause. After an error, call it again.
     """
     plan = plan_of(ingest).for_replay()
     thread = MetastoreThread(metastore := plan.metastore("replay"))

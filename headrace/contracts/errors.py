@@ -8,7 +8,7 @@ from .records import Record
 
 
 class Reject(Exception):
-    """Raise it from a transform, a handler or a sink to make the record a dead letter. The text becomes its cause.
+    """Raise it from a transform, a handler or a sink to make the record a dead letter, with this cause.
 
     A sink may give the `index` of the row that it suspects, which saves attempts. With `rolled_back` the
     database has ended the whole transaction, and `index` is certain.

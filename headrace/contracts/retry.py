@@ -74,7 +74,8 @@ class Retry:
         if isinstance(value, Retry):
             return value
         if isinstance(value, str) and all("=" in pair for pair in value.split(",")):
-            value = dict(map(str.strip, pair.split("=", 1)) for pair in value.split(","))  # type: ignore[misc]
+            pairs = (pair.partition("=") for pair in value.split(","))
+            value = {name.strip(): setting.strip() for name, _, setting in pairs}
         if not isinstance(value, Mapping):
             raise ValueError("a headrace.Retry, a table, or text such as on=TimeoutError,attempts=5")
         if not read_options(_FIELDS, value, of="retry")["on"]:

@@ -142,7 +142,7 @@ class TransactionalSink(Sink, ABC):
         return
 
     def blame(self, reject: Reject, changes: Changes) -> str:
-        """The cause for the dead letter of a record that `write` has rejected alone. Raise to stop instead."""
+        """The cause for the dead letter of a record that `write` has rejected alone. Or raise, to stop."""
         return f"{REFUSED}: {reject}"
 
     def finish(self) -> None:

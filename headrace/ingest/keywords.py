@@ -1,6 +1,6 @@
 """The options as keywords, so that a type checker catches a misspelt one.
 
-Those of another package's connector or sink are not known here. They go in `source_options` and `sink_options`.
+Those of other packages' plugins are unknown here, and go in `source_options` and `sink_options`.
 """
 
 from collections.abc import Callable, Mapping, Sequence

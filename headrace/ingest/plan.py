@@ -47,9 +47,9 @@ class Plan:
     config: Path | None = None
 
     def __init__(self, source: str | Source, sink: str | Sink | Handler, options: Mapping[str, Any]) -> None:
-        named = _HANDLER.read(sink) if names_a_handler(sink) else sink
+        named: Any = _HANDLER.read(sink) if names_a_handler(sink) else sink
         handler = None if isinstance(named, str | Sink) else named
-        given_sink = named if handler is None else HandlerSink(handler, {"emit": None})
+        given_sink: str | Sink = named if handler is None else HandlerSink(handler, {"emit": None})
         # The user's own database layer, if the metastore is one. Only a handler has a use for it.
         self.layer = handler and find_layer(options.get("metastore"), is_async=is_async(handler))
         self.has_handler = handler is not None
@@ -116,7 +116,7 @@ class Plan:
         return emitter_class(url.scheme)(url)
 
     def for_replay(self) -> "Plan":
-        """The same, except that a record that makes the user's code raise stays a letter and stops nothing."""
+        """The same, except that a record that makes the user's code raise stays a letter."""
         plan = copy.copy(self)
         retry = copy.copy(self.settings["retry"])
         if retry:

@@ -1,7 +1,6 @@
 """Applies `retry` and `on_error` to a transform."""
 
 import functools
-import itertools
 import time
 from collections.abc import Callable, Mapping
 from copy import deepcopy
@@ -20,14 +19,16 @@ class _Outage(Exception):
 
 
 def guarded(transform: Callable[..., Any], settings: Mapping[str, Any]) -> Callable[..., Any]:
-    """For one pipeline. A passing error is retried in place, so the batch's other records are not repeated."""
+    """For one pipeline. A passing error is retried in place, so that no other record is repeated."""
     retry: Retry = settings["retry"] or Retry()
     in_a_row = 0
 
     @functools.wraps(transform)
     def call(value: Any, *more: Any) -> Any:
         nonlocal in_a_row
-        for failures in itertools.count(1):
+        failures = 0
+        while True:
+            failures += 1
             try:
                 # A copy, since a call that fails may have changed it.
                 result = transform(deepcopy(value) if retry.on else value, *more)

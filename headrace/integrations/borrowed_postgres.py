@@ -62,8 +62,10 @@ class BorrowedPostgres(Borrowed, Postgres):
         self.run("RELEASE headrace_home")
 
     def outage(self, error: BaseException) -> Unavailable | None:
-        cause = driver_error(error) if isinstance(error, self.link.error) else None
-        return (cause and by_state(_state(cause), cause, self.label)) or self._layer_outage(error)
+        if not isinstance(error, self.link.error):
+            return None
+        cause = driver_error(error)
+        return by_state(_state(cause), cause, self.label) or self._layer_outage(error)
 
     @contextmanager
     def lend(self) -> Iterator[Any]:

@@ -84,8 +84,8 @@ def find_layer(metastore: object, *, is_async: bool) -> Layer | None:
     if _django_alias(metastore):
         if is_async:
             raise ConfigError(
-                "Django's async ORM runs on another connection, outside the checkpoint's transaction. Make the "
-                "handler a plain `def`."
+                "Django's async ORM runs on another connection, outside the checkpoint's transaction. Make "
+                "the handler a plain `def`."
             )
     elif (url := _sqlalchemy_url(metastore)) is None:
         return None

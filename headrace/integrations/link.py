@@ -78,8 +78,9 @@ class Link(ABC):
 
 def ended() -> TransactionEnded:
     return TransactionEnded(
-        "the handler tried to end its transaction, or went on after a database error. Remove its begin, commit, "
-        "rollback or close: returning commits, and raising rolls back. To go on after an error, use a savepoint."
+        "the handler tried to end its transaction, or went on after a database error. Remove its begin, "
+        "commit, rollback or close: returning commits, and raising rolls back. To go on after an error, use "
+        "a savepoint."
     )
 
 

@@ -12,8 +12,8 @@ T = TypeVar("T")
 class LoopCalls:
     """One at a time. Make it on the event loop.
 
-    Unlike that of `run_coroutine_threadsafe`, a future is done only once its coroutine has ended, even if that
-    is cancelled. So the thread never uses a connection while a cancelled handler is still unwinding on it.
+    Unlike that of `run_coroutine_threadsafe`, a future is done only once its coroutine has ended, even if
+    that is cancelled. So the thread never uses a connection while a handler is still unwinding on it.
     """
 
     def __init__(self) -> None:

@@ -57,7 +57,7 @@ class Relay:
                 await asyncio.gather(*tasks[:-1])
         except TimeoutError:
             raise DrainFailed(
-                f"the outbox was not empty within drain_timeout: {self.problem or 'it was still being sent'}. "
+                f"the outbox was not empty within drain_timeout: {self.problem or 'it was still at work'}. "
                 "Nothing is lost, and the next start sends the rest."
             ) from None
         finally:
@@ -94,8 +94,8 @@ class _Target:
         for queue in await self._read(self._records.queues):
             if queue.target not in self._plan.settings["emit"] and queue.relayed < queue.stored:
                 raise ConfigError(
-                    f"the outbox still holds records for {queue.target!r}, and emit has no topic of that name. "
-                    "Put it back until they are sent."
+                    f"the outbox still holds records for {queue.target!r}, and emit has no topic of that "
+                    "name. Put it back until they are sent."
                 )
             if (queue.epoch, queue.target) == (epoch, self._name):
                 try:
@@ -143,17 +143,20 @@ class _Target:
 
     async def _relay(self, queue: Queue) -> None:
         if self._emitter is None or self._known != (queue.epoch, queue.relayed):
-            return await self._open(queue)
+            await self._open(queue)
+            return
         emitter = self._emitter
         await self._renew(queue, await self._ask(queue, emitter.mark()))
         page = (await self._read(lambda: self._records.page(queue)))[: self._most_per_send]
         if not page:  # The last ones were refused.
-            return await self._forget(queue, queue.stored)
+            await self._forget(queue, queue.stored)
+            return
         try:
             await self._ask(queue, emitter.send(page))
         except Reject as reject:
             await self._drop_emitter()
-            return await self._note_refusal(queue, page, reject)
+            await self._note_refusal(queue, page, reject)
+            return
         await self._forget(queue, page[-1][0])
         self._most_per_send = 2 * len(page) if len(page) == self._most_per_send else None
         if not self._is_verified:
@@ -169,8 +172,8 @@ class _Target:
         last = await self._ask(queue, emitter.open(f"headrace-{queue.epoch}-{self._name}", queue.mark))
         if last > (stored := (await self._reread(queue)).stored):
             raise DestinationChanged(
-                f"{self._url} holds this ingest's records up to number {last:,}, and the metastore has emitted "
-                f"only {stored:,}, so the metastore was restored. New records would be taken for repeats. After "
+                f"{self._url} holds this ingest's records up to number {last:,}, and the metastore has "
+                f"emitted only {stored:,}, so it was restored. New records would be taken for repeats. After "
                 "a reset they are numbered anew, and those since the backup are emitted a second time."
             )
         await self._forget(queue, queue.relayed if emitter.drops_repeats else max(last, queue.relayed))

@@ -199,8 +199,8 @@ class Service:
             self._setup.check(plan_of(ingest))
             if (layer := plan_of(ingest).layer) and not (self._is_in_process or isinstance(layer.given, str)):
                 raise ConfigError(
-                    f'{ingest.name}: an engine cannot be sent to another process. Use executor="tasks", or give '
-                    "its URL with the driver, such as postgresql+asyncpg://host/database."
+                    f'{ingest.name}: an engine cannot be sent to another process. Use executor="tasks", or '
+                    "give its URL with the driver, such as postgresql+asyncpg://host/database."
                 )
             if ingest.name in by_name:
                 raise _name_taken(ingest.name)

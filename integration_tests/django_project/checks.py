@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from functools import partial
 
 import django
 import pytest
@@ -28,6 +29,11 @@ def keep(batch, connection):
 def swallow(connection):
     with contextlib.suppress(Exception):
         Event.objects.create(id=1)
+
+
+def ended_by(ending, batch, connection):
+    keep(batch, connection)
+    ending(connection)
 
 
 def in_sql(statement):
@@ -59,7 +65,7 @@ for name, ending in ENDINGS.items():
     with pytest.raises(headrace.HeadraceError, match="tried to end its transaction"):
         consume(
             name,
-            lambda batch, connection, end=ending: (keep(batch, connection), end(connection)) and None,
+            partial(ended_by, ending),
             [9],
         )
     assert (store.count(), store.checkpoint(name).positions, committed) == (3, {}, [1, 2, 3])

@@ -11,6 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import MetaData, NullPool, create_engine
 
 import headrace
 from integration_tests.manual.shop import ORDERS, fill
@@ -24,6 +27,8 @@ EVERY = len(ORDERS)
 SQLITE = Store("sqlite:///shop.db")
 # What each leaves in shop.db.
 LIBRARY = {
+    "docs/handlers.md:python:0": ("SELECT count(*), min(cents) >= 0 FROM bills", [(EVERY - 1, 1)]),
+    "docs/outbox.md:python:0": ("SELECT stored, relayed FROM headrace_relays", [(EVERY, EVERY)]),
     "docs/library.md:python:0": ("SELECT count(*), min(cents) FROM bills", [(EVERY, -1)]),
     "docs/library.md:python:1": (
         "SELECT count(*), min(customer), max(euros) FROM sales",
@@ -39,6 +44,8 @@ READERS = {
 }
 TEST_MODULES = [each.name for each in examples() if each.name.startswith("docs/testing.md:python")]
 SINGLES = {
+    "docs/handlers.md:python:1",
+    "docs/handlers.md:toml:0",
     "README.md:python:0",
     "docs/formats.md:python:0",
     "docs/security.md:python:0",
@@ -72,7 +79,9 @@ async def test_the_readmes_consumer(shop):
 
 
 @pytest.mark.parametrize("name", LIBRARY)
-def test_the_library(name, shop):
+def test_the_library(name, shop, kafka):
+    if "billed" not in kafka.topics():
+        kafka.create_topic("billed")
     SQLITE.execute("CREATE TABLE bills (customer, cents)")
     if inspect.iscoroutine(result := evaluate(shop.localize(example(name).text), {})):
         asyncio.run(result)
@@ -100,6 +109,24 @@ async def test_the_transform(kafka, sqlite_store):
     await catch_up(kafka.url(topic), sqlite_store, transform=names["tidy"])
     assert sqlite_store.execute("SELECT date(placed) FROM events") == [("1970-01-02",)]
     assert [letter.cause for letter in sqlite_store.dead_letters()] == ["no total"]
+
+
+def test_alembic_leaves_the_metastore_alone(sqlite_store):
+    evaluate(example("docs/handlers.md:python:1").text, names := {})
+    with sqlite_store.metastore() as metastore:
+        metastore.install()
+    with create_engine(sqlite_store.url, poolclass=NullPool).connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), MetaData())
+        told = MigrationContext.configure(connection, opts={"include_name": names["include_name"]})
+        assert compare_metadata(told, MetaData()) == []
+
+
+def test_the_handler_in_a_config_file(shop, command):
+    SQLITE.execute("CREATE TABLE bills (customer, cents)")
+    Path("app.py").write_text(example("docs/handlers.md:python:0").text.partition("\nengine = ")[0])
+    Path("billing.toml").write_text(shop.localize(example("docs/handlers.md:toml:0").text))
+    command("run", "--config=billing.toml", "--until-caught-up").succeeds()
+    assert (SQLITE.count("bills"), len(SQLITE.dead_letters("billing"))) == (EVERY - 1, 1)
 
 
 def test_the_entry_point_is_the_examples():

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from headrace import Chunk
-from headrace.pipeline.batching import LARGEST_BATCH_BYTES, SMALLEST_BATCH_BYTES, Batcher, next_limit
+from headrace.pipeline.batching import LARGEST_BATCH_BYTES, SMALLEST_BATCH_BYTES, Batcher, next_limit, split
 from headrace.pipeline.drain import Event, State, advance
 
 MIB = 1 << 20
@@ -77,3 +77,17 @@ def test_a_pipeline_settles_only_through_a_drain_and_stays_as_it_ended():
     with pytest.raises(RuntimeError):
         advance(State.RUNNING, Event.FLUSHED)
     assert all(advance(end, event) is end for end in (State.SETTLED, State.FAILED) for event in Event)
+
+
+def test_a_chunks_progress_goes_only_with_its_last_part():
+    def records(first, count, through):
+        positions = Chunk.consecutive(first, count)
+        return Chunk(topic="t", partition="t-0", positions=positions, payloads=[b""] * count, through=through)
+
+    parts = split([records(0, 2, (1,)), records(2, 5, (9,))], 2)
+    assert [[(len(chunk), chunk.through) for chunk in part] for part in parts] == [
+        [(2, (1,))],
+        [(2, ())],
+        [(2, ())],
+        [(1, (9,))],
+    ]

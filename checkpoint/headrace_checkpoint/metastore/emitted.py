@@ -64,9 +64,10 @@ class EmittedRecords:
         # Without a checkpoint the epoch is empty, and the delta is about to be refused.
         [(epoch, last)] = self._database.rows(
             """INSERT INTO headrace_relays VALUES (
-                ?, coalesce((SELECT epoch FROM headrace_ingests WHERE ingest = ?), ''), ?, ?, 0, '', '', 0, {now})
-            ON CONFLICT (ingest, epoch, target) DO UPDATE SET stored = headrace_relays.stored + excluded.stored
-            RETURNING epoch, stored""",
+                ?, coalesce((SELECT epoch FROM headrace_ingests WHERE ingest = ?), ''),
+                ?, ?, 0, '', '', 0, {now})
+            ON CONFLICT (ingest, epoch, target) DO UPDATE
+            SET stored = headrace_relays.stored + excluded.stored RETURNING epoch, stored""",
             (self._ingest, self._ingest, target, count),
         )
         return epoch, last
@@ -95,8 +96,8 @@ class EmittedRecords:
 
     def page(self, queue: Queue) -> list[tuple[int, Emitted]]:
         """The next few with their numbers, bounded in count and in bytes."""
-        sizes = f"""SELECT number, coalesce(length(payload), 0) FROM headrace_outbox {_OF_QUEUE} AND number > ?
-            ORDER BY number LIMIT {_PAGE_RECORDS}"""
+        sizes = f"""SELECT number, coalesce(length(payload), 0) FROM headrace_outbox {_OF_QUEUE}
+            AND number > ? ORDER BY number LIMIT {_PAGE_RECORDS}"""
         last, room = 0, _PAGE_BYTES
         for number, size in self._database.rows(sizes, (*self._key(queue), queue.relayed)):
             if room > 0:

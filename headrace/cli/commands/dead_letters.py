@@ -85,8 +85,8 @@ def add_to(commands: Any) -> None:
     adding = commands.add_parser(
         "add",
         help="make one of a record that stops the ingest",
-        description="Have the ingest's next start make a dead letter of one record, and of no other. The error "
-        "of a handler ends in this command. It asks first, and the metastore records it.",
+        description="Have the ingest's next start make a dead letter of one record, and of no other. The "
+        "error of a handler ends in this command. It asks first, and the metastore records it.",
     )
     add_selection(adding, name="The ingest.")
     adding.add_argument("--partition", required=True, help="The record's partition, such as orders-0.")

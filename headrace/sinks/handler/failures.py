@@ -67,9 +67,9 @@ class Failures:
         self._in_a_row.add(record.id)
         if len(self._in_a_row) >= self._most_in_a_row:
             raise UserCodeError(
-                f"{len(self._in_a_row):,} records in a row failed, so the fault is probably not theirs. For the "
-                f"last, {_place(record)}, {failure}. Its batch was rolled back. Fix that and start again, or "
-                "raise max_failures."
+                f"{len(self._in_a_row):,} records in a row failed, so the fault is probably not theirs. "
+                f"For the last, {_place(record)}, {failure}. Its batch was rolled back. Fix that and start "
+                "again, or raise max_failures."
             ) from failure.error
         if self._tries[record.id]:
             self.settled[record.id] = str(failure)
@@ -92,11 +92,12 @@ class Failures:
     def _stop(self, cause: str, record: Record, *, is_alone: bool) -> UserCodeError:
         if not is_alone:
             return UserCodeError(
-                f"{cause}. Its batch, which starts at {_place(record)}, was rolled back. Fix that and start again."
+                f"{cause}. Its batch, which starts at {_place(record)}, was rolled back. Fix that and "
+                "start again."
             )
         return UserCodeError(
-            f"{cause}, on the record at {_place(record)}. Its batch was rolled back. Fix the handler and start "
-            "again, or set on_error=dead_letter."
+            f"{cause}, on the record at {_place(record)}. Its batch was rolled back. Fix the handler and "
+            "start again, or set on_error=dead_letter."
         ).at(record)
 
 

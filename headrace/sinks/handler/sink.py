@@ -65,7 +65,7 @@ class HandlerSink(TransactionalSink):
         self._is_interrupted = False
 
     @property
-    def task(self) -> Any:  # type: ignore[override]
+    def task(self) -> Any:
         return self._caller.calls.task
 
     def writers(self, known: Sequence[StoredIngest]) -> Sequence[StoredIngest]:

@@ -73,9 +73,9 @@ class Transaction:
 
 
 @contextmanager
-def awaited(tx: object, word: str) -> Iterator[None]:
-    """Watch a handler's `tx` or session. Leaving raises if work on it is unfinished, which a commit would lose."""
-    earlier_tasks, names = asyncio.all_tasks(), _awaitable_methods(type(tx))
+def awaited(tx: Any, word: str) -> Iterator[None]:
+    """Watch `tx` or a session. Leaving raises if work on it is unfinished, which a commit would lose."""
+    earlier_tasks, names = asyncio.all_tasks(), _awaitable_methods(tx.__class__)
     unfinished: dict[Coroutine[Any, Any, Any], str] = {}
 
     def track(name: str, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:

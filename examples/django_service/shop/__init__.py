@@ -1,0 +1,1 @@
+"""A Django app that bills the orders of a topic."""
