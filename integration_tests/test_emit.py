@@ -49,10 +49,12 @@ class Out:
 
 
 @pytest.fixture
-def start(nats, command, sqlite_store):
+def start(nats, command, postgres_store):
+    """On PostgreSQL, since a frozen process may hold SQLite's only write lock."""
+
     def start(feed, out, *flags):
         arguments = [feed.url(), "integration_tests.consumers:forward", "--name=events", "--executor=tasks"]
-        settings = [f"--metastore={sqlite_store.url}", f"--emit={out.url}", *flags]
+        settings = [f"--metastore={postgres_store.url}", f"--emit={out.url}", *flags]
         return command("run", *arguments, *settings, env={"STRIKE_EMITTER": out.broker.scheme})
 
     return start
@@ -64,14 +66,14 @@ def check(feed, records):
 
 
 async def test_a_kill_between_sending_and_forgetting_repeats_nothing(
-    broker, nats, start, sqlite_store, tmp_path
+    broker, nats, start, postgres_store, tmp_path
 ):
     # On NATS the window has passed by the restart, so only the search of the stream can tell.
     feed, out = Feed(nats), Out(broker, tmp_path, window_s=0.1)
     feed.send(700)
     (tmp_path / "after-send").write_text("SIGKILL")
     assert start(feed, out).wait() == -signal.SIGKILL
-    assert sqlite_store.execute("SELECT relayed FROM headrace_relays") == [(0,)]
+    assert postgres_store.execute("SELECT relayed FROM headrace_relays") == [(0,)]
     first = await out.read()
     assert first
     start(feed, out, "--until-caught-up").succeeds()
@@ -80,17 +82,18 @@ async def test_a_kill_between_sending_and_forgetting_repeats_nothing(
 
 @pytest.mark.long
 async def test_a_relay_that_wakes_after_another_has_taken_over_repeats_nothing(
-    broker, nats, start, sqlite_store, tmp_path
+    broker, nats, start, postgres_store, tmp_path
 ):
     feed, out = Feed(nats), Out(broker, tmp_path)
     feed.send(200)
     (tmp_path / "before-send").write_text("SIGSTOP")
     frozen = start(feed, out)
-    os.waitpid(frozen.pid, os.WUNTRACED)
+    _, status = os.waitpid(frozen.pid, os.WUNTRACED)
+    assert os.WIFSTOPPED(status), frozen.output
     other = start(feed, out)
 
     def is_relayed():
-        return sqlite_store.execute("SELECT relayed FROM headrace_relays") == [(len(feed.sent),)]
+        return postgres_store.execute("SELECT relayed FROM headrace_relays") == [(len(feed.sent),)]
 
     other.until(is_relayed, timeout_s=180)
     frozen.signal_all(signal.SIGCONT)

@@ -47,7 +47,8 @@ def test_every_row_is_there_once_after_a_kill_and_a_freeze(handler, driver, nats
     strike(killed := start(), "SIGKILL")
     assert killed.wait() == -signal.SIGKILL
     strike(frozen := start(), "SIGSTOP")
-    os.waitpid(frozen.pid, os.WUNTRACED)
+    _, status = os.waitpid(frozen.pid, os.WUNTRACED)
+    assert os.WIFSTOPPED(status), frozen.output
     other = start()
     if store.dialect == "postgresql":  # On SQLite the frozen one has the only write lock.
         other.until(lambda: store.count() >= len(feed.sent))
