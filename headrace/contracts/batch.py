@@ -1,9 +1,8 @@
 """What a handler gets: a list of records, and the means to reject one or to emit another."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cache, partial
 from typing import Any
-
-import msgspec
 
 from headrace_checkpoint import ConfigError
 from headrace_checkpoint.metastore.emitted import Emitted
@@ -50,7 +49,7 @@ class Batch(list[Record[V]]):
         pairs = tuple((name, _to_bytes(text)) for name, text in (headers or {}).items())
         if not all(isinstance(name, str) for name, _ in pairs):
             raise TypeError("a header's name must be text")
-        payload = value if value is None or isinstance(value, bytes) else _JSON.encode(value)
+        payload = value if value is None or isinstance(value, bytes) else _json_encoder()(value)
         self.emitted.append(
             Emitted(self._target(to), payload, None if key is None else _to_bytes(key), pairs)
         )
@@ -71,10 +70,13 @@ def _to_bytes(text: object) -> bytes:
     return text.encode() if isinstance(text, str) else text
 
 
-def _dump_model(value: Any) -> object:
-    if not hasattr(value, "model_dump_json"):
-        raise TypeError(f"a {type(value).__name__} cannot be written as JSON; emit bytes instead")
-    return msgspec.Raw(value.model_dump_json(by_alias=True))
+@cache
+def _json_encoder() -> Callable[[object], bytes]:
+    import msgspec  # Here, so that `headrace --help` does not wait for it.
 
+    def dump_model(value: Any) -> object:
+        if not hasattr(value, "model_dump_json"):
+            raise TypeError(f"a {type(value).__name__} cannot be written as JSON; emit bytes instead")
+        return msgspec.Raw(value.model_dump_json(by_alias=True))
 
-_JSON = msgspec.json.Encoder(enc_hook=_dump_model)
+    return partial(msgspec.json.encode, enc_hook=dump_model)

@@ -32,10 +32,10 @@ class Ingest:
         format: str = "json",
         transform: Callable[..., Any] | str | None = None,
         until_caught_up: bool = False,
-        **keywords: Unpack[Options],
+        **options: Unpack[Options],
     ) -> None:
-        options: dict[str, Any] = {
-            **keywords,
+        given: dict[str, Any] = {
+            **options,
             "name": name,
             "metastore": metastore,
             "pipelines": pipelines,
@@ -44,8 +44,8 @@ class Ingest:
             "until_caught_up": until_caught_up,
         }
         # The grace period belongs to the deployment, so it reaches programs that embed Headrace too.
-        options.setdefault("drain_timeout", os.environ.get("HEADRACE_DRAIN_TIMEOUT") or None)
-        self._plan = Plan(source, sink, {key: value for key, value in options.items() if value is not None})
+        given.setdefault("drain_timeout", os.environ.get("HEADRACE_DRAIN_TIMEOUT") or None)
+        self._plan = Plan(source, sink, {key: value for key, value in given.items() if value is not None})
 
     @property
     def name(self) -> str:

@@ -18,6 +18,7 @@ from headrace.schema.records import Records
 from headrace_checkpoint import Busy, Checkpoint, CheckpointDelta, Metastore, Position
 
 from .isolation import isolate
+from .search import Search
 from .writer import Preview, SinkWriter, Written
 
 _LONGEST_PAUSE_BATCHES = 64
@@ -36,7 +37,8 @@ class TransactionalWriter(SinkWriter):
         self._prepared: Changes | Layout | None = None
         self._stored = 0
         self._checkpoint = Checkpoint(epoch="")
-        self._is_fresh = True  # Whether the sink has yet to see the prepared records.
+        self._isolate = Search().isolate if sink.runs_user_code else isolate
+        self._rows_seen = 0  # By the sink, of those prepared.
         self._left_out: dict[int, str] = {}  # By the writes that stand.
         # The records of the last batch whose refusal took the whole transaction with it.
         self._fatal: dict[tuple[str, Position], str] = {}
@@ -45,7 +47,7 @@ class TransactionalWriter(SinkWriter):
 
     def prepare(self, chunks: Sequence[Chunk], checkpoint: Checkpoint, *, may_stream: bool = False) -> None:
         self._records, self._prepared = Records(chunks), None
-        self._checkpoint, self._is_fresh = checkpoint, True
+        self._checkpoint, self._rows_seen = checkpoint, 0
         if self._records:
             self._prepared = (self._layout_to_stream() if may_stream else None) or self.decode(
                 chunks, checkpoint
@@ -88,9 +90,9 @@ class TransactionalWriter(SinkWriter):
             self._stored, self._left_out = 0, {}
             self.sink.begin(changes)
             try:
-                refused = isolate(
+                refused = self._isolate(
                     changes.numbers,
-                    partial(self._attempt, changes, delta),
+                    partial(self._attempt, changes),
                     partial(self._refuse_early, delta),
                     lambda reject, start, stop: self.sink.blame(reject, changes.slice(start, stop)),
                 )
@@ -107,12 +109,13 @@ class TransactionalWriter(SinkWriter):
         self.sink.finish()
         return refused | self._left_out
 
-    def _attempt(self, changes: Changes, delta: CheckpointDelta | None, start: int, stop: int) -> None:
+    def _attempt(self, changes: Changes, start: int, stop: int) -> None:
         """Write these rows or, raising `Reject`, none of them."""
-        database, is_first, self._is_fresh = self._database, self._is_fresh, False
+        database = self._database
         part = replace(changes.slice(start, stop), causes={})
-        if self.sink.runs_user_code and not is_first:
+        if self.sink.runs_user_code and start < self._rows_seen:
             part = self._decode_again(part.numbers)
+        self._rows_seen = max(self._rows_seen, stop)
         database.run("SAVEPOINT headrace")
         try:
             with database.lend() if self.sink.is_guarded else nullcontext(database.connection) as connection:
@@ -121,8 +124,6 @@ class TransactionalWriter(SinkWriter):
             if not reject.rolled_back:
                 database.run("ROLLBACK TO headrace")
                 database.run("RELEASE headrace")
-                if self.sink.runs_user_code and is_first:
-                    self._refuse_early(delta)  # Before the search calls it with records that are published.
             raise
         database.run("RELEASE headrace")
         self._stored += len(part) if stored is None else stored

@@ -35,7 +35,7 @@ async def main() -> None:
 def test_the_keywords_are_the_declared_options():
     of_sources = (o for scheme in ("kafka", "pulsar", "nats") for o in source_class(scheme).all_options())
     declared = {option.name for option in (*COMMON_OPTIONS, *of_sources)}
-    named = inspect.signature(headrace.Ingest).parameters.keys() - {"source", "sink", "keywords"}
+    named = inspect.signature(headrace.Ingest).parameters.keys() - {"source", "sink", "options"}
     assert {*Options.__annotations__, *named} == declared, "update headrace/ingest/keywords.py"
     assert {*ConsumeOptions.__annotations__, "name", "metastore"} == declared
 

@@ -79,6 +79,9 @@ class Client:
         opened = await self.ask(partition, self._native.create_reader_async, partition, first, settings)
         return Scan(self, partition, opened)
 
+    async def create_producer(self, partition: str, settings: Any) -> Any:
+        return await self.ask(partition, self._native.create_producer_async, partition, settings)
+
     async def schema(self, topic: str, version: int) -> WriterSchema | None:
         """None if it has been deleted."""
         try:

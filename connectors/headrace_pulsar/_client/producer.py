@@ -29,7 +29,7 @@ class Producer:
         # No message may fail by itself while a later one is stored: its repeat would be dropped.
         settings.send_timeout_millis(0)
         settings.max_pending_messages(0)
-        native = await client.ask(partition, client._native.create_producer_async, partition, settings)
+        native = await client.create_producer(partition, settings)
         return cls(client, partition, native)
 
     def send(

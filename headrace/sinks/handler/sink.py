@@ -62,7 +62,7 @@ class HandlerSink(TransactionalSink):
         self._validate = validator(self.settings["model"]) if self.settings["model"] else None
         self._emitted: list[Emitted] = []
         self._most_per_call: int | None = None
-        self._is_interrupted = False
+        self._is_interrupted = self._has_deferred_constraints = False
 
     @property
     def task(self) -> Any:
@@ -98,6 +98,11 @@ class HandlerSink(TransactionalSink):
         self._emitted = []
         self._failures.begin()
         self.check_outbox()
+        self._has_deferred_constraints = (
+            self.settings["on_error"] == "dead_letter"
+            and self._database.dialect == "postgresql"
+            and bool(self._database.rows("SELECT 1 FROM pg_trigger WHERE tgdeferrable LIMIT 1"))
+        )
 
     def check_outbox(self) -> None:
         if self._targets:
@@ -171,7 +176,7 @@ class HandlerSink(TransactionalSink):
 
     def _check_deferred_constraints(self) -> None:
         """They would otherwise fail at the commit, where no record can be blamed. Django's keys are such."""
-        if self._database.dialect == "postgresql" and self.settings["on_error"] == "dead_letter":
+        if self._has_deferred_constraints:
             self._database.run("SAVEPOINT headrace_deferred")
             self._database.run("SET CONSTRAINTS ALL IMMEDIATE")
             self._database.run("ROLLBACK TO headrace_deferred")
