@@ -28,7 +28,12 @@ class TestFailures(failures.TestFailures):
 
 
 class TestSqlAlchemy(on_sqlite.TestSqlAlchemy):
-    @pytest.fixture(params=["psycopg", pytest.param("psycopg_async", marks=pytest.mark.long), "asyncpg"])
+    @pytest.fixture(
+        params=[
+            *(pytest.param(name, marks=pytest.mark.long) for name in ("psycopg", "psycopg_async")),
+            "asyncpg",
+        ]
+    )
     def driver(self, request):
         return request.param
 
@@ -43,6 +48,16 @@ class TestSqlAlchemy(on_sqlite.TestSqlAlchemy):
         calls = []
         await self.consume(self.suited(handler), [1, 2], on_error="dead_letter")
         assert (calls, self.bills()) == ([2, 2], [1, 2])
+
+    async def test_a_statement_that_hangs_is_cut_short(self):
+        self.is_async = True
+
+        def handler(batch, session):
+            session.execute(text("SELECT pg_sleep(600)"))
+
+        options = {"metastore": self.make_engine(), "handler_timeout": "200ms", "on_error": "dead_letter"}
+        await self.consume(self.suited(handler), [1], **options)
+        assert "handler_timeout" in self.store.dead_letters("billing")[0].cause
 
     async def test_the_engines_stricter_isolation_holds(self):
         def handler(batch, session):

@@ -24,6 +24,7 @@ from headrace.contracts.records import LARGEST_BATCH_BYTES
 from headrace.formats import FORMAT_OPTIONS, Decoder
 from headrace.integrations.layers import find_layer, plain_url
 from headrace.sinks.handler import HANDLER_OPTIONS, ONLY_FOR_A_HANDLER, Handler, HandlerSink, is_async
+from headrace.sinks.handler.options import ORM_BATCH_RECORDS
 from headrace.writing.staged import StagedWriter
 from headrace.writing.thread import MetastoreThread
 from headrace.writing.transactional import TransactionalWriter
@@ -65,6 +66,8 @@ class Plan:
             of=f"an ingest into {into}",
         )
         check_scaling(settings)
+        if self.layer and not settings["max_batch_records"]:
+            settings["max_batch_records"] = ORM_BATCH_RECORDS
         if handler is not None:
             given_sink = HandlerSink(handler, settings)
         elif idle := [option.name for option in ONLY_FOR_A_HANDLER if settings[option.name]]:

@@ -18,6 +18,10 @@ class _Outage(Exception):
     """Carries an outage through the decoder, which takes any exception for the transform's fault."""
 
 
+class TooManyFailures(Exception):
+    """As many records in a row as `max_failures` have made the transform raise."""
+
+
 def guarded(transform: Callable[..., Any], settings: Mapping[str, Any]) -> Callable[..., Any]:
     """For one pipeline. A passing error is retried in place, so that no other record is repeated."""
     retry: Retry = settings["retry"] or Retry()
@@ -45,8 +49,7 @@ def guarded(transform: Callable[..., Any], settings: Mapping[str, Any]) -> Calla
                 if (retry.then if attempts else settings["on_error"]) == "stop":
                     raise
                 if in_a_row >= settings["max_failures"]:
-                    error.add_note(f"{in_a_row:,} records in a row have failed, which is max_failures.")
-                    raise
+                    raise TooManyFailures(f"{in_a_row:,} in a row, the last {describe(error)}") from error
                 raise Reject(f"{cause}, in {attempts} attempts" if attempts else cause) from None
             in_a_row = 0
             return result

@@ -11,9 +11,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from headrace.contracts import DestinationChanged, DrainFailed, Emitted, Emitter, Reject
+from headrace.contracts import DrainFailed, Emitted, Emitter, Reject
 from headrace.ingest import Plan
-from headrace_checkpoint import HEARTBEAT_INTERVAL_S, Busy, ConfigError, DeadLetter, Unavailable
+from headrace_checkpoint import HEARTBEAT_INTERVAL_S, Busy, DeadLetter, HeadraceError, Unavailable
 from headrace_checkpoint.metastore.emitted import EmittedRecords, Queue
 
 from .retry import Outage, Step
@@ -85,6 +85,7 @@ class _Target:
         self._emitter: Emitter | None = None
         # The emitter's epoch, and the number up to which it knows what the broker holds.
         self._known: tuple[str, int] | None = None
+        self._recorded: dict[str, int] = {}  # The same, but it outlasts the emitter.
         self._is_verified = False
         self._most_per_send: int | None = None
         self.outage = Outage(f"{plan.name} relay", str(self._url))
@@ -92,11 +93,6 @@ class _Target:
     async def start(self) -> None:
         epoch, _ = await self._write(lambda: self._records.reserve(self._name, 0))
         for queue in await self._read(self._records.queues):
-            if queue.target not in self._plan.settings["emit"] and queue.relayed < queue.stored:
-                raise ConfigError(
-                    f"the outbox still holds records for {queue.target!r}, and emit has no topic of that "
-                    "name. Put it back until they are sent."
-                )
             if (queue.epoch, queue.target) == (epoch, self._name):
                 try:
                     await self._open(queue)
@@ -142,6 +138,8 @@ class _Target:
             await self._thread.close()
 
     async def _relay(self, queue: Queue) -> None:
+        if queue.relayed < (sent := self._recorded.get(queue.epoch, 0)):  # A failover has lost commits.
+            raise await self._note_restore(queue, sent)
         if self._emitter is None or self._known != (queue.epoch, queue.relayed):
             await self._open(queue)
             return
@@ -170,13 +168,18 @@ class _Target:
         queue = await self._reread(queue)  # Its mark may have moved until the lease was ours.
         self._emitter = emitter = self._plan.emitter(self._name)
         last = await self._ask(queue, emitter.open(f"headrace-{queue.epoch}-{self._name}", queue.mark))
-        if last > (stored := (await self._reread(queue)).stored):
-            raise DestinationChanged(
-                f"{self._url} holds this ingest's records up to number {last:,}, and the metastore has "
-                f"emitted only {stored:,}, so it was restored. New records would be taken for repeats. After "
-                "a reset they are numbered anew, and those since the backup are emitted a second time."
-            )
+        if last > (await self._reread(queue)).stored:
+            raise await self._note_restore(queue, last)
         await self._forget(queue, queue.relayed if emitter.drops_repeats else max(last, queue.relayed))
+
+    async def _note_restore(self, queue: Queue, sent: int) -> HeadraceError:
+        """Keep the next start from taking new records for repeats, and return the error that ends this one."""
+        await self._write(lambda: self._records.renumber(queue, above=sent))
+        return HeadraceError(
+            f"{self._url} holds records of this ingest that the metastore does not know of, so the metastore "
+            "was restored, or has lost commits. What is read again will be emitted again, and the topic's "
+            "readers may see it twice. To accept that, start again; nothing is lost."
+        )
 
     async def _note_refusal(self, queue: Queue, page: Sequence[tuple[int, Emitted]], reject: Reject) -> None:
         if reject.index is None and len(page) > 1:
@@ -221,7 +224,7 @@ class _Target:
 
     async def _forget(self, queue: Queue, through: int) -> None:
         await self._write(lambda: self._records.forget(queue, through))
-        self._known = queue.epoch, through
+        self._known, self._recorded = (queue.epoch, through), {queue.epoch: through}
 
     async def _reread(self, queue: Queue) -> Queue:
         return next((now for now in await self._read(self._records.queues) if now[:2] == queue[:2]), queue)

@@ -11,7 +11,6 @@ from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Any
 
-from headrace.admin.remedies import with_remedy
 from headrace.contracts import DrainFailed, UserCodeError
 from headrace.executors.base import Executor
 from headrace.ingest import Plan
@@ -71,7 +70,7 @@ class _Run:
             try:
                 await step
             except HeadraceError as error:
-                self.error = self.error or with_remedy(error, self.plan)
+                self.error = self.error or error
                 self.supervisor.stop()
 
         try:
@@ -193,7 +192,7 @@ class IngestRunner:
         if (relay := self._current.relay) and relay.problem and self.tasks:
             status = replace(status, problems={"retrying": relay.problem, **status.problems})
         if self._paused and not self.tasks:
-            status = replace(status, state="paused")
+            status = replace(status, state="paused")  # type: ignore[arg-type]
         if self.error:
             status = replace(status, state="failed", error=self.error)
         pipelines: Counter[str] = sum((each.pipelines for each in live), Counter())

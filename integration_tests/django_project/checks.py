@@ -71,6 +71,19 @@ for name, ending in ENDINGS.items():
     assert (store.count(), store.checkpoint(name).positions, committed) == (3, {}, [1, 2, 3])
 
 
+def cut_off_once(batch, connection):
+    keep(batch, connection)
+    calls.append(len(batch))
+    if len(calls) == 1:
+        in_sql("SELECT pg_terminate_backend(pg_backend_pid())")(connection)
+
+
+if store.dialect == "postgresql":
+    calls = []
+    assert consume("cut off", cut_off_once, [4, 5]).dead_letters == 0
+    assert (calls, committed) == ([2, 2], [1, 2, 3, 4, 5])
+
+
 async def on_another_connection(batch, connection):
     pass
 

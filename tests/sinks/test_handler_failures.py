@@ -263,6 +263,25 @@ class TestFailures:
             3: "the transform raised KeyError: 'x'",
         }
 
+    async def test_a_transform_that_always_fails_stops_it(self):
+        self.send(TEN)
+        with pytest.raises(headrace.UserCodeError, match="5 in a row, the last KeyError"):
+            await self.consume(
+                self.bill, transform=lambda value: value["x"], on_error="dead_letter", max_failures=5
+            )
+
+    async def test_a_statement_that_hangs_is_cut_short(self):
+        async def handler(batch, tx):
+            await tx.fetch(
+                "WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up) SELECT max(n) FROM up"
+                if self.store.dialect == "sqlite"
+                else "SELECT pg_sleep(600)"
+            )
+
+        self.send([1])
+        await self.consume(handler, handler_timeout="200ms", on_error="dead_letter")
+        assert "handler_timeout" in self.letters()[1]
+
     async def test_a_record_that_hangs_the_handler_is_set_aside(self):
         async def handler(batch, tx):
             await self.bill(batch, tx)

@@ -96,8 +96,9 @@ async def test_a_drain_that_cannot_empty_it_fails_and_the_next_start_sends_the_r
         with pytest.raises(headrace.DrainFailed, match="outbox was not empty"):
             await finish(ingest(emit=other.url("out"), drain_timeout="1s"))
         other.restart()
-        with pytest.raises(headrace.ConfigError, match="still holds records for 'default'"):
-            await finish(ingest(emit={"renamed": other.url("out")}))
+        for without_it in ({"renamed": other.url("out")}, None):
+            with pytest.raises(headrace.ConfigError, match="still holds records for 'default'"):
+                await finish(ingest(emit=without_it))
         await finish(ingest(emit=other.url("out")))
         assert emitted(other) == [0, 1, 2]
 
@@ -131,16 +132,35 @@ async def test_a_copy_of_the_database_does_not_emit(ingest, memory, tmp_path):
     assert emitted(memory) == [1]
 
 
-async def test_a_metastore_that_has_gone_back_stops_until_a_reset(ingest, memory, store):
+async def test_a_metastore_that_has_gone_back_stops_and_then_loses_nothing(ingest, memory, store):
     send(memory, [1, 2])
     await finish(ingest())
     store.execute("UPDATE headrace_relays SET stored = 1, relayed = 1")
     send(memory, [3])
-    with pytest.raises(headrace.DestinationChanged, match="was restored"):
+    with pytest.raises(headrace.HeadraceError, match="was restored"):
         await finish(ingest())
+    await finish(ingest())
+    assert emitted(memory) == [1, 2, 3]
+
+
+async def test_so_does_one_that_goes_back_under_the_relay(ingest, memory, store):
+    send(memory, [1, 2])
+    async with headrace.Service([ingest(until_caught_up=False)]) as service:
+        await soon(lambda: store.execute("SELECT relayed FROM headrace_relays") == [(2,)])
+        store.execute("UPDATE headrace_relays SET stored = 0, relayed = 0")
+        send(memory, [3, 4, 5])
+        with pytest.raises(headrace.HeadraceError, match="was restored"):
+            await service.wait()
+    await finish(ingest())
+    assert emitted(memory) == [1, 2, 3, 4, 5]
+
+
+async def test_records_that_are_read_again_after_a_reset_are_emitted_again(ingest, memory, store):
+    send(memory, [1, 2])
+    await finish(ingest())
     await reset(memory.url("events"), store, "earliest")
     await finish(ingest())
-    assert emitted(memory) == [1, 2, 1, 2, 3]
+    assert emitted(memory) == [1, 2, 1, 2]
 
 
 async def test_emit_can_be_added_to_an_ingest(ingest, memory):

@@ -118,6 +118,15 @@ class EmittedRecords:
         self._database.run(query, (through, *key, through))
         self._database.run(f"DELETE FROM headrace_outbox {_OF_QUEUE} AND number <= ?", (*key, through))
 
+    def renumber(self, queue: Queue, *, above: int) -> None:
+        """Move the unsent records, and all later ones, past the numbers that the broker has seen."""
+        key = self._key(queue)
+        [(stored,)] = self._database.rows(f"SELECT stored FROM headrace_relays {_OF_QUEUE} {{lock}}", key)
+        shift = max(above, stored)  # Past our own too, so that no two rows have one number meanwhile.
+        query = f"UPDATE headrace_relays SET stored = stored + ?, relayed = relayed + ? {_OF_QUEUE}"
+        self._database.run(query, (shift, shift, *key))
+        self._database.run(f"UPDATE headrace_outbox SET number = number + ? {_OF_QUEUE}", (shift, *key))
+
     def remove(self, queue: Queue, number: int) -> bool:
         """False if another relay has done so."""
         query = f"DELETE FROM headrace_outbox {_OF_QUEUE} AND number = ?"

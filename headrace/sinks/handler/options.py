@@ -7,6 +7,8 @@ from headrace.contracts.options import choice, count, duration
 from headrace.integrations.models import read_model
 
 DEFAULT_TARGET = "default"
+# With more of an ORM's objects alive at once, the garbage collector costs more than the commits save.
+ORM_BATCH_RECORDS = 5000
 
 
 def _targets(value: object) -> dict[str, Url]:
@@ -36,6 +38,10 @@ HANDLER_OPTIONS = (
     ),
     Option("max_failures", "Stop once so many records in a row have made either of them raise.", count, 100),
     Option("retry", "Which exceptions are passing: a table, or on=TimeoutError,attempts=5.", Retry.parse),
-    Option("max_batch_records", "The most records for one transaction of a handler or a table.", count),
+    Option(
+        "max_batch_records",
+        f"The most records for one transaction of a handler or a table. With an ORM, {ORM_BATCH_RECORDS:,}.",
+        count,
+    ),
     Option("max_outbox", "Hold the handler back while so many emitted records are unsent.", count, 100_000),
 )

@@ -74,6 +74,18 @@ class HandlerSink(TransactionalSink):
     def follows(self, own: StoredIngest, known: Sequence[StoredIngest]) -> bool:
         return own.identity.get("destination", "").startswith(_LABEL)
 
+    def attach(self, ingest: StoredIngest) -> None:
+        if not self._targets and ingest.identity.get("destination", _LABEL) == _LABEL:
+            return
+        with self._database.transaction(read_only=True):
+            queues = self._outbox.queues()
+        for queue in queues:
+            if queue.relayed < queue.stored and queue.target not in self._targets:
+                raise ConfigError(
+                    f"the outbox still holds records for {queue.target!r}, and emit has no topic of that "
+                    "name. Put it back until they are sent."
+                )
+
     def prepare(self, changes: Changes) -> None:
         causes = {}
         if settled := self._failures.settled:
