@@ -24,6 +24,7 @@ from headrace.contracts.records import LARGEST_BATCH_BYTES
 from headrace.formats import FORMAT_OPTIONS, Decoder
 from headrace.integrations.layers import find_layer, plain_url
 from headrace.sinks.handler import HANDLER_OPTIONS, ONLY_FOR_A_HANDLER, Handler, HandlerSink, is_async
+from headrace.sinks.handler.options import ORM_BATCH_RECORDS
 from headrace.writing.staged import StagedWriter
 from headrace.writing.thread import MetastoreThread
 from headrace.writing.transactional import TransactionalWriter
@@ -51,9 +52,9 @@ class Plan:
     ends: Mapping[str, Position] | None = None
 
     def __init__(self, source: str | Source, sink: str | Sink | Handler, options: Mapping[str, Any]) -> None:
-        named = _HANDLER.read(sink) if names_a_handler(sink) else sink
+        named: Any = _HANDLER.read(sink) if names_a_handler(sink) else sink
         handler = None if isinstance(named, str | Sink) else named
-        given_sink = named if handler is None else HandlerSink(handler, {"emit": None})
+        given_sink: str | Sink = named if handler is None else HandlerSink(handler, {"emit": None})
         # The user's own database layer, if the metastore is one. Only a handler has a use for it.
         self.layer = handler and find_layer(options.get("metastore"), is_async=is_async(handler))
         self.has_handler = handler is not None
@@ -69,6 +70,8 @@ class Plan:
             of=f"an ingest into {into}",
         )
         check_scaling(settings)
+        if self.layer and not settings["max_batch_records"]:
+            settings["max_batch_records"] = ORM_BATCH_RECORDS
         if handler is not None:
             given_sink = HandlerSink(handler, settings)
         elif idle := [option.name for option in ONLY_FOR_A_HANDLER if settings[option.name]]:
@@ -121,7 +124,7 @@ class Plan:
         return emitter_class(url.scheme)(url)
 
     def for_replay(self) -> "Plan":
-        """The same, except that a record that makes the user's code raise stays a letter and stops nothing."""
+        """The same, except that a record that makes the user's code raise stays a letter."""
         plan = copy.copy(self)
         retry = copy.copy(self.settings["retry"])
         if retry:

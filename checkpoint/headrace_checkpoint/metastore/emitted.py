@@ -64,9 +64,10 @@ class EmittedRecords:
         # Without a checkpoint the epoch is empty, and the delta is about to be refused.
         [(epoch, last)] = self._database.rows(
             """INSERT INTO headrace_relays VALUES (
-                ?, coalesce((SELECT epoch FROM headrace_ingests WHERE ingest = ?), ''), ?, ?, 0, '', '', 0, {now})
-            ON CONFLICT (ingest, epoch, target) DO UPDATE SET stored = headrace_relays.stored + excluded.stored
-            RETURNING epoch, stored""",
+                ?, coalesce((SELECT epoch FROM headrace_ingests WHERE ingest = ?), ''),
+                ?, ?, 0, '', '', 0, {now})
+            ON CONFLICT (ingest, epoch, target) DO UPDATE
+            SET stored = headrace_relays.stored + excluded.stored RETURNING epoch, stored""",
             (self._ingest, self._ingest, target, count),
         )
         return epoch, last
@@ -95,8 +96,8 @@ class EmittedRecords:
 
     def page(self, queue: Queue) -> list[tuple[int, Emitted]]:
         """The next few with their numbers, bounded in count and in bytes."""
-        sizes = f"""SELECT number, coalesce(length(payload), 0) FROM headrace_outbox {_OF_QUEUE} AND number > ?
-            ORDER BY number LIMIT {_PAGE_RECORDS}"""
+        sizes = f"""SELECT number, coalesce(length(payload), 0) FROM headrace_outbox {_OF_QUEUE}
+            AND number > ? ORDER BY number LIMIT {_PAGE_RECORDS}"""
         last, room = 0, _PAGE_BYTES
         for number, size in self._database.rows(sizes, (*self._key(queue), queue.relayed)):
             if room > 0:
@@ -116,6 +117,15 @@ class EmittedRecords:
         query = f"UPDATE headrace_relays SET relayed = ? {_OF_QUEUE} AND relayed < ?"
         self._database.run(query, (through, *key, through))
         self._database.run(f"DELETE FROM headrace_outbox {_OF_QUEUE} AND number <= ?", (*key, through))
+
+    def renumber(self, queue: Queue, *, above: int) -> None:
+        """Move the unsent records, and all later ones, past the numbers that the broker has seen."""
+        key = self._key(queue)
+        [(stored,)] = self._database.rows(f"SELECT stored FROM headrace_relays {_OF_QUEUE} {{lock}}", key)
+        shift = max(above, stored)  # Past our own too, so that no two rows have one number meanwhile.
+        query = f"UPDATE headrace_relays SET stored = stored + ?, relayed = relayed + ? {_OF_QUEUE}"
+        self._database.run(query, (shift, shift, *key))
+        self._database.run(f"UPDATE headrace_outbox SET number = number + ? {_OF_QUEUE}", (shift, *key))
 
     def remove(self, queue: Queue, number: int) -> bool:
         """False if another relay has done so."""
