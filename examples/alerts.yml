@@ -18,7 +18,9 @@ groups:
           summary: "{{ $labels.ingest }} has stopped. Its log has the cause and the remedy."
 
       - alert: HeadraceNotReading
-        expr: sum by (ingest) (headrace_pipelines{state="reading"}) == 0
+        expr: >
+          sum by (ingest) (headrace_pipelines{state="reading"}) == 0
+          unless (min by (ingest) (headrace_idle) == 1 and max by (ingest) (headrace_problem{kind="retrying"}) == 0)
         for: 5m
         labels: {severity: page}
         annotations:
@@ -41,6 +43,13 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "{{ $labels.ingest }} is {{ $value | humanizeDuration }} behind. See `headrace decisions`."
+
+      - alert: HeadraceLate
+        expr: sum by (ingest) (rate(headrace_holds_total{reason=~"(.*[|])?late([|].*)?"}[5m])) > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.ingest }} does not keep its max_delay. `headrace decisions` says why."
 
       - alert: HeadraceDeadLetters
         expr: sum by (ingest) (increase(headrace_dead_letters_total[15m])) > 0

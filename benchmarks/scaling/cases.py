@@ -1,6 +1,8 @@
 """The loads, and the scalers that meet them."""
 
+import math
 from dataclasses import replace
+from random import Random
 from typing import NamedTuple
 
 from benchmarks.scaling import day
@@ -9,6 +11,7 @@ from headrace.contracts.options import read_options
 from headrace.ingest.scaling_options import SCALING_OPTIONS
 from headrace.scaling import Controller, Rules
 from headrace.scaling.simulator import Model, Outcome, Trace, parse_trace, simulate
+from headrace_kafka.placement import place
 
 RATE = 1000
 MOST = 32
@@ -41,6 +44,28 @@ HARDER_CASES = {
     "hot, 15% of 12": Case(steps(12, 12, each_s=HOUR_S), replace(MODEL, skew=0.15)),
 }
 
+_random = Random(7)
+# The delay policy's constants were chosen on the first five of `CASES` with seed 1, and not on these.
+UNSEEN_CASES = {
+    "slow wave": Case(
+        steps(*[7 + 6 * math.sin(n / 15) for n in range(180)], each_s=60), replace(MODEL, seed=11)
+    ),
+    "random levels": Case(
+        steps(*[_random.uniform(0.5, 12) for _ in range(24)], each_s=300), replace(MODEL, seed=12)
+    ),
+    "bursts": Case(steps(*([0.3] * 9 + [9]) * 12, each_s=60), replace(MODEL, seed=13)),
+    "steady, 30% noise": Case(steps(3.3, 3.3, each_s=HOUR_S), replace(MODEL, noise=0.3, seed=14)),
+    "12 partitions": Case(steps(1, 3.4, 5.2, 2, each_s=1800), replace(MODEL, partitions=12, seed=15)),
+    "slow start": Case(steps(2, 9, 4, 9, each_s=1800), replace(MODEL, startup_s=15, rebalance_s=6, seed=16)),
+    "no lag count": Case(steps(2, 9, 4, 9, each_s=1800), replace(MODEL, counts_lag=False, seed=17)),
+    "uneven keys": Case(steps(3, 6, 3, 6, each_s=1800), replace(MODEL, skew=0.1, seed=18)),
+}
+
+
+def placed_by_load(case: Case) -> Case:
+    """With the Kafka connector's own placement of partitions."""
+    return Case(case.trace, replace(case.model, placement=place))
+
 
 def controller(least: int = 1, most: int = MOST, runner: str = "", **options: object) -> Controller:
     settings = read_options(SCALING_OPTIONS, options, of="a controller")
@@ -49,6 +74,14 @@ def controller(least: int = 1, most: int = MOST, runner: str = "", **options: ob
 
 def by_default(case: Case) -> Outcome:
     return simulate(*case, controller())
+
+
+def by_delay(case: Case, max_delay_s: float = 60) -> Outcome:
+    return simulate(*case, controller(max_delay=max_delay_s))
+
+
+def by_cost(case: Case) -> Outcome:
+    return simulate(*case, controller(scaling_policy="cost"))
 
 
 def by_capacity(case: Case, share: float) -> Outcome:

@@ -23,9 +23,11 @@ from headrace import (
 )
 
 from ._client.consumer import answers_of, check_login, has_error_waiting
+from ._client.group import request_rebalance
 from .chunks import Taken
 from .cluster import OLDEST, Cluster, Topology
 from .errors import translated
+from .loads import SAMPLE_INTERVAL_S, LoadMeter, Offsets
 from .partitions import name_of, next_offset
 from .rewinds import Evidence, find_rewinds
 
@@ -37,9 +39,13 @@ _COMMIT_TIMEOUT_S = 2.0
 
 
 class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, consumer: AIOKafkaConsumer, cluster: Cluster, context: Context) -> None:
+    def __init__(
+        self, consumer: AIOKafkaConsumer, cluster: Cluster, context: Context, meter: LoadMeter
+    ) -> None:
         self._consumer = consumer
         self._cluster = cluster
+        self._meter = meter
+        self._measured_at = -SAMPLE_INTERVAL_S
         self._reload = context.reload
         self._checkpoint = context.subscription.checkpoint
         self._assigned = asyncio.Event()
@@ -83,6 +89,7 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
             _VERIFY_BUSY_S if chunks else _VERIFY_IDLE_S
         ):
             await self._verify_logs(await self._verify_topics(), before)
+        self._measure_loads()
         return chunks
 
     async def ack(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> None:
@@ -91,6 +98,15 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
 
     def _is_sought(self) -> bool:
         return self._sought_at == self._rebalances
+
+    def _measure_loads(self) -> None:
+        if not self._is_sought() or (now := time.monotonic()) < self._measured_at + SAMPLE_INTERVAL_S:
+            return
+        self._measured_at = now
+        ends = {p: self._consumer.highwater(p) for p in self._consumer.assignment()}
+        self._meter.add(now, {p: Offsets(self._next[p], end) for p, end in ends.items() if end is not None})
+        if self._meter.wants_rebalance(now):
+            request_rebalance(self._consumer)
 
     async def _seek(self) -> None:
         rebalances = self._rebalances

@@ -25,8 +25,10 @@ from headrace import (
 
 from . import sampling
 from ._client.consumer import start_consumer, stop_consumer
+from .assignor import LoadAssignor
 from .cluster import END, OLDEST, REQUESTS_PER_QUESTION, Cluster, Topology
 from .errors import translated
+from .loads import LoadMeter
 from .login import OPTIONS, Login
 from .partitions import name_of, next_offset, position_before
 from .reader import KafkaReader
@@ -47,6 +49,8 @@ _NO_TOPIC_IDS = (
 
 class KafkaSource(Source):
     subscription_word = "group"
+    # A hot partition gets a pipeline to itself, which scaling counts on.
+    places_by_load = True
     client_loggers = ("aiokafka",)
     options = (
         # The least that a broker allows by default; after kill -9 of a whole runner, it is the pause.
@@ -158,11 +162,13 @@ class KafkaSource(Source):
         tuning: dict[str, Any] = _TUNING | {
             "request_timeout_ms": round(max(self.request_timeout_s, _FETCH_TIMEOUT_S) * 1000)
         }
+        meter = LoadMeter()
         with translated(self._cluster.address):
             async with asyncio.timeout(REQUESTS_PER_QUESTION * self.request_timeout_s):
                 consumer = await start_consumer(
                     **connection,
                     group_id=context.subscription.name,
+                    partition_assignment_strategy=(LoadAssignor(meter),),
                     enable_auto_commit=False,
                     auto_offset_reset="none",  # Any other jumps over lost records in silence.
                     isolation_level="read_committed",
@@ -171,7 +177,7 @@ class KafkaSource(Source):
                     **tuning | (self.settings["client_options"] or {}),
                 )
         try:
-            reader = KafkaReader(consumer, self._cluster, context)
+            reader = KafkaReader(consumer, self._cluster, context, meter)
             consumer.subscribe(self.topics, listener=reader)
             yield reader
         finally:

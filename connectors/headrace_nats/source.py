@@ -68,6 +68,11 @@ class NatsSource(Source):
         self.request_timeout_s = self._login.timeout_s
         self._stream = self._connect("headrace")
 
+    @property
+    def positions_count_records(self) -> bool:
+        """Sequences count the messages of every subject."""
+        return not self.settings["subject"]
+
     async def describe(self) -> Description:
         name, state = self._stream.name, await self._stream.state()
         await self._check_filter(state)

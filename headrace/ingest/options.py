@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from headrace.contracts import Option
 from headrace.contracts.options import choice, count, duration, flag, function, size, text
 
-from .scaling_options import SCALING_OPTIONS
+from .scaling_options import SCALING_OPTIONS, policy_of
 
 MOST_PIPELINES = 1000
 # Six reports in a row have been missed. A live pipeline on a busy machine can miss fewer.
@@ -24,11 +24,11 @@ class Bounds(NamedTuple):
 def _bounds(value: object) -> Bounds:
     parts = value if isinstance(value, tuple | list) else re.split(r"\.\.|-", str(value))
     try:
-        numbers = [count(part) for part in parts]
+        numbers = [0 if str(part).strip() == "0" else count(part) for part in parts]
     except ValueError:
         numbers = []
-    if len(numbers) not in (1, 2) or not numbers[0] <= numbers[-1] <= MOST_PIPELINES:
-        raise ValueError(f"a count such as 4, or a rising range such as 1..8, from 1 to {MOST_PIPELINES}")
+    if len(numbers) not in (1, 2) or not max(numbers[0], 1) <= numbers[-1] <= MOST_PIPELINES:
+        raise ValueError(f"a count such as 4, or a rising range such as 1..8 or 0..8, up to {MOST_PIPELINES}")
     return Bounds(numbers[0], numbers[-1])
 
 
@@ -44,7 +44,7 @@ def _table(value: object) -> dict[str, object]:
 INGEST_OPTIONS = (
     Option("name", "The ingest's name, which keys its checkpoint. By default the table's.", text),
     Option("metastore", "The database for checkpoints. For a table it is the table's.", text, secret=True),
-    Option("pipelines", "How many pipelines to run: a count, or a range such as 1..8.", _bounds, 1),
+    Option("pipelines", "How many pipelines to run: a count, or a range such as 1..8 or 0..8.", _bounds, 1),
     Option("transform", "A function, module:function, to apply to each decoded record.", function),
     Option("until_caught_up", "End once everything that was there at the start is published.", flag, False),
     Option(
@@ -77,7 +77,19 @@ INGEST_OPTIONS = (
     Option("max_rejects", "Stop after this many dead letters in a row.", count, 10_000),
 )
 
-_ONLY_FOR_A_RANGE = ("scale_window", "scale_down_delay", "pipeline_capacity", "scale_down_at_rollover")
+_ONLY_FOR_A_POLICY = {
+    "max_delay": "delay",
+    "pipeline_capacity": "capacity",
+    "lag_weight": "cost",
+    "idle_weight": "cost",
+}
+_ONLY_FOR_A_RANGE = (
+    "scaling_policy",
+    "scale_window",
+    "scale_down_delay",
+    *_ONLY_FOR_A_POLICY,
+    "scale_down_at_rollover",
+)
 
 
 def idle_options(settings: Mapping[str, Any]) -> Iterator[str]:
@@ -89,6 +101,10 @@ def idle_options(settings: Mapping[str, Any]) -> Iterator[str]:
     if settings["pipelines"].min_pipelines == settings["pipelines"].max_pipelines:
         for name in filter(changed.__contains__, _ONLY_FOR_A_RANGE):
             yield f"{name} has no effect on a fixed count. Remove it, or give pipelines a range such as 1..8."
+    elif isinstance(policy := policy_of(settings), str):  # A user's own may read any of them.
+        for name, reader in _ONLY_FOR_A_POLICY.items():
+            if name in changed and policy != reader:
+                yield f"{name} has no effect on the {policy} policy. Remove it, or use the {reader} one."
     if "max_stops" in changed and "pipeline_lifetime" not in changed:
         yield "max_stops has no effect without pipeline_lifetime. Remove it, or set that too."
     if settings["silence_timeout"] < SHORTEST_SILENCE_S:

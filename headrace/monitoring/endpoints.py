@@ -1,4 +1,4 @@
-"""/metrics, /healthz and /readyz. They answer from the supervisors' own event loop, so they hang with it."""
+"""/metrics, /healthz, /readyz and /scaling. They run on the supervisors' event loop, and hang with it."""
 
 import asyncio
 import json
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from headrace.contracts import Option
 from headrace_checkpoint import ConfigError
 
+from .metrics import runners_needed
 from .status import Health
 
 log = logging.getLogger("headrace")
@@ -35,7 +36,9 @@ def _address(value: object) -> Address:
 
 
 METRICS = Option(
-    "metrics", "Serve /metrics, /healthz and /readyz at HOST:PORT. A port alone is on loopback.", _address
+    "metrics",
+    "Serve /metrics, /healthz, /readyz and /scaling at HOST:PORT. A port alone is on loopback.",
+    _address,
 )
 
 
@@ -107,10 +110,19 @@ class _Endpoints:
             return _Answer(HTTPStatus.METHOD_NOT_ALLOWED, b"Use GET.\n")
         if path == b"/metrics":
             return _Answer(HTTPStatus.OK, self._metrics(), "text/plain; version=0.0.4; charset=utf-8")
+        if path == b"/scaling":
+            return self._scaling()
         if path not in (b"/healthz", b"/readyz"):
-            return _Answer(HTTPStatus.NOT_FOUND, b"There are /metrics, /healthz and /readyz.\n")
+            return _Answer(HTTPStatus.NOT_FOUND, b"There are /metrics, /healthz, /readyz and /scaling.\n")
         # No error's text: anyone who can reach the port may ask.
         health = self._health()
         ok = health.is_healthy if path == b"/healthz" else health.is_ready
         body = json.dumps({"ok": ok, "ingests": health.ingests}).encode() + b"\n"
         return _Answer(HTTPStatus.OK if ok else HTTPStatus.SERVICE_UNAVAILABLE, body, "application/json")
+
+    def _scaling(self) -> _Answer:
+        """With no figure it fails, since an autoscaler then keeps the runners that there are."""
+        needed = runners_needed(self._metrics())
+        body = json.dumps({"runners_needed": max(needed.values(), default=None), "ingests": needed})
+        status = HTTPStatus.OK if needed else HTTPStatus.SERVICE_UNAVAILABLE
+        return _Answer(status, body.encode() + b"\n", "application/json")

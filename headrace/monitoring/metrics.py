@@ -11,6 +11,7 @@ from .snapshot import DRAIN_OUTCOMES, PIPELINE_STATES, IngestMetrics
 from .status import PROBLEMS
 
 _INGEST_STATES = ("starting", "running", "draining", "stopped", "failed")
+_RUNNERS_NEEDED = "runners_needed"
 
 
 class _Figure(NamedTuple):
@@ -48,6 +49,8 @@ _FIGURES = (
     _Figure("counter", "holds", "Decisions not to resize.", lambda metrics: metrics.totals.holds, "reason"),
     _Figure("gauge", "lag_records", "Records that the checkpoint does not cover.", lambda v: v.status.lag),
     _Figure("gauge", "record_age_seconds", "Age of the latest records published.", lambda v: v.record_age_s),
+    _Figure("gauge", "idle", "1 while this runner has scaled to zero pipelines.", lambda v: v.is_idle),
+    _Figure("gauge", _RUNNERS_NEEDED, "Runners that the whole ingest needs.", lambda v: v.runners_needed),
     _Figure(
         "gauge",
         "pipelines",
@@ -93,6 +96,17 @@ def exposition(ingests: Mapping[str, IngestMetrics], *, is_as_configured: bool) 
     )
     families = [*(_family(figure, ingests) for figure in _FIGURES), publishes, reloads]
     return generate_latest(SimpleNamespace(collect=lambda: families))
+
+
+def runners_needed(exposed: bytes) -> dict[str, int]:
+    """By ingest, read from the exposition, so that the JSON and the metric cannot disagree."""
+    from prometheus_client.parser import text_string_to_metric_families
+
+    lines = [
+        line for line in exposed.decode().split("\n") if line.startswith(f"headrace_{_RUNNERS_NEEDED}{{")
+    ]
+    families = text_string_to_metric_families("\n".join(lines))
+    return {each.labels["ingest"]: int(each.value) for family in families for each in family.samples}
 
 
 def _family(figure: _Figure, ingests: Mapping[str, IngestMetrics]) -> Any:

@@ -42,7 +42,10 @@ class Totals:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class IngestMetrics:
-    """`pipelines` is by state and `lags` by partition. A subscription `is_named` if the user chose it."""
+    """`pipelines` is by state and `lags` by partition. A subscription `is_named` if the user chose it.
+
+    An ingest `is_idle` at zero pipelines, and `is_watching` while its supervisor stands in for a reader.
+    """
 
     status: Status
     totals: Totals
@@ -51,10 +54,13 @@ class IngestMetrics:
     record_age_s: float | None
     subscription: str | None
     is_named: bool
+    is_idle: bool = False
+    is_watching: bool = False
+    runners_needed: int | None = None
 
     @property
     def is_ready(self) -> bool:
-        is_reading = self.status.state == "running" and self.pipelines["reading"] > 0
+        is_reading = self.status.state == "running" and (self.pipelines["reading"] > 0 or self.is_watching)
         return is_reading and "stuck" not in self.status.problems
 
     def figures(self) -> dict[str, Any]:

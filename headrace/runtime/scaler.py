@@ -4,7 +4,10 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from headrace.contracts import StagedSink
+from headrace.contracts.sink import COMMIT_INTERVAL
 from headrace.ingest import Plan
+from headrace.ingest.scaling_options import SHORTEST_DELAY_S, policy_of
 from headrace.scaling import (
     Controller,
     Decision,
@@ -17,6 +20,7 @@ from headrace.scaling import (
     Work,
 )
 from headrace.writing.thread import MetastoreThread
+from headrace_checkpoint import ConfigError
 
 from .decision_log import DecisionLog
 from .heartbeat import HeartbeatKeeper
@@ -36,25 +40,50 @@ class Scaler:
         self._pool = pool
         self.decision_log = DecisionLog(plan.name, runner, thread)
         self.heartbeat = HeartbeatKeeper(plan.name, runner, thread)
-        self._controller = Controller(Rules.of(plan.settings), runner)
+        self._refusal: ConfigError | None = None
+        try:
+            self._controller = Controller(_rules(plan), runner)
+        except ConfigError as error:  # For `check`, so that it fails this ingest's start and no more.
+            self._refusal = error
+        self.runners_needed: int | None = None
         self.decision: Decision | None = None
         # Decisions by their reasons.
         self.scalings: Counter[str] = Counter()
         self.holds: Counter[str] = Counter()
 
+    @property
+    def is_at_zero(self) -> bool:
+        return self.decision is not None and self.decision.target == 0
+
+    def check(self) -> None:
+        """Raises `ConfigError` if the ingest cannot be scaled as its options say. Call it before all else."""
+        if self._refusal:
+            raise self._refusal
+
     def decide(
-        self, now_s: float, *, lag: int | None, partitions: int | None, peers: Sequence[Peer] | None
+        self,
+        now_s: float,
+        *,
+        lag: int | None,
+        partitions: int | None,
+        peers: Sequence[Peer] | None,
+        has_work: bool | None = None,
+        lags: Mapping[str, int] | None = None,
     ) -> None:
         views = [_view(member) for member in self._pool.members]
         if lag is not None:  # What waits in a file for its publish needs no more pipelines.
-            lag = max(lag - sum(m.report.held_records for m in self._pool.members if m.report), 0)
-        decision = self._controller.decide(Observation(now_s, views, lag, partitions, peers))
+            held = sum(m.report.held_records for m in self._pool.members if m.report)
+            lag, lags = max(lag - held, 0), None if held else lags
+        decision = self._controller.decide(Observation(now_s, views, lag, partitions, peers, has_work, lags))
+        self.runners_needed = self._controller.runners_needed
         last, self.decision = self.decision, decision
         (self.scalings if decision.is_resize else self.holds)["|".join(decision.reasons)] += 1
         # That a fixed count holds is no news to whoever fixed it.
         if decision.is_news_after(last) and (last or decision.reasons != (Reason.FIXED,)):
             log.info("%s: %s", self._ingest, decision)
             self.decision_log.note(decision)
+            if decision.error:
+                log.error("%s: the scaling policy failed", self._ingest, exc_info=decision.error)
         self._pool.drain(decision.drain)
 
     def enforce(self) -> None:
@@ -68,6 +97,18 @@ class Scaler:
     async def beat(self, more: Mapping[str, object]) -> None:
         names = [member.assignment.name for member in self._pool.members]
         await self.heartbeat.beat(self._controller.as_peer(), names, more)
+
+
+def _rules(plan: Plan) -> Rules:
+    settings, hold_s = plan.settings, 0.0
+    if isinstance(plan.sink, StagedSink) and policy_of(settings) == "delay":
+        hold_s = COMMIT_INTERVAL.read(plan.sink.settings.get(COMMIT_INTERVAL.name))
+        if settings["max_delay"] < hold_s + SHORTEST_DELAY_S:
+            raise ConfigError(
+                f"max_delay cannot be kept, since {plan.sink.label} holds a record for up to {hold_s:g} s. "
+                f"Raise max_delay to {hold_s + SHORTEST_DELAY_S:g}s or more, or lower commit_interval."
+            )
+    return Rules.of(settings, hold_s=hold_s)
 
 
 def _view(member: PoolMember) -> PipelineView:

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import math
 import secrets
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Mapping
+from contextlib import nullcontext, suppress
 from typing import Literal
 
 from headrace.admin.home import follow_home
@@ -20,12 +21,14 @@ from headrace_checkpoint import (
     Checkpoint,
     HeadraceError,
     Position,
-    Unavailable,
 )
 
+from .idle_watch import IdleWatch
 from .lag_monitor import LagMonitor
 from .losses import skip_losses
 from .pool import PipelinePool
+from .repeating import Repeater, Step
+from .shared_metastore import SharedMetastore
 from .startup import prepare
 
 log = logging.getLogger("headrace")
@@ -34,6 +37,14 @@ TICK_S = 1.0
 _CAUGHT_UP_POLL_S = 0.2
 _BEST_EFFORT_TIMEOUT_S = 5.0
 _HOME_INTERVAL_S = 5.0
+# At zero pipelines. A heartbeat counts for 10 s, and what a runner has heard of the others for 15 s.
+_LOOK_INTERVAL_S = 1.5
+_IDLE_HEARTBEAT_S = 7.0
+_IDLE_POLL_S = 12.0
+_IDLE_HOME_INTERVAL_S = 60.0
+_CHECKPOINT_TRUSTED_S = 30.0
+# For so long after leaving zero, an ingest is ready although its pipeline does not read yet.
+_WAKING_S = 60.0
 
 
 class Supervisor:
@@ -43,7 +54,18 @@ class Supervisor:
         self.plan = plan
         self._runner = secrets.token_hex(4)
         self._source = plan.source()
-        self._thread = plan.metastore_thread(self._runner)
+        # Duck-typed, as few connectors have a say in which pipeline reads a partition.
+        self._places_by_load: bool = getattr(self._source, "places_by_load", False)
+        self._own_thread = self._thread = plan.metastore_thread(self._runner)
+        self._shared: SharedMetastore | None = None
+        self._idle_watch: IdleWatch | None = None
+        if plan.settings["pipelines"].min_pipelines == 0:
+            self._shared = SharedMetastore.acquire(plan.metastore_url)
+            self._thread = self._shared.thread
+            # Only a pipeline finishes the commits that a killed one has left.
+            self._idle_watch = IdleWatch(self._source, has_work=isinstance(plan.sink, StagedSink))
+        self._at_zero_at, self._records_at_look = -math.inf, 0
+        self._repeater = Repeater(plan.name, self._fail)
         self._wake = asyncio.Event()
         self._pool = PipelinePool(plan, self._runner, execute, evict=self._evict, on_change=self._wake.set)
         self._lag_monitor = LagMonitor(self._source)
@@ -60,7 +82,11 @@ class Supervisor:
     async def start(self) -> None:
         """Connect to both ends and make the checkpoint. On an error nothing is left open."""
         try:
-            started = await prepare(self.plan, self._source, self._thread)
+            self._scaler.check()
+            async with self._shared.starting if self._shared else nullcontext():
+                started = await prepare(self.plan, self._source, self._own_thread)
+                if self._shared:
+                    await self._own_thread.call(self._own_thread.metastore.close)
             description, self._checkpoint = started.description, started.checkpoint
             self._pool.count_losses(started.losses)
             await self._best_effort(self._scaler.heartbeat.listen())
@@ -73,6 +99,9 @@ class Supervisor:
                 await self._close()
             raise
         self._lag_monitor.note(description)
+        self._loaded_at = self._clock()
+        if self._idle_watch:
+            self._idle_watch.note(description, self._subscription())
         self._ends = {partition: extent.end for partition, extent in description.partitions.items()}
         name, partitions, bounds = self.plan.name, len(self._ends), self.plan.settings["pipelines"]
         word, subscription = self._source.subscription_word, self._subscription().name
@@ -86,19 +115,22 @@ class Supervisor:
     async def run(self) -> None:
         """Supervise until stopped, caught up or failed, then drain. Cancelling kills the pipelines."""
         settings = self.plan.settings
-        steps = {
-            self._beat: HEARTBEAT_INTERVAL_S,
-            self._scaler.heartbeat.listen: HEARTBEAT_INTERVAL_S,
-            self._scaler.decision_log.save: TICK_S,
-            self._measure_lag: TICK_S,
-            self._follow: _CAUGHT_UP_POLL_S if settings["until_caught_up"] else TICK_S,
-            self._follow_home: _HOME_INTERVAL_S,
-        }
+        follow_s = _CAUGHT_UP_POLL_S if settings["until_caught_up"] else TICK_S
+        steps = [
+            Step(self._beat, HEARTBEAT_INTERVAL_S, _IDLE_HEARTBEAT_S),
+            Step(self._scaler.heartbeat.listen, HEARTBEAT_INTERVAL_S, _IDLE_POLL_S),
+            Step(self._scaler.decision_log.save, TICK_S, _IDLE_POLL_S),
+            Step(self._measure_lag, TICK_S),
+            Step(self._follow, follow_s, _IDLE_POLL_S),
+            Step(self._follow_home, _HOME_INTERVAL_S, _IDLE_HOME_INTERVAL_S),
+        ]
         if settings["on_loss"] == "skip":
-            steps[self._skip_losses] = _CAUGHT_UP_POLL_S
+            steps.append(Step(self._skip_losses, _CAUGHT_UP_POLL_S))
         if settings["pipelines"].min_pipelines < settings["pipelines"].max_pipelines:
-            steps[self._count_partitions] = settings["scale_window"]
-        watchers = [asyncio.create_task(self._repeat(*step)) for step in steps.items()]
+            steps.append(Step(self._count_partitions, settings["scale_window"]))
+        if self._idle_watch:
+            steps.append(Step(self._look_for_work, _LOOK_INTERVAL_S, _LOOK_INTERVAL_S))
+        watchers = [asyncio.create_task(self._repeater.repeat(step)) for step in steps]
         try:
             await self._supervise()
             for watcher in watchers:
@@ -155,6 +187,9 @@ class Supervisor:
             record_age_s=max((age for age in ages if age is not None), default=None),
             subscription=self._subscription().name if self._checkpoint else None,
             is_named=self._source.settings[self._source.subscription_word] is not None,
+            is_idle=self._scaler.is_at_zero and not self._stopping,
+            is_watching=self._is_watching(),
+            runners_needed=self._scaler.runners_needed,
         )
 
     async def _supervise(self) -> None:
@@ -168,7 +203,8 @@ class Supervisor:
             last = now
             self._records_trend.add(now, (counts := pool.counts()).records)
             self._rejects.add(counts.records, counts.dead_letters)
-            if is_tick := now >= next_tick:
+            is_woken = self._scaler.is_at_zero and self._idle_watch is not None and self._idle_watch.has_work
+            if is_tick := now >= next_tick or is_woken:
                 next_tick = now + TICK_S
             if self._stopping or pool.error:
                 self._stopping = True
@@ -177,28 +213,53 @@ class Supervisor:
                     return
             else:
                 if is_tick:
-                    lag, partitions = self._lag_monitor.fresh_lag(), self._lag_monitor.partitions
-                    peers = self._scaler.heartbeat.peers()
-                    self._scaler.decide(now, lag=lag, partitions=partitions, peers=peers)
+                    self._tick(now)
                 self._scaler.enforce()
+                is_idle = self._scaler.is_at_zero and not (pool.members or pool.losses)
+                self._repeater.set_idle(is_idle)
+                if is_idle:
+                    next_tick = now + _IDLE_POLL_S
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(next_tick):
                     await self._wake.wait()
 
-    async def _repeat(self, step: Callable[[], Awaitable[None]], interval_s: float) -> None:
-        # Beside the main loop, so that a database that hangs cannot keep a frozen pipeline from being killed.
-        while not _is_cancelled():
-            try:
-                await step()
-            except Unavailable as error:
-                log.debug("%s: %s", self.plan.name, error)  # The pipelines report outages.
-            except HeadraceError as error:
-                self._pool.error = self._pool.error or error
-                self._wake.set()
-                return
-            except Exception:
-                log.exception("%s: the supervisor met an unexpected error, and goes on", self.plan.name)
-            await asyncio.sleep(interval_s)
+    def _tick(self, now: float) -> None:
+        monitor, watch = self._lag_monitor, self._idle_watch
+        self._scaler.decide(
+            now,
+            lag=monitor.fresh_lag(),
+            partitions=monitor.partitions,
+            peers=self._scaler.heartbeat.peers(),
+            has_work=watch.take() if watch else None,
+            lags=monitor.lags if self._places_by_load else None,
+        )
+        if self._scaler.is_at_zero:
+            self._at_zero_at = now
+            if watch and watch.has_work is False:
+                monitor.note_caught_up()
+
+    def _fail(self, error: HeadraceError) -> None:
+        self._pool.error = self._pool.error or error
+        self._wake.set()
+
+    async def _look_for_work(self) -> None:
+        assert self._idle_watch is not None
+        watch, records = self._idle_watch, self._pool.counts().records
+        if records != self._records_at_look and not self._scaler.is_at_zero:
+            watch.note_records()
+        else:
+            await watch.look(self._subscription())
+        self._records_at_look = records
+        if self._scaler.is_at_zero and watch.has_work:
+            self._wake.set()
+
+    def _is_watching(self) -> bool:
+        """Whether it is at zero and sees the source, or has only just been woken by it."""
+        if (watch := self._idle_watch) is None or watch.has_work is None or self._stopping:
+            return False
+        if self._scaler.is_at_zero:
+            return self._clock() < self._loaded_at + _CHECKPOINT_TRUSTED_S
+        return self._clock() < self._at_zero_at + _WAKING_S and not self._scaler.phases()["silent"]
 
     async def _beat(self) -> None:
         await self._scaler.beat(self.metrics().figures())
@@ -246,10 +307,17 @@ class Supervisor:
         reports = [member.report for member in self._pool.members if member.report]
         found = {
             "stuck": next((report.stuck for report in reports if report.stuck), self._pool.last_hang),
-            "retrying": next((report.retrying for report in reports if report.retrying), None),
+            "retrying": next((report.retrying for report in reports if report.retrying), self._idle_outage()),
             "rejecting": self._rejects.describe(),
         }
         return {kind: text for kind, text in found.items() if text}
+
+    def _idle_outage(self) -> str | None:
+        if self._idle_watch is None or not self._scaler.is_at_zero or self._stopping:
+            return None
+        if self._clock() >= self._loaded_at + _CHECKPOINT_TRUSTED_S:
+            return "the database does not answer"
+        return self._idle_watch.outage
 
     async def _measure_lag(self) -> None:
         await self._lag_monitor.measure_lag(self._subscription(), loaded_at_s=self._loaded_at)
@@ -261,10 +329,10 @@ class Supervisor:
         """No pipeline may have run since one was killed between its publish and the rest of its work."""
         if self._pool.error is not None or not isinstance(self.plan.sink, StagedSink):
             return
-        writer = self.plan.open_writer(self._thread.metastore)
+        writer = self.plan.open_writer(self._own_thread.metastore)
         try:
             async with asyncio.timeout(self.plan.settings["drain_timeout"]):
-                await self._thread.call(writer.finish_commits)
+                await self._own_thread.call(writer.finish_commits)
         except TimeoutError:
             self._pool.error = DrainFailed(
                 "the sink or the metastore did not answer after the last publish. Nothing is lost; a restart "
@@ -273,7 +341,7 @@ class Supervisor:
         except HeadraceError as error:
             self._pool.error = error
         finally:
-            self._thread.post(writer.close)
+            self._own_thread.post(writer.close)
 
     async def _finish(self) -> None:
         self._lag_monitor.lag = None
@@ -315,15 +383,13 @@ class Supervisor:
             return "failed" if self._pool.error else "stopped"
         if self._stopping:
             return "draining"
-        return "running" if self._pool.counts().opens else "starting"
+        return "running" if self._pool.counts().opens or self._at_zero_at > -math.inf else "starting"
 
     async def _close(self) -> None:
         self._ended_at = self._clock()
-        await self._thread.close()
+        try:
+            await self._own_thread.close()
+        finally:
+            if self._shared:
+                await self._shared.release()
         await self._source.close()
-
-
-def _is_cancelled() -> bool:
-    """A client can swallow a cancellation that meets a reply, as `wait_for` does before Python 3.12."""
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0

@@ -1,7 +1,7 @@
 """What the controller answers, and how that reads as a sentence."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 
@@ -10,12 +10,20 @@ class Reason(StrEnum):
     BACKLOG = "backlog"
     INPUT_SPIKE = "input_spike"
     HIGH_LOAD = "high_load"
+    MAX_DELAY = "max_delay"
+    NEW_RECORDS = "new_records"
     LOW_UTIL = "low_util"
     # To resize or to hold.
     INEFFECTIVE = "ineffective"
     PARTITION_LIMIT = "partition_limit"
     HOT_PARTITION = "hot_partition"
+    IDLE = "idle"
+    # Beside another, which says why.
+    LATE = "late"
     # To hold.
+    WITHIN_DELAY = "within_delay"
+    GROWTH_COOLDOWN = "growth_cooldown"
+    POLICY_ERROR = "policy_error"
     BALANCED = "balanced"
     CATCHING_UP = "catching_up"
     COOLDOWN = "cooldown"
@@ -35,6 +43,13 @@ _BECAUSE: Mapping[str, str] = {
     Reason.BACKLOG: "there is a backlog to clear",
     Reason.INPUT_SPIKE: "the input has jumped",
     Reason.HIGH_LOAD: "the load is more than they can keep up with",
+    Reason.MAX_DELAY: "records would otherwise wait longer than max_delay",
+    Reason.NEW_RECORDS: "the source has something new",
+    Reason.IDLE: "there is nothing to read",
+    Reason.LATE: "max_delay is not being kept",
+    Reason.WITHIN_DELAY: "there is a backlog, but max_delay allows it",
+    Reason.GROWTH_COOLDOWN: "more would cost less, but the last resize is too recent",
+    Reason.POLICY_ERROR: "the scaling policy failed",
     Reason.LOW_UTIL: "fewer can carry the load",
     Reason.INEFFECTIVE: "more pipelines did not publish more, so the limit is the sink or a partition",
     Reason.PARTITION_LIMIT: "there is no partition for another pipeline",
@@ -59,6 +74,7 @@ _SHOWN = {
     "records_per_s": "publishing {:,.0f}/s",
     "lag": "lag {:,.0f}",
     "busy_share": "{:.0%} busy",
+    "delay_s": "delay {:,.0f} s",
 }
 
 
@@ -67,15 +83,16 @@ class Decision:
     """To go from `current` pipelines to `target`, or to hold if they are equal. `reasons` are sorted.
 
     To carry it out, drain the pipelines named in `drain`, then start or drain others until `readers` are
-    left. That is `target`, except in a rollover.
+    left. That is `target`, except in a rollover. `error` is what the policy raised, if it did.
     """
 
     current: int
     target: int
-    reasons: tuple[Reason, ...]
+    reasons: tuple[str, ...]
     figures: Mapping[str, float]
     readers: int
     drain: tuple[str, ...] = ()
+    error: Exception | None = field(default=None, compare=False)
 
     @property
     def is_resize(self) -> bool:
@@ -90,10 +107,14 @@ class Decision:
 
 
 def explain(current: int, target: int, reasons: Sequence[str], figures: Mapping[str, float]) -> str:
-    """A reason that only a newer Headrace knows is shown by its name."""
+    """A reason that only a newer Headrace or a policy knows is shown by its name."""
     verb = "growing" if target > current else "shrinking"
     act = "holding at" if target == current else f"{verb} from {current} to"
-    because = " and ".join(_BECAUSE.get(reason, reason) for reason in reasons)
+    because = " and ".join(
+        _BECAUSE.get(reason, f"of {reason}") for reason in reasons if reason != Reason.LATE
+    )
+    if Reason.LATE in reasons:
+        because += f"; {_BECAUSE[Reason.LATE]}"
     facts = ", ".join(form.format(figures[name]) for name, form in _SHOWN.items() if name in figures)
     brackets = "; ".join(filter(None, ("|".join(reasons), facts)))
     return f"{act} {target} pipeline{'s' * (target != 1)} because {because} ({brackets})"

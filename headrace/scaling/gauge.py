@@ -42,7 +42,7 @@ class Gauge:
             self._opens_at_s = now_s + self._settle_s
         if now_s < self._opens_at_s:
             return Reason.SETTLING
-        self.window.add(now_s, observation.lag, work)
+        self.window.add(now_s, observation.lag, work, observation.lags)
         return None
 
     def _notice_disturbance(self, observation: Observation, waiting: int) -> None:

@@ -1,6 +1,6 @@
 """What the controller is told, once a second."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -39,6 +39,9 @@ class Observation(NamedTuple):
 
     `partitions` is None for a shared stream. `peers` are the other runners, or None while the metastore
     cannot say who they are.
+
+    `has_work` matters only with a lower bound of zero: whether the source has anything that a pipeline must
+    look at, or None if unknown. `lags` are by partition, and only from a source that places them by load.
     """
 
     now_s: float
@@ -46,3 +49,5 @@ class Observation(NamedTuple):
     lag: float | None
     partitions: int | None
     peers: Sequence[Peer] | None = ()
+    has_work: bool | None = None
+    lags: Mapping[str, float] | None = None

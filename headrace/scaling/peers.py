@@ -1,5 +1,6 @@
 """What the runners of one ingest tell each other, and how they divide the partitions without asking."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -18,6 +19,8 @@ class Peer(NamedTuple):
     records_per_s: float = 0.0
     # Of its target, those that wait for a node.
     waiting: int = 0
+    # The pipelines that it wants beyond its upper bound.
+    unmet: int = 0
 
     @property
     def placed(self) -> int:
@@ -33,7 +36,14 @@ class Peer(NamedTuple):
         return {name: getattr(self, name) for name in _FIGURES}
 
 
-_FIGURES = ("target", "least", "most", "records_per_s", "waiting")
+_FIGURES = ("target", "least", "most", "records_per_s", "waiting", "unmet")
+
+
+def runners_needed(own: Peer, peers: Sequence[Peer], partitions: int | None) -> int:
+    """How many runners with the bounds of `own` have room for the pipelines that all of them want."""
+    wanted = own.target + own.unmet + sum(peer.target + peer.unmet for peer in peers)
+    # One stays even with nothing to read, to watch the source.
+    return max(math.ceil(min(wanted, partitions or wanted) / own.most), 1)
 
 
 def share_of_lag(own: Peer, peers: Sequence[Peer]) -> float:

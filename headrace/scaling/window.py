@@ -1,5 +1,6 @@
 """Rates over the last seconds, from the sums that pipelines report."""
 
+import heapq
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,8 @@ from .observation import Work
 # Records that were all sent in one instant age a second every second, which would mean endless input.
 # This makes it four times the throughput at most, which is as much as one scale-up can answer.
 _STEEPEST_AGEING = 0.75
+# Of a sample's lags by partition, only the highest are kept.
+_MOST_LAGS = 9
 
 
 class Load(NamedTuple):
@@ -25,6 +28,10 @@ class Load(NamedTuple):
     busy_shares: Sequence[float]
     # Since any of them last published.
     quiet_s: float
+    # For each pipeline that knows it, how old the records are that it is publishing.
+    record_ages_s: Sequence[float] = ()
+    # Where hot partitions are left out: the load with them.
+    whole: "Load | None" = None
 
 
 class _Sample(NamedTuple):
@@ -34,6 +41,7 @@ class _Sample(NamedTuple):
     payload_bytes: float
     busy_s: float
     work: Mapping[str, Work]
+    lags: Mapping[str, float]
 
 
 class Window:
@@ -53,9 +61,17 @@ class Window:
         self._samples.clear()
         self._first_seen.clear()
 
-    def add(self, now_s: float, lag: float | None, work: Mapping[str, Work]) -> None:
+    def add(
+        self,
+        now_s: float,
+        lag: float | None,
+        work: Mapping[str, Work],
+        lags: Mapping[str, float] | None = None,
+    ) -> None:
         samples = self._samples
-        *_, records, payload_bytes, busy_s, earlier = samples[-1] if samples else _Sample(0, 0, 0, 0, 0, {})
+        _, _, records, payload_bytes, busy_s, earlier, _ = (
+            samples[-1] if samples else _Sample(0, 0, 0, 0, 0, {}, {})
+        )
         for name, now in work.items():
             if then := earlier.get(name):
                 records += now.records - then.records
@@ -65,9 +81,14 @@ class Window:
             self._first_seen = {name: self._first_seen.get(name, now) for name, now in work.items()}
         if not samples or records > samples[-1].records:
             self._published_at_s = now_s
-        samples.append(_Sample(now_s, lag, records, payload_bytes, busy_s, work))
+        highest = dict(heapq.nlargest(_MOST_LAGS, lags.items(), key=lambda pair: pair[1])) if lags else {}
+        samples.append(_Sample(now_s, lag, records, payload_bytes, busy_s, work, highest))
         while len(samples) > 2 and samples[1].at_s <= now_s - self._longest_s:
             samples.popleft()
+
+    def highest_lags(self, ago_s: float = 0.0) -> Mapping[str, float]:
+        """By partition, the highest first."""
+        return self._ends(ago_s)[0].lags
 
     def records_per_s(self, span_s: float) -> float:
         first, last = self._ends(span_s)
@@ -101,6 +122,7 @@ class Window:
             busy=(last.busy_s - first.busy_s) / span_s,
             busy_shares=[(now.busy_s - then.busy_s) / (now.uptime_s - then.uptime_s) for then, now in spans],
             quiet_s=last.at_s - self._published_at_s,
+            record_ages_s=[now.record_age_s for _, now in spans if now.record_age_s is not None],
         )
 
     def _ends(self, span_s: float) -> tuple[_Sample, _Sample]:

@@ -95,7 +95,11 @@ def test_prints_a_summary_and_plots(trace, tmp_path, capsys):
 
 MISTAKES = {
     "--pipelines=8..1": "a rising range such as 1..8",
-    "--pipelines=0..4": "from 1 to 1000",
+    "--pipelines=0": "up to 1000",
+    "--max-delay=2s": "5s or more",
+    "--scaling-policy=delay": "needs max_delay",
+    "--scaling-policy=cheap": "one of busy, delay, capacity, cost",
+    "--lag-weight=nan": "a number above zero",
     "--scale-window=1s": "from 3s to 10m",
     "--scale-down-at-rollover": "Set pipeline_lifetime",
     "--pipeline-capacity=fast": "such as 5MiB",

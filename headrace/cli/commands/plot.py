@@ -1,5 +1,6 @@
-"""A simulation's load, lag and pipelines as a picture."""
+"""The load, and each policy's lag and pipelines, as one picture."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from headrace.scaling.simulator import Outcome
@@ -22,17 +23,17 @@ class Plot:
         self._path = path
         self._figure = Figure(figsize=(9, 5), dpi=90, layout="constrained")
 
-    def draw(self, outcome: Outcome) -> None:
+    def draw(self, outcomes: Mapping[str, Outcome]) -> None:
+        outcome = next(iter(outcomes.values()))  # All have the same input.
         unit, unit_s = ("hours", 3600) if len(outcome.lag) > 3 * 3600 else ("minutes", 60)
         times = [second / unit_s for second in range(len(outcome.lag))]
         load, lag, pipelines = self._figure.subplots(3, sharex=True)
-        load.plot(times, outcome.input_per_s, linewidth=0.5)
-        lag.plot(times, outcome.lag, linewidth=0.8, color="tab:red")
+        load.plot(times, outcome.input_per_s, linewidth=0.5, color="0.3")
         pipelines.fill_between(times, outcome.useful, step="post", color="0.85", label="fewest possible")
-        pipelines.step(
-            times, outcome.pipelines, where="post", linewidth=1, color="tab:green", label="running"
-        )
-        pipelines.legend(frameon=False, fontsize="small")
+        for index, (policy, each) in enumerate(outcomes.items()):
+            lag.plot(times, each.lag, linewidth=0.8, color=f"C{index}")
+            pipelines.step(times, each.pipelines, where="post", linewidth=1, color=f"C{index}", label=policy)
+        self._figure.legend(loc="outside upper center", ncols=5, frameon=False, fontsize="small")
         pipelines.locator_params(axis="y", integer=True, nbins=4)
         pipelines.set_xlabel(unit)
         for axes, label in ((load, "records a second"), (lag, "lag in records"), (pipelines, "pipelines")):

@@ -1,37 +1,78 @@
-"""`headrace simulate`: from a trace's file to a summary."""
+"""`headrace simulate`: from a trace to a summary."""
 
+import asyncio
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from headrace.ingest.options import MOST_PIPELINES
+from headrace.ingest.scaling_options import SCALING_POLICY, check_scaling, policy_of
 from headrace.scaling import Controller, Rules
 from headrace.scaling.simulator import Model, Outcome, Trace, parse_trace, simulate
 from headrace_checkpoint import ConfigError
 
 from .plot import Plot
+from .topic_trace import read_topic
 
 _LARGEST_TRACE_BYTES = 128 << 20
 _RESIZES_SHOWN = 20
+_PARTITIONS = 48
+_COLUMNS = {
+    "cost": "cost",
+    "mean_pipelines": "mean pipelines",
+    "most_pipelines": "most",
+    "p99_delay_s": "p99 delay, s",
+    "peak_lag": "peak lag",
+    "resizes": "resizes",
+}
 
 
-def run(path: str, settings: Mapping[str, Any], *, plot: str | None, as_json: bool) -> None:
-    trace = _read(Path(path))
-    picture = Plot(Path(plot)) if plot else None  # First, so that a mistake in it costs no waiting.
+def run(origin: str, settings: Mapping[str, Any], *, plot: str | None, as_json: bool) -> None:
+    # These first, so that a mistake in them costs no waiting.
+    controllers = _controllers(settings)
+    picture = Plot(Path(plot)) if plot else None
+    if "://" in origin:
+        trace, partitions, skew = asyncio.run(read_topic(origin, settings["last"]))
+        # Any number of pipelines can share a stream evenly, as if it had very many partitions.
+        found = {"partitions": partitions or min(30 * settings["pipelines"][1], MOST_PIPELINES), "skew": skew}
+        settings = {**settings, **{name: value for name, value in found.items() if settings[name] is None}}
+    else:
+        trace = _read(Path(origin))
     model = model_of(settings, trace)
-    outcome = simulate(trace, model, Controller(Rules.of(settings)))
-    summary = _summary(model, outcome)
-    print(json.dumps(summary) if as_json else "\n".join([*_resizes(outcome), *_lines(summary)]))
+    outcomes = {name: simulate(trace, model, controller) for name, controller in controllers.items()}
+    summaries = [{"policy": name, **_summary(model, outcome)} for name, outcome in outcomes.items()]
+    if as_json:
+        print("\n".join(map(json.dumps, summaries)))
+    elif settings["compare"]:
+        print("\n".join(_table(summaries)))
+    else:
+        print("\n".join([*_resizes(*outcomes.values()), *_lines(*summaries)]))
     if picture:
-        picture.draw(outcome)
+        picture.draw(outcomes)
+
+
+def _controllers(settings: Mapping[str, Any]) -> dict[str, Controller]:
+    if settings["compare"] and settings["scaling_policy"]:
+        raise ConfigError(
+            "--compare names the policies itself. Add yours there, and remove --scaling-policy."
+        )
+    controllers = {}
+    for name in settings["compare"] or [None]:
+        chosen = {**settings, "scaling_policy": SCALING_POLICY.read(name)} if name else settings
+        check_scaling(chosen)
+        policy = policy_of(chosen)
+        shown = policy if isinstance(policy, str) else getattr(policy, "__name__", type(policy).__name__)
+        controllers[name or shown] = Controller(Rules.of(chosen))
+    return controllers
 
 
 def model_of(settings: Mapping[str, Any], trace: Trace) -> Model:
     return Model(
         pipeline_rate=settings["pipeline_rate"] or trace.peak_per_s / 10 or 1.0,
         sink_rate=settings["sink_rate"],
-        partitions=settings["partitions"],
-        skew=settings["skew"],
+        partitions=settings["partitions"] or _PARTITIONS,
+        skew=settings["skew"] or 0.0,
         noise=settings["noise"],
         startup_s=settings["startup_time"],
         rebalance_s=settings["rebalance_time"],
@@ -76,7 +117,18 @@ def _resizes(outcome: Outcome) -> list[str]:
     return [*lines, ""] if lines else []
 
 
-def _lines(summary: Mapping[str, float]) -> list[str]:
+def _table(summaries: list[dict[str, Any]]) -> list[str]:
+    rows = [["policy", *_COLUMNS.values()]]
+    for summary in summaries:
+        cells = (summary[key] for key in _COLUMNS)
+        rows.append([summary["policy"], *(f"{n:,.2f}" if isinstance(n, float) else f"{n:,}" for n in cells)])
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+    legend = "A cost is so many times the least pipeline-time that could keep up."
+    return [_lines(summaries[0])[0], "", *lines, "", legend]
+
+
+def _lines(summary: Mapping[str, Any]) -> list[str]:
     forms = (
         "load       {records:,} records in {seconds:,} s; one pipeline publishes {pipeline_rate:,g}/s",
         "pipelines  {mean_pipelines} on average and {most_pipelines} at most",

@@ -1,10 +1,12 @@
-"""What a policy is asked, what it answers, and the arithmetic that both policies share."""
+"""What a policy is asked, what it answers, and the arithmetic that policies share."""
 
 import math
-from dataclasses import dataclass
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from headrace.scaling.decision import Reason
+from headrace.scaling.rules import Rules
 from headrace.scaling.window import Load
 
 # A resize aims at pipelines that are this busy, and that clear the backlog within the horizon.
@@ -21,7 +23,7 @@ class Situation:
 
     now_s: float
     count: int
-    least: int
+    min_pipelines: int
     partitions: int | None
     short: Load
     long: Load
@@ -31,26 +33,49 @@ class Situation:
     peer_records_per_s: float = 0.0
     # Pipelines that wait for a node, which `count` leaves out.
     waiting: int = 0
+    # Those that have a pipeline to themselves, and more than it can read. The loads leave out that excess,
+    # their lag and those pipelines' shares.
+    hot_partitions: int = 0
+
+    @property
+    def own_partitions(self) -> float | None:
+        """This runner's part of them. None for a shared stream."""
+        return self.partitions and self.partitions * self.count / (self.count + self.peer_count)
 
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
-    """A count that may yet be cut to the bounds, or put off. `load` is what it was worked out from."""
+    """A count that may yet be cut to the bounds, or put off.
+
+    `reasons` are of `Reason`, or words of the policy's own. The decision stores them, with `figures` and with
+    `load`, which is by default the long one.
+    """
 
     count: int
-    reasons: tuple[Reason, ...]
-    load: Load
+    reasons: tuple[str, ...]
+    load: Load | None = None
+    figures: Mapping[str, float] = field(default_factory=dict)
 
 
-class Policy(Protocol):
+class Policy(ABC):
+    """Proposes a count of pipelines. It runs on the runner's event loop, so it must not block."""
+
+    # The spans of `Situation.short` and `long`: a third of `scale_window` and all of it, unless `start`
+    # changes them.
     short_s: float
     long_s: float
 
+    def start(self, rules: Rules) -> None:
+        """Called once, on a copy of the object that was given."""
+        return
+
+    @abstractmethod
     def propose(self, situation: Situation) -> Proposal:
         """Called once a second while there is data. Nothing has changed until `resized` says so."""
 
     def resized(self, situation: Situation, proposal: Proposal, target: int) -> None:
         """The count goes from `situation.count` to `target`."""
+        return
 
 
 def demand_per_s(load: Load) -> float:

@@ -8,7 +8,7 @@ from headrace.scaling.decision import Reason
 from headrace.scaling.rules import Rules
 from headrace.scaling.window import Load
 
-from .base import HORIZON_S, Proposal, Situation, demand_per_s, grow, hold
+from .base import HORIZON_S, Policy, Proposal, Situation, demand_per_s, grow, hold
 from .ceiling import Ceiling
 from .scale_down_timer import ScaleDownTimer
 from .sizing import (
@@ -28,9 +28,8 @@ _SURGE_RATIO = 1.5
 _STALL_S = 3.0
 
 
-class BusyPolicy:
-    def __init__(self, rules: Rules) -> None:
-        self.short_s, self.long_s = rules.glance_s, rules.window_s
+class BusyPolicy(Policy):
+    def start(self, rules: Rules) -> None:
         self._down_delay_s = rules.down_delay_s
         self._ceiling = Ceiling(rules)
         self._scale_down_timer: ScaleDownTimer | None = None
@@ -38,7 +37,7 @@ class BusyPolicy:
         self._full_rate = 0.0
 
     def propose(self, situation: Situation) -> Proposal:
-        short, load = situation.short, situation.long
+        load = situation.long
         if load.span_s < self.long_s:
             self._scale_down_timer = None
         elif load.records_per_s == 0 and (is_saturated(load) or is_any_flat_out(load)):
@@ -48,6 +47,10 @@ class BusyPolicy:
             self._ceiling.review(situation)
         if (cap := self._ceiling.cap) is not None and cap < situation.count:
             return Proposal(cap, (Reason.INEFFECTIVE,), load)
+        return self._size(situation)
+
+    def _size(self, situation: Situation) -> Proposal:
+        short, load = situation.short, situation.long
         if _is_surge(short) and not self._ceiling.is_on_trial:
             return self._grow(situation, short, to_catch_up(situation, short))
         if load.span_s < self.long_s:
@@ -60,7 +63,7 @@ class BusyPolicy:
     def resized(self, situation: Situation, proposal: Proposal, target: int) -> None:
         self._scale_down_timer = None
         if target > situation.count:
-            self._ceiling.grew(situation, proposal.load, target)
+            self._ceiling.grew(situation, proposal.load or situation.long, target)
         else:
             self._ceiling.shrank()
 
@@ -93,6 +96,8 @@ class BusyPolicy:
         # Small batches cost more for each record, so on a slow database pipelines look busy at any load.
         # What they managed with full batches then says more.
         rate = max(rate_per_pipeline(situation.long), self._full_rate)
+        if situation.hot_partitions:  # Records are late whatever the count, so none is kept for a peak.
+            needed_per_s = min(needed_per_s, situation.average_input_per_s)
         work = needed_per_s / rate if rate else situation.long.busy
         wanted = to_keep_up(situation, work)
         return self._shrink(situation, wanted, work, Reason.LOW_UTIL, otherwise=otherwise)
@@ -100,12 +105,12 @@ class BusyPolicy:
     def _shrink(
         self, situation: Situation, wanted: int, work: float, reason: Reason, *, otherwise: Reason
     ) -> Proposal:
-        lull = self._scale_down_timer = self._scale_down_timer or ScaleDownTimer(
+        timer = self._scale_down_timer = self._scale_down_timer or ScaleDownTimer(
             self._down_delay_s, situation.now_s
         )
-        if (count := lull.note(situation.now_s, situation.count, wanted, work)) < situation.count:
+        if (count := timer.note(situation.now_s, situation.count, wanted, work)) < situation.count:
             return Proposal(count, (reason,), situation.long)
-        if lull.is_pending and otherwise is Reason.BALANCED:
+        if timer.is_pending and otherwise is Reason.BALANCED:
             return hold(situation, Reason.COOLDOWN)
         return hold(situation, otherwise)
 

@@ -14,6 +14,7 @@ from .base import Situation, demand_per_s, round_up
 from .sizing import FULL_SHARE, is_behind, is_saturated, is_stuck, rate_per_pipeline
 
 _LEAST_GAIN = 0.25
+_PLAIN_GAIN = 0.6
 _FASTEST_GROWTH = 4
 _PROBE_GROWTH = 1.25
 # Throughput that differs by less than this may be noise.
@@ -30,7 +31,7 @@ class _Trial(NamedTuple):
 
 class Ceiling:
     def __init__(self, rules: Rules) -> None:
-        self._least = rules.least
+        self._min_pipelines = rules.min_active
         self._first_wait_s, self._longest_wait_s = 2 * rules.down_delay_s, 12 * rules.down_delay_s
         self._wait_s = 0.0
         self._until_s = -math.inf
@@ -43,6 +44,12 @@ class Ceiling:
     @property
     def is_on_trial(self) -> bool:
         return self._trial is not None
+
+    def has_gained(self, situation: Situation) -> bool:
+        """Whether the scale-up on trial has plainly helped already, before a full window says so."""
+        assert self._trial is not None
+        gain = situation.long.records_per_s + situation.peer_records_per_s - self._trial.records_per_s_before
+        return gain >= max(self._trial.expected_gain_per_s, 0) * _PLAIN_GAIN
 
     def highest(self, count: int) -> int:
         """How far one scale-up may go: far at first, and by a small step once one has failed."""
@@ -93,7 +100,7 @@ class Ceiling:
         cap = round_up(load.records_per_s / self._best_rate - _TOLERANCE)
         if min(load.busy_shares) < FULL_SHARE:
             cap = max(cap, trial.count_before)
-        self.cap, self._failed = max(min(cap, situation.count - 1), self._least), trial
+        self.cap, self._failed = max(min(cap, situation.count - 1), self._min_pipelines), trial
         self._wait_s = min(2 * self._wait_s or self._first_wait_s, self._longest_wait_s)
 
     def _check_cut(self, failed: _Trial, situation: Situation) -> None:

@@ -17,7 +17,7 @@ class ScaleDownTimer:
     """
 
     def __init__(self, delay_s: float, now_s: float) -> None:
-        self._ripe_at_s = now_s + delay_s
+        self._due_at_s = now_s + delay_s
         self._counts, self._works = Peak(delay_s), Peak(delay_s)
         self._average = Average(delay_s)
         self._accepted_work: float | None = None
@@ -31,7 +31,7 @@ class ScaleDownTimer:
         self.is_pending = (
             enough < count if accepted is None else wanted < count and work < _CLEAR_FALL * accepted
         )
-        if now_s < self._ripe_at_s:
+        if now_s < self._due_at_s:
             return count
         if enough < count and (accepted is None or peak < _REAL_FALL * accepted or enough <= count / 2):
             return enough

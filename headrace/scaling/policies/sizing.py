@@ -10,7 +10,7 @@ from .base import HORIZON_S, TARGET_SHARE, Situation, demand_per_s, round_up
 # A pipeline this busy has no time to spare.
 FULL_SHARE = 0.9
 # And one this busy never got to the end of its records.
-_FLAT_OUT_SHARE = 0.98
+FLAT_OUT_SHARE = 0.98
 # Uneven partitions may cost spare pipelines, but only until the average one is this idle.
 _LOWEST_SHARE = 0.4
 _IDLE_SHARE = 0.02
@@ -36,11 +36,11 @@ def is_saturated(load: Load) -> bool:
 
 
 def is_any_flat_out(load: Load) -> bool:
-    return max(load.busy_shares) >= _FLAT_OUT_SHARE
+    return max(load.busy_shares) >= FLAT_OUT_SHARE
 
 
 def _keeping_up(load: Load) -> list[float]:
-    return [share for share in load.busy_shares if share < _FLAT_OUT_SHARE]
+    return [share for share in load.busy_shares if share < FLAT_OUT_SHARE]
 
 
 def rate_per_pipeline(load: Load) -> float:
@@ -53,12 +53,24 @@ def fewest_for(situation: Situation, work: float, share: float) -> int:
 
     Partitions do not split: of three pipelines on four partitions, one has half of the work.
     """
+    hot = situation.hot_partitions
+    work = max(work - hot, _IDLE_SHARE if hot else 0)
     count = round_up(work / share)
-    if situation.partitions and work > 0:
-        mine = situation.partitions * situation.count / (situation.count + situation.peer_count)
-        each = max(math.floor(FULL_SHARE * mine / work), 1)
-        count = max(count, round_up(mine / each))
-    return max(count, situation.least)
+    if (mine := situation.own_partitions) and work > 0:
+        each = max(math.floor(FULL_SHARE * (mine - hot) / work), 1)
+        count = max(count, round_up((mine - hot) / each))
+    return max(count + hot, situation.min_pipelines)
+
+
+def spread(situation: Situation, count: int) -> float:
+    """The pipelines' worth of work that `count` carry when the one with the most partitions is full."""
+    hot = situation.hot_partitions
+    if not situation.partitions or count <= hot:
+        return count
+    partitions, sharing = situation.partitions - hot, count - hot + situation.peer_count
+    if sharing > partitions:  # No count helps any more. The controller says so, if it is asked for one.
+        return count
+    return hot + (count - hot) * partitions / sharing / math.ceil(partitions / sharing)
 
 
 def to_catch_up(situation: Situation, load: Load) -> int:
@@ -76,7 +88,8 @@ def to_keep_up(situation: Situation, work: float) -> int:
     """
     load = situation.long
     count = fewest_for(situation, work, FULL_SHARE)
-    if situation.partitions and load.busy > 0:
+    # Hot partitions are known only where the broker evens the others out.
+    if situation.partitions and load.busy > 0 and not situation.hot_partitions:
         busiest = max(load.busy_shares) * work / load.busy
         count = max(count, min(round_up(busiest * situation.count), math.floor(work / _LOWEST_SHARE)))
     return count

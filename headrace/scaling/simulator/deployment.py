@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 
@@ -25,7 +26,7 @@ class _Pipeline:
     age_s: int = 0
     phase: Phase = Phase.STARTING
     leaves_at_s: float = math.inf
-    partitions: range = range(0)
+    partitions: Sequence[int] = ()
     weight: float = 0.0
     busy_s: float = 0.0
     published: float = 0.0
@@ -40,7 +41,7 @@ class _Pipeline:
 
 
 class Deployment:
-    """Partitions are dealt round-robin, and every change of members pauses all of them, as on Kafka."""
+    """Every change of members pauses all of them, as on Kafka."""
 
     def __init__(self, model: Model) -> None:
         self.topic = Topic(model.weights())
@@ -55,6 +56,11 @@ class Deployment:
     def lag(self) -> float:
         unpublished = sum(pipeline.in_batch for pipeline in self.pipelines)
         return sum(self.topic.backlog.values()) + unpublished + _IN_FLIGHT_S * self.topic.arriving
+
+    def lags(self) -> Mapping[str, float] | None:
+        if self._model.placement is None or not self._model.counts_lag:
+            return None
+        return {str(partition): lag for partition, lag in self.topic.backlog.items()}
 
     def views(self, runner: str) -> list[PipelineView]:
         return [each.view(self._model.record_bytes) for each in self.pipelines if each.runner == runner]
@@ -112,6 +118,9 @@ class Deployment:
         if members != self._members:
             self._members = members
             self._paused_until_s = self._now_s - 1 + self._model.rebalance_s
+            place, owned = self._model.placement, {each.name: each.partitions for each in members}
+            placed = place(dict(enumerate(self.topic.weights)), owned) if place and members else None
             for index, pipeline in enumerate(members):
-                pipeline.partitions = range(index, self._model.partitions, len(members))
+                in_turn = range(index, self._model.partitions, len(members))
+                pipeline.partitions = placed[pipeline.name] if placed else in_turn
                 pipeline.weight = sum(self.topic.weights[partition] for partition in pipeline.partitions)

@@ -1,7 +1,11 @@
 """The figures of a simulated deployment."""
 
 import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+
+# From each partition's load, and each pipeline's partitions, to their new ones.
+Placement = Callable[[Mapping[int, float], Mapping[str, Sequence[int]]], Mapping[str, Sequence[int]]]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,6 +26,8 @@ class Model:
     record_bytes: int = 1000
     # False for a broker that gives no record count.
     counts_lag: bool = True
+    # None deals the partitions out in turn, whatever their load.
+    placement: Placement | None = None
     seed: int = 1
 
     def weights(self) -> list[float]:

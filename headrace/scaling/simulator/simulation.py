@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Protocol
 
+from headrace.contracts import UserCodeError
 from headrace.scaling.decision import Decision
 from headrace.scaling.observation import Observation
 from headrace.scaling.peers import Peer
@@ -59,13 +60,15 @@ def simulate(trace: Trace, model: Model, *runners: Decider) -> Outcome:
     last: dict[str, Decision] = {}
     for second, (rate, noise) in enumerate(zip(trace.each_second(), _noise(model), strict=False)):
         lag = deployment.lag()
+        counted = lag if model.counts_lag else None
         heartbeats = [runner.as_peer() for runner in runners]
         for runner, own in zip(runners, heartbeats, strict=True):
             peers = [peer for peer in heartbeats if peer is not own]
             views = deployment.views(own.runner)
-            decision = runner.decide(
-                Observation(second, views, lag if model.counts_lag else None, model.partitions, peers)
-            )
+            seen = Observation(second, views, counted, model.partitions, peers, lag > 0, deployment.lags())
+            if (decision := runner.decide(seen)).error:
+                error = decision.error
+                raise UserCodeError(f"the scaling policy raised {type(error).__name__}: {error}") from error
             deployment.carry_out(own.runner, decision)
             if decision.is_news_after(last.get(own.runner)):
                 outcome.decisions.append((second, decision))
