@@ -46,12 +46,20 @@ class Repeater:
                 return
             except Exception:
                 log.exception("%s: the supervisor met an unexpected error, and goes on", self._ingest)
-            if self._active.is_set() or step.idle_interval_s == step.interval_s:
+            if self._active.is_set():
                 await asyncio.sleep(step.interval_s)
             else:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(step.idle_interval_s):
+                    async with asyncio.timeout_at(
+                        step.idle_interval_s and next_multiple(step.idle_interval_s)
+                    ):
                         await self._active.wait()
+
+
+def next_multiple(interval_s: float) -> float:
+    """On the loop's clock. Idle ingests all wake at such times, since one wake for many costs far less."""
+    # A timer may fire a moment early.
+    return ((asyncio.get_running_loop().time() + 0.01) // interval_s + 1) * interval_s
 
 
 def _is_cancelled() -> bool:

@@ -27,7 +27,7 @@ from .idle_watch import IdleWatch
 from .lag_monitor import LagMonitor
 from .losses import skip_losses
 from .pool import PipelinePool
-from .repeating import Repeater, Step
+from .repeating import Repeater, Step, next_multiple
 from .shared_metastore import SharedMetastore
 from .startup import prepare
 
@@ -38,8 +38,8 @@ _CAUGHT_UP_POLL_S = 0.2
 _BEST_EFFORT_TIMEOUT_S = 5.0
 _HOME_INTERVAL_S = 5.0
 # At zero pipelines. A heartbeat counts for 10 s, and what a runner has heard of the others for 15 s.
-_LOOK_INTERVAL_S = 1.5
-_IDLE_HEARTBEAT_S = 7.0
+_LOOK_INTERVAL_S = 2.0
+_IDLE_HEARTBEAT_S = 6.0
 _IDLE_POLL_S = 12.0
 _IDLE_HOME_INTERVAL_S = 60.0
 _CHECKPOINT_TRUSTED_S = 30.0
@@ -218,7 +218,7 @@ class Supervisor:
                 is_idle = self._scaler.is_at_zero and not (pool.members or pool.losses)
                 self._repeater.set_idle(is_idle)
                 if is_idle:
-                    next_tick = now + _IDLE_POLL_S
+                    next_tick = next_multiple(_IDLE_POLL_S)
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(next_tick):
                     await self._wake.wait()

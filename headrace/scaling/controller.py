@@ -1,6 +1,6 @@
 """One runner's controller for one ingest: a policy's proposal, within the bounds, in step with rollover."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from .decision import Decision, Reason
 from .gauge import Gauge
@@ -180,14 +180,15 @@ class Controller:
             partitions=observation.partitions,
             short=short,
             long=long,
-            average_input_per_s=0.0,
+            average_input_per_s=self._average_input.value or short.input_per_s,
             peer_count=sum(peer.placed for peer in peers),
             peer_records_per_s=sum(peer.records_per_s for peer in peers),
             waiting=self._waiting,
         )
         if observation.lags:
             situation = without_hot_partitions(situation, window)
-        return replace(situation, average_input_per_s=self._average_input.add(situation.short.input_per_s))
+        self._average_input.add(situation.short.input_per_s)
+        return situation
 
     def _upper_bound(self, observation: Observation) -> tuple[int, Reason]:
         if observation.partitions is not None:

@@ -15,6 +15,7 @@ class Bench:
         self.controller = controller(least, most, "b", **options)
         self.partitions, self.peers, self.drain_s = partitions, (), drain_s
         self.now_s, self.lag, self.pipelines, self.decisions = 0, 0, {}, []
+        self.has_work = None
         self.room = None  # How many pipelines the cluster can run.
         self._names, self._gone_at_s = map(str, itertools.count()), {}
 
@@ -43,7 +44,12 @@ class Bench:
         for _ in range(seconds):
             self._pass_second(**load)
             seen = Observation(
-                self.now_s, list(self.pipelines.values()), self.lag, self.partitions, self.peers
+                self.now_s,
+                list(self.pipelines.values()),
+                self.lag,
+                self.partitions,
+                self.peers,
+                self.has_work,
             )
             self.decisions.append(decision := self.controller.decide(seen))
             self._carry_out(decision)

@@ -1,6 +1,7 @@
 """The model, traces, and the command around them."""
 
 import json
+import time
 from dataclasses import replace
 
 import pytest
@@ -11,8 +12,10 @@ from headrace import ConfigError
 from headrace.cli import main
 from headrace.cli.commands.simulate import MODEL_OPTIONS
 from headrace.cli.commands.simulation import model_of
+from headrace.cli.commands.topic_trace import read_topic
 from headrace.contracts.options import read_options
 from headrace.scaling.simulator import parse_trace, simulate
+from headrace.testing.memory import MemoryBroker, MemorySource
 
 HEADER = "seconds,records_per_s\n"
 
@@ -94,6 +97,9 @@ def test_prints_a_summary_and_plots(trace, tmp_path, capsys):
 
 
 MISTAKES = {
+    "--compare=busy,delay": "needs max_delay",
+    "--compare=busy,": "with commas between them",
+    "--last=90d": "from 2s to 31d",
     "--pipelines=8..1": "a rising range such as 1..8",
     "--pipelines=0": "up to 1000",
     "--max-delay=2s": "5s or more",
@@ -117,3 +123,49 @@ def test_a_mistake_in_the_flags_is_bad_usage(trace, capsys, flag, message):
 def test_a_missing_trace_is_bad_usage(tmp_path, capsys):
     assert main(["simulate", str(tmp_path / "none.csv")]) == 2
     assert "none.csv: No such file" in capsys.readouterr().err
+
+
+def test_compares_policies_in_one_table_and_one_plot(trace, tmp_path, capsys):
+    plot, own = tmp_path / "out.svg", "tests.scaling.support:Always"
+    flags = ["simulate", trace, "--pipeline-rate=1000", "--max-delay=60s", f"--compare=busy,delay,{own}"]
+    assert main([*flags, "--json"]) == 0
+    busy, delay, always = map(json.loads, capsys.readouterr().out.splitlines())
+    assert delay["cost"] < busy["cost"] and always["most_pipelines"] == 3
+    assert main([*flags, f"--plot={plot}"]) == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()[3:6]]
+    assert [row[:2] for row in rows] == [
+        [each["policy"], f"{each['cost']:.2f}"] for each in (busy, delay, always)
+    ]
+    assert all(f"<!-- {name} -->" in plot.read_text() for name in ("busy", "delay", own))
+
+
+@pytest.fixture
+def topic(monkeypatch):
+    """Of four partitions: 400 records spread evenly 90 minutes ago, and 400 in one of them 30 minutes ago."""
+    with MemoryBroker() as broker:
+        name, now_ns = broker.create_topic(partitions=4), time.time_ns()
+        with monkeypatch.context() as clock:
+            for minutes, partition in ((3000, None), (89.9, None), (29.9, 0)):
+                clock.setattr(time, "time_ns", lambda minutes=minutes: now_ns - int(minutes * 60e9))
+                broker.produce(name, [b"{}"] * 400, partition=partition)
+        yield broker.url(name)
+        assert broker.groups == {}
+
+
+@pytest.mark.parametrize("by_positions", [True, False], ids=["by positions", "by reading"])
+async def test_takes_a_trace_from_a_topics_timestamps(topic, monkeypatch, by_positions):
+    monkeypatch.setattr(MemorySource, "positions_count_records", by_positions, raising=False)
+    monkeypatch.setattr("headrace.cli.commands.topic_trace._PAGE_RECORDS", 64)
+    trace, partitions, skew = await read_topic(topic, 12 * 3600)
+    assert [(second - trace.steps[0][0], rate * 60) for second, rate in trace.steps if rate] == [
+        (0, 400),
+        (3600, 400),
+    ]
+    assert (trace.duration_s, partitions, skew) == (5400, 4, 0.5)
+
+
+def test_simulates_a_topic_or_says_that_it_has_nothing(topic, capsys):
+    assert main(["simulate", topic, "--last=1h", "--noise=0", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["records"] == 400
+    assert main(["simulate", topic, "--last=10m"]) == 2
+    assert "has no record from the last 600 s. Raise --last" in capsys.readouterr().err

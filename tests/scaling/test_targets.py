@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from benchmarks.scaling.cases import CASES, HOUR_S, MODEL, Case, by_default, by_keda, controller, steps
-from headrace.scaling.simulator import simulate
+from headrace.scaling.simulator import Trace, simulate
 
 # The best for each load, as `python -m benchmarks.scaling` finds them.
 KEDA_TARGETS = {
@@ -42,7 +42,9 @@ def test_leaves_a_steady_noisy_load_alone_once_settled(seed, worth, counts_lag):
 
 def test_resizes_at_most_a_third_as_often_as_keda():
     ours = sum(len(default_on(load).resizes) for load in CASES)
-    assert ours <= sum(len(by_keda(case, KEDA_TARGETS[load]).resizes) for load, case in CASES.items()) / 3
+    # KEDA's count over a part of the day is no more than that over all of it, and quicker to find.
+    cases = CASES | {"daily cycle": Case(Trace(CASES["daily cycle"].trace.steps[:72]))}
+    assert ours <= sum(len(by_keda(case, KEDA_TARGETS[load]).resizes) for load, case in cases.items()) / 3
 
 
 @pytest.mark.parametrize(

@@ -155,6 +155,6 @@ def _delay_s(load: Load, rate_per_s: float) -> float:
     """The records' own age, as far as the backlog bears it out: their producers' clocks may be wrong."""
     if not rate_per_s:
         return load.quiet_s if load.lag else 0.0
-    shortest_s = load.lag / (rate_per_s * len(load.busy_shares))
+    shortest_s = load.lag / max(rate_per_s * len(load.busy_shares), load.input_per_s)
     age_s = max(load.record_ages_s, default=0.0) if is_behind(load) else 0.0
     return max(shortest_s, min(age_s, load.quiet_s + load.lag / rate_per_s * len(load.busy_shares)))
