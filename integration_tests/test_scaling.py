@@ -206,9 +206,7 @@ async def test_wakes_from_zero_for_a_record_and_for_a_deleted_topic(broker, sqli
             for count in (1, 2):
                 await until_idle(service)
                 await asyncio.to_thread(feed.send, 1, partition=0)
-                sent_at = time.monotonic()
                 await soon(lambda count=count: sqlite_store.count() == count)
-                print(f"{broker.scheme}: stored after {time.monotonic() - sent_at:.1f} s")
             await until_idle(service)
             await asyncio.to_thread(broker.delete_topic, feed.topic)
             await asyncio.wait_for(service.wait(), 120)

@@ -48,21 +48,21 @@ def main(name: str) -> None:
                 _until(lambda: log.read_text().count("holding at 0") >= INGESTS, log)
                 print(f"{name}: {_cost(runner.pid)}, {number(_CONNECTIONS)} to PostgreSQL")
                 for n in range(WAKES):
+                    sent_at = time.monotonic()
                     broker.produce(topics[n], [b'{"id": 1}'])
-                    took_s = _until(lambda n=n: has_row(f"t{n}"), log)  # type: ignore[misc]
-                    print(f"a record was stored after {took_s:.1f} s")
+                    _until(lambda n=n: has_row(f"t{n}"), log)  # type: ignore[misc]
+                    print(f"a record was stored after {time.monotonic() - sent_at:.1f} s")
             finally:
                 runner.terminate()
                 runner.wait()
 
 
-def _until(condition: Callable[[], bool], log: Path) -> float:
+def _until(condition: Callable[[], bool], log: Path) -> None:
     started = time.monotonic()
     while not condition():
         if time.monotonic() > started + 120:
             raise TimeoutError(log.read_text()[-2000:])
         time.sleep(0.05)
-    return time.monotonic() - started
 
 
 def _cost(pid: int) -> str:

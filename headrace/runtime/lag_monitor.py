@@ -32,9 +32,9 @@ class LagMonitor:
     def note(self, description: Description) -> None:
         self._count(len(description.partitions))
 
-    def note_caught_up(self) -> None:
-        """At zero pipelines the lag is not measured, since the checkpoint covers every partition's end."""
-        self.lag, self.lags = 0, {}
+    def note_idle(self, *, is_caught_up: bool) -> None:
+        """At zero pipelines the lag is not measured: it is none, or else unknown."""
+        self.lag, self.lags = 0 if is_caught_up else None, {}
 
     async def measure_lag(self, subscription: Subscription, *, loaded_at_s: float) -> None:
         """`loaded_at_s` is when the subscription's checkpoint was read."""

@@ -235,8 +235,7 @@ class Supervisor:
         )
         if self._scaler.is_at_zero:
             self._at_zero_at = now
-            if watch and watch.has_work is False:
-                monitor.note_caught_up()
+            monitor.note_idle(is_caught_up=watch is not None and watch.has_work is False)
 
     def _fail(self, error: HeadraceError) -> None:
         self._pool.error = self._pool.error or error

@@ -12,7 +12,7 @@ class IdleTimer:
 
     def has_run_out(self, observation: Observation) -> bool:
         phases = {each.phase for each in observation.pipelines}
-        if observation.has_work is not False or phases & {Phase.STARTING, Phase.SILENT}:
+        if observation.has_work is not False or not phases or phases & {Phase.STARTING, Phase.SILENT}:
             self._since_s = None
             return False
         if self._since_s is None:

@@ -8,11 +8,14 @@ import subprocess
 import sys
 import tomllib
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import headrace
+from benchmarks.scaling.cases import MODEL, controller, steps
+from headrace.scaling.simulator import simulate
 from integration_tests.manual.shop import ORDERS, fill
 from integration_tests.manual.test_commands import ALL_PUBLISHED, ELSEWHERE
 from tests.support import Store, catch_up, soon
@@ -41,6 +44,7 @@ TEST_MODULES = [each.name for each in examples() if each.name.startswith("docs/t
 SINGLES = {
     "README.md:python:0",
     "docs/formats.md:python:0",
+    "docs/scaling.md:python:0",
     "docs/security.md:python:0",
     "docs/security.md:sql:0",
     "docs/security.md:toml:0",
@@ -100,6 +104,14 @@ async def test_the_transform(kafka, sqlite_store):
     await catch_up(kafka.url(topic), sqlite_store, transform=names["tidy"])
     assert sqlite_store.execute("SELECT date(placed) FROM events") == [("1970-01-02",)]
     assert [letter.cause for letter in sqlite_store.dead_letters()] == ["no total"]
+
+
+def test_the_scaling_policy():
+    evaluate(example("docs/scaling.md:python:0").text, names := {})
+    outcome = simulate(
+        steps(2.5, 2.5, each_s=60), replace(MODEL, noise=0), controller(scaling_policy=names["PerThousand"])
+    )
+    assert [(each.target, each.reasons) for _, each in outcome.resizes] == [(3, ("input_rate",))]
 
 
 def test_the_entry_point_is_the_examples():
