@@ -203,13 +203,17 @@ def test_a_column_that_a_view_uses_does_not_widen(rig):
     sink = rig.sink()
     sink.send({"v": 1})
     rig.sql("CREATE VIEW seen AS SELECT v FROM t")
-    assert sink.send({"v": 2.5}, {"v": 3}) == ["field 'v': 2.5 is not an integer"]
+    [cause] = sink.send({"v": 2.5}, {"v": 3})
+    assert cause.startswith("field 'v': 2.5 is not an integer. To store it")
+    with pytest.raises(ConfigError, match="view seen depends on"):
+        rig.sink(columns="v:decimal").send({"v": 2.5})
 
 
 def test_a_type_that_someone_chose_stays(rig):
     rig.sink().send({"v": 1})
     rig.sql("ALTER TABLE t ALTER v TYPE integer; COMMENT ON TABLE t IS 'Orders'")
-    assert rig.sink().send({"v": 2.5}, {"new": 1}) == ["field 'v': 2.5 is not an integer"]
+    [cause] = rig.sink().send({"v": 2.5}, {"new": 1})
+    assert cause.startswith("field 'v': 2.5 is not an integer. To store it")
 
 
 def test_a_table_in_another_schema(rig):

@@ -141,7 +141,7 @@ class Cluster:
                     for _, code in answers:
                         check(code, topic)
 
-    async def expel(self, group: str, client_id: str) -> None:
+    async def remove_member(self, group: str, client_id: str) -> None:
         """Leave the group on a dead member's behalf, so that the others need not wait out its session."""
         async with self._asking() as client:
             answer = (await _ask_coordinator(client, group, DescribeGroupsRequest([group]))).to_object()

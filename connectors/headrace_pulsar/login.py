@@ -137,7 +137,7 @@ class Login:
         if self._token or self.oauth2:
             return ConfigError(f"{server} refused the token. Check that it is in date and for this cluster.")
         if self.tls.cert:
-            return self.tls.unwelcome(server, "it is no login there")
+            return self.tls.client_rejected_error(server, "it is no login there")
         return ConfigError(
             f"{server} wants a login. Set token, tls_cert and tls_key, or the oauth2_ options."
         )

@@ -119,12 +119,12 @@ class Tls:
         # Pulsar has only "internal error" for a certificate that it does not trust.
         signs = (*_ALERTS_ABOUT_US, "INTERNAL_ERROR") if self.cert else _ALERTS_ABOUT_US
         if "ALERT" in reason and any(sign in reason for sign in signs):
-            return self.unwelcome(server, reason.partition("ALERT_")[2].replace("_", " ").lower())
+            return self.client_rejected_error(server, reason.partition("ALERT_")[2].replace("_", " ").lower())
         if "PROTOCOL" in reason and ("VERSION" in reason or "UNSUPPORTED" in reason):
             return ConfigError(f"{server} offers no TLS version from 1.2 on. Enable one there.")
         return self.absent(server) if reason in _NOT_TLS else None
 
-    def unwelcome(self, server: str, cause: str) -> ConfigError:
+    def client_rejected_error(self, server: str, cause: str) -> ConfigError:
         if self.cert:
             return ConfigError(
                 f"{server} refused the client certificate ({cause}). Set tls_cert and tls_key to one that "

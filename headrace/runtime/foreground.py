@@ -85,14 +85,17 @@ class _Foreground:
     async def _work(self) -> None:
         async with self._service:
             if self._beside is not None:
-                self._accompany(self._beside())
-            waiting, asking = self._accompany(self._service.wait()), self._accompany(self._drain.wait())
+                self._start_background(self._beside())
+            waiting, asking = (
+                self._start_background(self._service.wait()),
+                self._start_background(self._drain.wait()),
+            )
             self.is_serving = True
             await asyncio.wait([waiting, asking], return_when=asyncio.FIRST_COMPLETED)
             self.is_serving = False
             if not waiting.cancel():
                 waiting.result()
 
-    def _accompany(self, work: Awaitable[object]) -> asyncio.Future[object]:
+    def _start_background(self, work: Awaitable[object]) -> asyncio.Future[object]:
         self._companions.append(companion := asyncio.ensure_future(work))
         return companion

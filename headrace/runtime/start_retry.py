@@ -25,7 +25,7 @@ _ANSWERS: WeakKeyDictionary[asyncio.AbstractEventLoop, Counter[str]] = WeakKeyDi
 
 
 class StartRetry:
-    """Of one start."""
+    """Retries the connection attempts of one start."""
 
     def __init__(self, request_timeout_s: float) -> None:
         self._clock = asyncio.get_running_loop().time

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tomllib
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,8 @@ from alembic.migration import MigrationContext
 from sqlalchemy import MetaData, NullPool, create_engine
 
 import headrace
+from benchmarks.scaling.cases import MODEL, controller, steps
+from headrace.scaling.simulator import simulate
 from integration_tests.manual.shop import ORDERS, fill
 from integration_tests.manual.test_commands import ALL_PUBLISHED, ELSEWHERE
 from tests.support import Store, catch_up, soon
@@ -50,6 +53,7 @@ SINGLES = {
     "README.md:toml:0",
     "docs/shaping.md:toml:0",
     "docs/formats.md:python:0",
+    "docs/scaling.md:python:0",
     "docs/security.md:python:0",
     "docs/security.md:sql:0",
     "docs/security.md:toml:0",
@@ -147,6 +151,14 @@ def test_the_handler_in_a_config_file(shop, command):
     Path("billing.toml").write_text(shop.localize(example("docs/handlers.md:toml:0").text))
     command("run", "--config=billing.toml", "--until-caught-up").succeeds()
     assert (SQLITE.count("bills"), len(SQLITE.dead_letters("billing"))) == (EVERY - 1, 1)
+
+
+def test_the_scaling_policy():
+    evaluate(example("docs/scaling.md:python:0").text, names := {})
+    outcome = simulate(
+        steps(2.5, 2.5, each_s=60), replace(MODEL, noise=0), controller(scaling_policy=names["PerThousand"])
+    )
+    assert [(each.target, each.reasons) for _, each in outcome.resizes] == [(3, ("input_rate",))]
 
 
 def test_the_entry_point_is_the_examples():

@@ -54,7 +54,7 @@ async def run_as_actor(assignment: Assignment, drain: asyncio.Event, report: Lis
 
 async def _await_node(creating: Future[Any], drain: asyncio.Event, report: Listener) -> str | None:
     """The node's name, or None if a drain comes first."""
-    meeting, draining = asyncio.create_task(_meet(creating)), asyncio.create_task(drain.wait())
+    meeting, draining = asyncio.create_task(_await_actor(creating)), asyncio.create_task(drain.wait())
     waiting = asyncio.get_running_loop().call_later(_WAITING_AFTER_S, report, Placement.WAITING)
     try:
         await asyncio.wait([meeting, draining], return_when=asyncio.FIRST_COMPLETED)
@@ -67,7 +67,7 @@ async def _await_node(creating: Future[Any], drain: asyncio.Event, report: Liste
     return meeting.result()
 
 
-async def _meet(creating: Future[Any]) -> str:
+async def _await_actor(creating: Future[Any]) -> str:
     from ray.exceptions import RayError, RayTaskError
 
     actor = await asyncio.shield(asyncio.wrap_future(creating))
