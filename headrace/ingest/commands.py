@@ -3,15 +3,27 @@
 import re
 import shlex
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, Protocol
 from urllib.parse import quote
 
-from headrace.contracts import StagedSink, Url
+from headrace.contracts import Sink, Source, StagedSink, Url
 from headrace.formats import FORMAT_OPTIONS
 from headrace.formats.lists import quoted
 
-if TYPE_CHECKING:
-    from .plan import Plan
+
+class Described(Protocol):
+    """As much of a `Plan` as a command names."""
+
+    name: str
+    url: Url
+    metastore_url: str
+    config: Path | None
+    settings: Mapping[str, Any]
+    sink: Sink
+
+    def source(self) -> Source: ...
+
 
 _SECRET = re.compile("password|secret|scram_")  # Among libpq's keywords.
 # The options that decide what a record becomes, other than `columns`.
@@ -27,7 +39,7 @@ _SPELLINGS: Mapping[str, Callable[[Any], str]] = {
 }
 
 
-def replay_command(plan: "Plan") -> str:
+def replay_command(plan: Described) -> str:
     """What replays the ingest's dead letters, but for its `columns`."""
     words = ["headrace", "dead-letters", "replay"]
     if plan.config:
@@ -54,12 +66,12 @@ def flag_words(flag: str, value: str) -> list[str]:
     return [f"{flag}={value}"] if value.startswith("-") else [flag, value]
 
 
-def spell_metastore(plan: "Plan") -> str:
+def spell_metastore(plan: Described) -> str:
     url = Url.parse(plan.metastore_url)
     return _spell(url, {key: value for key, value in url.query.items() if not _SECRET.search(key)}, user=True)
 
 
-def spell_source(plan: "Plan") -> str:
+def spell_source(plan: Described) -> str:
     source = plan.source()
     options = {
         option.name: ",".join(f"{k}={v}" for k, v in value.items()) if isinstance(value, dict) else str(value)
