@@ -3,8 +3,13 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import date, time
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
+from uuid import UUID
+
+import msgspec
 
 from headrace.contracts import Reject
 
@@ -12,6 +17,7 @@ from .values import show
 
 Path = tuple[str, ...]
 
+_JSON_SCALARS = frozenset([str, int, float, bool, type(None)])
 _SYNTAX = "Text is written 'a', a number `5`, true `true`, and the operators are == != < > && || !"
 _PLAIN_NAME = re.compile(r"[\w@$#:/-]+( [\w@$#:/-]+)*")
 
@@ -34,10 +40,35 @@ class Expression:
         return self.text
 
     def search(self, value: object, option: str) -> Any:
+        originals: dict[int, tuple[object, object]] = {}
         try:
-            return _compiled(self.text).search(value)
-        except (ValueError, TypeError, ArithmeticError) as error:
+            found = _compiled(self.text).search(_as_json(value, originals))
+            return _restored(found, originals) if originals else found
+        except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
             raise Reject(f"{option} {self.text!r} fails on it: {str(error)[:200]}") from None
+
+
+def _as_json(value: Any, originals: dict[int, tuple[object, object]]) -> object:
+    """To JMESPath a date equals no text, and a decimal no number. `originals` is by their stand-ins' ids."""
+    if type(value) in _JSON_SCALARS:
+        return value
+    if isinstance(value, dict):
+        return {name: _as_json(part, originals) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_as_json(item, originals) for item in value]
+    if not isinstance(value, Decimal | date | time | UUID):
+        return value
+    stand_in = float(value) if isinstance(value, Decimal) else msgspec.to_builtins(value)
+    originals[id(stand_in)] = stand_in, value
+    return stand_in
+
+
+def _restored(value: Any, originals: dict[int, tuple[object, object]]) -> object:
+    if isinstance(value, dict):
+        return {name: _restored(part, originals) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_restored(item, originals) for item in value]
+    return originals[id(value)][1] if id(value) in originals else value
 
 
 def expression(written: object) -> Expression:
@@ -121,6 +152,9 @@ def _comparisons(node: Any) -> Iterator[list[Any]]:
     """Those that are made on the record itself."""
     if node["type"] == "comparator":
         yield node["children"]
+    elif node["type"] == "function_expression" and node["value"] in ("contains", "starts_with", "ends_with"):
+        if len(node["children"]) == 2:
+            yield node["children"]
     elif node["type"] in ("and_expression", "or_expression", "not_expression"):
         for child in node["children"]:
             yield from _comparisons(child)

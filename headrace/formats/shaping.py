@@ -74,10 +74,10 @@ class Shape:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._where = settings["where"]
         self._selected: Mapping[str, Expression] = settings["select"] or {}
-        self._dropped: Sequence[Path] = settings["drop"] or ()
+        dropped: Sequence[Path] = settings["drop"] or ()
+        # A name may have dots in it.
+        self._dropped = list(dict.fromkeys([*dropped, *((".".join(path),) for path in dropped)]))
         self.depth: int = settings["flatten"] or 0
-        # A field may be named as it comes out, too.
-        self._dropped_names = {".".join(path) for path in self._dropped}
         self._names = {each.path: name for name, each in self._selected.items() if each.path}
         self._parents = {path[:end] for path in self._names for end in range(1, len(path))}
         self.is_active = bool(self._where or self._selected or self._dropped or self.depth)
@@ -94,40 +94,55 @@ class Shape:
             drop(fields, path)
         if self._selected:
             fields = self._select(fields)
-        if self.depth:
-            pairs, fields = _flattened(fields, self.depth), {}
+        if self._selected or self.depth:
+            pairs, fields = self._results(fields, self.depth, ""), {}
             for name, value in pairs:
                 if name in fields:
                     raise Reject(f"flatten gives two fields the name {show(name)}; drop one, or use select")
                 fields[name] = value
-        for name in self._dropped_names:
-            fields.pop(name, None)
         return fields
+
+    def _results(self, fields: Mapping[str, Any], depth: int, prefix: str) -> Iterator[tuple[str, Any]]:
+        """`drop` applies to each name that a field has on its way, too."""
+        for key, value in fields.items():
+            name = prefix + key
+            if (name,) in self._dropped:
+                continue
+            for first, *rest in self._dropped:
+                if first == name:
+                    drop(value, tuple(rest))
+            if depth and isinstance(value, dict):
+                yield from self._results(value, depth - 1, name + _SEPARATOR)
+            else:
+                yield name, value
 
     def types(self, types: Mapping[str, Type]) -> Mapping[str, Type]:
         """What becomes of the types that a writer's schema gives to the fields."""
-        whole = Type(kind=Kind.STRUCT, fields=tuple(types.items()))
-        for path in self._dropped:
-            whole = _type_without(whole, path)
-        found = dict(whole.fields)
+        found = self._without_dropped(types)
+        whole = Type(kind=Kind.STRUCT, fields=tuple(found.items()))
         if self._selected:
             found = {name: to for name, each in self._selected.items() if (to := _type_at(whole, each.path))}
+            found = self._without_dropped(found)
         for _ in range(self.depth):
             if not (structs := {name: to for name, to in found.items() if to.kind is Kind.STRUCT}):
                 break
             found = {name: to for name, to in found.items() if name not in structs}
             for name, to in structs.items():
                 found |= {f"{name}{_SEPARATOR}{part}": its_type for part, its_type in to.fields}
+            found = self._without_dropped(found)
         return found
+
+    def _without_dropped(self, types: Mapping[str, Type]) -> dict[str, Type]:
+        whole = Type(kind=Kind.STRUCT, fields=tuple(types.items()))
+        for path in self._dropped:
+            whole = _type_without(whole, path)
+        return dict(whole.fields)
 
     def omits(self, path: Path) -> bool:
         """Whether nothing at this place in a payload can reach the result."""
-        if path in self._dropped:
+        if any(spelling in self._dropped for spelling in self._spellings(path)):
             return True
-        if path in self._parents:
-            return False
-        name = self.name_of(path)
-        return name is None or (name in self._dropped_names and not self.descends(path))
+        return path not in self._parents and self.name_of(path) is None
 
     def descends(self, path: Path) -> bool:
         """Whether an object at this place is taken apart."""
@@ -139,20 +154,30 @@ class Shape:
             return None
         return _SEPARATOR.join([self._names.get(path[:root], path[0]), *path[root:]])
 
-    def is_dropped(self, name: str) -> bool:
-        return name in self._dropped_names
-
     def path_of(self, name: str) -> Path | None:
         """Where a field of the result comes from, unless `flatten` made it."""
         path: Path | None = (name,)
         if self._selected:
             path = self._selected[name].path if name in self._selected else None
-        if not path or self.is_dropped(name) or any(self.omits(path[:n]) for n in range(1, len(path) + 1)):
+        if not path or any(self.omits(path[:n]) for n in range(1, len(path) + 1)):
             return None
         return path
 
     def dropped_inside(self, path: Path) -> list[Path]:
-        return [each[len(path) :] for each in self._dropped if each[: len(path)] == path]
+        spellings = self._spellings(path)
+        return [each[len(at) :] for each in self._dropped for at in spellings if each[: len(at)] == at]
+
+    def drops_inside(self, name: str) -> bool:
+        """Whether `drop` names something inside this field of the result."""
+        path = self.path_of(name)
+        return bool(path and self.dropped_inside(path)) or any(p[0] == name and p[1:] for p in self._dropped)
+
+    def _spellings(self, path: Path) -> list[Path]:
+        """The path, and the same starting from each name that `select` and `flatten` give on the way."""
+        if (root := self._root(path)) is None:
+            return [path]
+        ends = range(root, min(len(path), root + self.depth) + 1)
+        return [path, *((self.name_of(path[:end]) or "", *path[end:]) for end in ends)]
 
     def _root(self, path: Path) -> int | None:
         """How much of the path leads to a field that is selected."""
@@ -163,7 +188,7 @@ class Shape:
         selected = {}
         for name, each in self._selected.items():
             value = each.search(fields, "select") if each.path is None else _value_at(fields, each.path)
-            if value is not _MISSING:
+            if value is not _MISSING and (each.path or value is not None):
                 selected[name] = value
         if not selected:
             raise Reject("the record has none of the fields that select names; correct it, or add a where")
@@ -187,14 +212,6 @@ def _value_at(value: Any, path: Path) -> object:
             return _MISSING
         value = value[name]
     return value
-
-
-def _flattened(fields: Mapping[str, Any], depth: int, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in fields.items():
-        if depth and isinstance(value, dict):
-            yield from _flattened(value, depth - 1, f"{prefix}{name}{_SEPARATOR}")
-        else:
-            yield prefix + name, value
 
 
 def _type_at(to: Type | None, path: Path | None) -> Type | None:

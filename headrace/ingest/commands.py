@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import quote
@@ -42,17 +43,21 @@ _SPELLINGS: Mapping[str, Callable[[Any], str]] = {
 def replay_command(plan: Described) -> str:
     """What replays the ingest's dead letters, but for its `columns`."""
     words = ["headrace", "dead-letters", "replay"]
-    if plan.config:
-        return shlex.join([*words, "--config", str(plan.config), *flag_words("--name", plan.name)])
-    words += [spell_metastore(plan), *flag_words("--name", plan.name), "--source", spell_source(plan)]
     options = {option.name: (option, plan.settings) for option in FORMAT_OPTIONS}
     options |= {option.name: (option, plan.sink.settings) for option in plan.sink.all_options()}
-    if not isinstance(plan.sink, StagedSink):
-        words += flag_words("--table", plan.sink.default_name or plan.name)
-        options.pop("table", None)
-    elif url := plan.sink.url:
-        left_out = {"columns", *_SPELLINGS, *(name for name, (option, _) in options.items() if option.secret)}
-        words += ["--sink", _spell(url, {k: v for k, v in url.query.items() if k not in left_out}, user=True)]
+    options.pop("table", None)
+    if plan.config:  # The options follow all the same, since a flag may have overridden the file.
+        words += ["--config", str(plan.config), *flag_words("--name", plan.name)]
+    else:
+        words += [spell_metastore(plan), *flag_words("--name", plan.name), "--source", spell_source(plan)]
+        if not isinstance(plan.sink, StagedSink):
+            words += flag_words("--table", plan.sink.default_name or plan.name)
+        elif url := plan.sink.url:
+            left_out = {"columns", *_SPELLINGS, *(name for name, (each, _) in options.items() if each.secret)}
+            query = {name: value for name, value in url.query.items() if name not in left_out}
+            if plan.sink.local_part():
+                url = replace(url, path=str(Path(url.path).expanduser().absolute()))
+            words += ["--sink", _spell(url, query, user=True)]
     for name, (option, settings) in options.items():
         is_set = name in _SPELLINGS and settings[name] and settings[name] != option.read(None)
         if is_set and (text := _SPELLINGS[name](settings[name])):

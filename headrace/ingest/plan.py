@@ -39,6 +39,8 @@ from .scaling_options import SCALING_OPTIONS, check_scaling
 from .transforms import guarded
 
 _OWN_OPTIONS = (*INGEST_OPTIONS, *SCALING_OPTIONS, *FORMAT_OPTIONS, *HANDLER_OPTIONS)
+# A dead letter's command sets these with a flag, so neither the sink's URL nor sink_options overrides them.
+_FLAG_WINS = {"columns", "max_new_columns"}
 _HANDLER = Option("sink", "", function)
 _FUNCTION_NAME = re.compile(r"[\w.]+:\w+")
 
@@ -91,8 +93,12 @@ class Plan:
             for name, value in _among(of_sink, options).items()
             if name not in _among(of_source, options)
         }
+        widening = {name: flat[name] for name in flat.keys() & _FLAG_WINS}
         self.sink, self.metastore_url = configure_sink(
-            given_sink, flat | (settings["sink_options"] or {}), settings["metastore"], probe.topics
+            given_sink,
+            flat | (settings["sink_options"] or {}) | widening,
+            settings["metastore"],
+            probe.topics,
         )
         if (name := settings["name"] or self.sink.default_name) is None:
             raise ConfigError(f"{self.sink.label} needs name=, which keys its checkpoint")
@@ -182,8 +188,7 @@ def configure_sink(
 ) -> tuple[Sink, str]:
     """The sink that a URL or an object stands for, and the URL of its metastore."""
     if isinstance(given, str):
-        # A dead letter's command widens a column with a flag, so there the URL does not win.
-        for name in options.keys() & {"columns", "max_new_columns"} if "?" in given else ():
+        for name in options.keys() & _FLAG_WINS if "?" in given else ():
             given = re.sub(rf"(?<=[?&]){name}=[^&]*&?", "", given).rstrip("?&")
         sink = sink_class((url := Url.parse(given)).scheme)(url, options)
     else:

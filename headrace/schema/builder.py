@@ -6,10 +6,10 @@ from operator import add
 from typing import Any
 
 from headrace.contracts import Changes, FastPathMiss, Reject
-from headrace.contracts.columns import Row, Schema, Type
+from headrace.contracts.columns import Kind, Row, Schema, Type
 from headrace.formats.base import FastPath
 from headrace.formats.decoder import Decoder
-from headrace_checkpoint import Busy
+from headrace_checkpoint import Busy, ConfigError
 
 from .layout import Layout, NeedsSchemaChange
 from .projection import Projection
@@ -31,6 +31,12 @@ class RowBuilder:
         self._options = store.options
         self._layout: Layout | None = None
         self._projection: Projection | None = None
+        for field, (to, conversion) in self._options.declarations.items():
+            if conversion and to.kind is Kind.JSON and decoder.shape.drops_inside(field):
+                raise ConfigError(
+                    f"drop cannot reach inside {field!r}, which is text until columns converts it. "
+                    "Parse it in a transform, and remove the field there."
+                )
 
     def build(self, records: Records) -> Changes:
         transformed: dict[int, Any] = {}  # So that no transform runs again in a later round.

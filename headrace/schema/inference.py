@@ -43,6 +43,7 @@ class Capabilities:
     can_store: Callable[[str], bool] = bool  # Whether its encoding has the characters of a name.
     nests: bool = False  # Whether it has structs, lists and maps. Otherwise they are JSON.
     infers_structs: bool = False
+    retypes_keys: bool = True
 
     def storable(self, to: Type) -> Type:
         """The destination's own type for one that was declared, or is a writer's."""

@@ -1,19 +1,19 @@
 """What the options say about a schema, whatever the data holds."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import median_low
 from typing import Any
 
 from headrace.contracts import Option
-from headrace.contracts.columns import Column, Kind, Schema, Type
+from headrace.contracts.columns import NESTED, Column, Kind, Schema, Type
 from headrace.contracts.options import choice, count
 from headrace_checkpoint import ConfigError, Position
 
 from .declarations import Declaration, declarations, spell
 from .inference import Capabilities
 from .metadata import METADATA
-from .widening import Widening, changed_to, leaves, widens_to
+from .widening import Widening, changed_to, leaves, widens_to, with_fields_of
 
 OVERFLOW = "_overflow"
 
@@ -52,7 +52,10 @@ SCHEMA_OPTIONS: Sequence[Option] = (
 
 
 class SchemaOptions:
-    """`key` is a field that the sink fills in where a record lacks it. `scalars` cannot become JSON."""
+    """`key` is a field that the sink fills in where a record lacks it.
+
+    `scalars` are fields that can widen only to text, each with whether that would help a value.
+    """
 
     # The start of the command that replays this ingest's dead letters.
     replay_command = "headrace dead-letters replay"
@@ -63,11 +66,13 @@ class SchemaOptions:
         capabilities: Capabilities,
         *,
         key: str | None = None,
-        scalars: Collection[str] = (),
+        scalars: Mapping[str, Callable[[object], bool]] | None = None,
     ) -> None:
         self.capabilities = capabilities
         self.key = key
-        self.scalars = {key, *scalars}
+        self.scalars = dict(scalars or {})
+        if key:
+            self.scalars[key] = lambda value: capabilities.retypes_keys
         self.max_columns: int = min(settings["max_columns"], capabilities.max_columns)
         self.max_new_columns: int = settings["max_new_columns"]
         self.declarations: Mapping[str, Declaration] = settings["columns"] or {}
@@ -108,10 +113,13 @@ class SchemaOptions:
         if (to := self.declared.get(column.field)) is None or column.generated:
             return column
         old, written = column.type, self.declarations[column.field].type
+        to = with_fields_of(to, old) if column.inferred else to
         is_alike = old.kind in (to.kind, written.kind)
         takes_it = old.kind is Kind.NUMBER and to.kind in (Kind.INTEGER, Kind.FLOAT)
         if is_ours and not takes_it and widens_to(old, to) and (not is_alike or not widens_to(to, old)):
-            return replace(column, type=changed_to(old, to), inferred=False)
+            # A struct that was inferred goes on gaining fields, for the runs that do not declare it.
+            gains = column.inferred and to.kind in NESTED and old.kind is not Kind.UNKNOWN
+            return replace(column, type=changed_to(old, to), inferred=gains, may_widen=not gains)
         # Another run may have declared it wider, and this one is to go on.
         was_widened = not column.inferred and (old.kind is not Kind.TEXT or old.spells)
         is_json_for_nested = old.kind is Kind.JSON and (written.item or written.fields)
@@ -124,7 +132,7 @@ class SchemaOptions:
         )
         raise ConfigError(
             f"columns says that {column.field!r} is {spell(written)}, but its column holds {spell(old)} "
-            f"already. {remedy}, so declare another type."
+            f"already. {remedy}, so declare another type, such as json."
         )
 
     def widening(self, column: Column) -> Widening | None:

@@ -52,13 +52,9 @@ class Projection:
                 self._walk(value, path, objects)
             elif (name := shape.name_of(path)) is None:
                 continue
-            elif name in self._paths and not shape.is_dropped(name):
+            elif name in self._paths:
                 self._paths[name] = path
-            elif (
-                shape.is_dropped(name)
-                or self._layout.new_fields == "ignore"
-                or (value is None and shape.depth)
-            ):
+            elif self._layout.new_fields == "ignore" or (value is None and shape.depth):
                 self._ignore(path, value)
 
     def _ignore(self, path: Path, value: object) -> None:

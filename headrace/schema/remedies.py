@@ -58,7 +58,8 @@ def truncating_declaration(options: SchemaOptions, column: Column, value: object
 
 def _candidates(options: SchemaOptions, column: Column, value: object, known: Type | None) -> Iterator[Type]:
     if column.field in options.scalars:
-        yield Type(kind=Kind.TEXT)
+        if options.scalars[column.field](value):
+            yield Type(kind=Kind.TEXT)
         return
     if column.type.kind is not Kind.UNKNOWN:
         # A column of integers stops being inferred once it takes one that no float holds.

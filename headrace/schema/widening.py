@@ -50,6 +50,17 @@ def changed_to(old: Type, new: Type) -> Type:
     return replace(new, fields=fields)
 
 
+def with_fields_of(to: Type, other: Type) -> Type:
+    """`to`, with any further fields that the structs of `other` have."""
+    if to.item and other.item:
+        return replace(to, item=with_fields_of(to.item, other.item))
+    if not (to.fields and other.fields):
+        return to
+    own, others = dict(to.fields), dict(other.fields)
+    both = {name: with_fields_of(own[name], others[name]) for name in own.keys() & others.keys()}
+    return replace(to, fields=tuple((others | own | both).items()))
+
+
 def refitter(old: Type, new: Type) -> Fit:
     """From a stored value to the same value in the new type. That raises `DoesNotFit`."""
     fit = fitter(new)

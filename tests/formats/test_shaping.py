@@ -61,6 +61,8 @@ class Rows(SchemaStore):
         ({"drop": ["kind", "items", "user_e-mail"], "flatten": True}, {"id": 1, "user_geo_cc": "NZ"}),
         ({"where": "kind == 'a' && id < `2`", "select": "id"}, {"id": 1}),
         ({"where": "kind != 'a'"}, None),
+        ({"drop": "kind,items,user_geo", "flatten": "all"}, {"id": 1, "user_e-mail": "a@b"}),
+        ({"select": "u=user", "flatten": 1, "drop": "u.e-mail,u_geo.cc"}, {"u_geo": "{}"}),
     ],
 )
 def test_shaping(options, row):
@@ -74,6 +76,8 @@ def test_shaping(options, row):
     [
         ({"where": 'kind == "a"'}, "'a' in single quotes"),
         ({"where": "paid == True"}, "`true` in backticks"),
+        ({"where": 'contains(tags, "a")'}, "'a' in single quotes"),
+        ({"drop": "body.pw", "columns": "body:json from text"}, "cannot reach inside 'body'"),
         ({"where": "qty > 5"}, "character 7.*a number `5`"),
         ({"where": "kind = 'a'"}, "operators are =="),
         ({"where": "\"kind == 'a'\""}, "without quotes around"),
@@ -99,7 +103,7 @@ def test_a_mistake_is_named(options, words):
     [
         ({"where": "kind == a"}, "For the text write 'a'"),
         ({"where": "kind > `1`"}, "where 'kind > `1`' fails on it"),
-        ({"select": "ID"}, "none of the fields that select names"),
+        ({"select": "ID,n=tags[0]"}, "none of the fields that select names"),
         ({"flatten": 2}, "two fields the name 'user_geo_cc'"),
     ],
 )
@@ -149,6 +153,18 @@ def test_a_conversion_alters_nothing_that_it_was_not_told_to(declared, value, wo
     assert words in Rows(columns={"v": declared}).of({"v": value})[0]
 
 
+def test_expressions_compare_a_writers_values_and_keep_their_types():
+    where = "at > '2026-01-01' && day == '2026-01-31' && price == `19.99`"
+    shape = Rows(where=where, select="first=prices[?@ > `1`] | [0]").decoder.shape
+    fields = {
+        "at": NINE,
+        "day": NINE.date(),
+        "price": Decimal("19.99"),
+        "prices": [Decimal(1), Decimal("2.10")],
+    }
+    assert repr(shape.apply(fields)) == "{'first': Decimal('2.10')}"
+
+
 def event(chance, depth=0):
     """JSON text, which at times has a field twice."""
     names = chance.sample("abc", chance.choice([0, 2, 3, 3])) + ["a"] * (chance.random() < 0.03)
@@ -172,6 +188,7 @@ def event(chance, depth=0):
         {"drop": "a,c.b,c.c.c"},
         {"flatten": "all", "drop": "c_b", "columns": "c_a:decimal(9,2) from text"},
         {"flatten": 1},
+        {"select": "a,u=c", "flatten": 1, "drop": "u.a,u_c.b"},
     ],
     ids=str,
 )

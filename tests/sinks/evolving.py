@@ -220,3 +220,11 @@ async def test_the_command_keeps_the_shaping_and_the_conversions(route):
     times = {at if isinstance(at := row.pop("at"), datetime) else datetime.fromisoformat(at) for row in rows}
     assert rows == [{"id": 0, "it's": "NZ", "qty": 3}, {"id": 2, "it's": 49, "qty": 3}]
     assert times == {datetime.fromtimestamp(1.5, UTC)}
+
+
+async def test_a_time_before_the_year_1_in_utc_is_written_out(route):
+    await route.send('"0001-01-01T00:00:00+01:00"')
+    await route.send(f'"{FINER}"')
+    assert route.values()[0][:19] == (
+        "0001-01-01T00:00:00" if route.dialect == "sqlite" else "0000-12-31T23:00:00"
+    )

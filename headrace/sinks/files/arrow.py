@@ -137,10 +137,18 @@ def _converted(values: pa.ChunkedArray, old: Type, new: Type) -> pa.ChunkedArray
             return values.cast(wanted)
         except pa.ArrowInvalid:
             raise DoesNotFit("would be rounded in a 64-bit float") from None
+    if pa.types.is_timestamp(values.type):
+        # Python has no year 0, where .NET's least time lies if it has an offset.
+        spelled = pc.strftime(values.cast(pa.timestamp(values.type.unit)), "%Y-%m-%dT%H:%M:%S")
+        values = pc.replace_substring_regex(
+            spelled, r"(\.0+)?$", "Z" if values.type.tz else "", max_replacements=1
+        )
     refit = refitter(old if arrow_type_of(old) == values.type else _type_of(values.type), new)
-    return pa.chunked_array(
-        [_array(list(map(refit, chunk.to_pylist())), new, wanted) for chunk in values.chunks], wanted
-    )
+    try:
+        chunks = [_array(list(map(refit, chunk.to_pylist())), new, wanted) for chunk in values.chunks]
+    except OverflowError:
+        raise DoesNotFit("holds a time that is not in the years 1 to 9999") from None
+    return pa.chunked_array(chunks, wanted)
 
 
 def _type_of(found: pa.DataType) -> Type:

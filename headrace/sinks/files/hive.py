@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime
 from operator import itemgetter
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from headrace.contracts import Changes, Reject
 from headrace.contracts.columns import Column, Kind, Type
@@ -43,8 +43,26 @@ class PartitionBy(NamedTuple):
     def root(self) -> str:
         return self.field.partition(".")[0]
 
+    def takes(self, value: object) -> bool:
+        """Whether the value names a folder."""
+        try:
+            (_time if self.unit else _spelled)(value, self)
+        except Reject:
+            return False
+        return True
+
+    def value_in(self, path: str) -> str | None:
+        """As text, from the path of a file or a folder."""
+        found = dict(part.partition("=")[::2] for part in path.split("/")).get(self.key, _NULL)
+        return None if found == _NULL else unquote(found)
+
     def __str__(self) -> str:
         return f"{self.unit}({self.field})" if self.unit else self.field
+
+
+def is_mistakable(text: str) -> bool:
+    """Whether a reader could take this in a folder's name for a number, a time or a boolean."""
+    return bool(re.fullmatch(r"\s*([+-]?\.?\d[\d.:eETZ +-]*|0x[\da-f]+|true|false)", text, re.IGNORECASE))
 
 
 def partitioning(value: object) -> tuple[PartitionBy, ...]:

@@ -56,10 +56,13 @@ class ParquetBuffer(Buffer):
             if fields := beyond_floats(table, columns):
                 self._schemas.pin(fields)
                 raise FastPathMiss
+            self._schemas.note_folders(set(folders))
             names, stored = {c.field: c.name for c in columns}, self._schemas.file_columns(schema)
             table = pa.table({column.name: table[names[column.field]] for column in stored})
             types = {column.field: (column.name, column.type) for column in stored}
-            if any(types.get(column.field) != (column.name, column.type) for column in self.columns):
+            if self._gains_a_partition(stored) or any(
+                types.get(column.field) != (column.name, column.type) for column in self.columns
+            ):
                 self.conform(stored)
             self.columns = stored
             self.files.add(table, numbers, first, folders if by else None)
@@ -68,6 +71,10 @@ class ParquetBuffer(Buffer):
 
     def conform(self, columns: Sequence[Column]) -> None:
         """Give all that it holds these columns."""
+        if self._gains_a_partition(columns):
+            raise SchemaChanged(
+                "the files are to hold a partition's field, which the rows that were held lack"
+            )
         before = {column.name: column.type for column in self.columns}
         changed = {c.name: before[c.name] for c in columns if before.get(c.name, c.type) != c.type}
         names = [column.name for column in columns]
@@ -76,6 +83,10 @@ class ParquetBuffer(Buffer):
         except DoesNotFit as reason:
             raise SchemaChanged(f"a column has changed, and a value that was held {reason}") from None
         self.columns = columns
+
+    def _gains_a_partition(self, columns: Sequence[Column]) -> bool:
+        gained = {column.field for column in columns} - {column.field for column in self.columns}
+        return bool(self.columns and gained & self._schemas.partitions.keys())
 
     def keep(self, wanted: bytes) -> None:
         self.files.keep(wanted)

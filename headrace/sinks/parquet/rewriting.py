@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 
 from headrace.contracts.columns import Column, Kind
 from headrace.formats.fitting import DoesNotFit
-from headrace.sinks.files.arrow import arrow_type_of, conformed, is_retyped
+from headrace.sinks.files.arrow import arrow_type_of, conformed, is_retyped, with_dictionaries
+from headrace.sinks.files.hive import PartitionBy
 from headrace.sinks.files.parquet_file import open_writer
 from headrace.sinks.files.stores import Store, is_ours
 from headrace_checkpoint import HeadraceError
@@ -33,7 +34,15 @@ def is_small(files: Mapping[str, int], published: int) -> bool:
 class Rewrite:
     """From the columns that the files have to newer ones. Every step can be repeated."""
 
-    def __init__(self, store: Store, old: Sequence[Column], new: Sequence[Column]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        old: Sequence[Column],
+        new: Sequence[Column],
+        partitions: Mapping[str, PartitionBy] | None = None,
+    ) -> None:
+        # The columns that a file's folder can fill in.
+        self._partitions = {c.name: partitions[c.field] for c in new if partitions and c.field in partitions}
         self._store = store
         self._columns = [column for column in new if column.type.kind is not Kind.UNKNOWN]
         before = {column.name: arrow_type_of(column.type) for column in old}
@@ -82,7 +91,13 @@ class Rewrite:
                 self._store.delete(name)
 
     def _write_draft(self, path: str, draft: str) -> bool:
-        convert = partial(conformed, columns=self._columns, changed=self._changed)
+        def convert(table: pa.Table) -> pa.Table:
+            for name in self._partitions.keys() - table.column_names:
+                value = pa.scalar(self._partitions[name].value_in(path), pa.string())
+                table = table.append_column(name, pa.repeat(value, len(table)))
+            keys = [by.key for by in self._partitions.values()]
+            return with_dictionaries(conformed(table, self._columns, self._changed), keys)
+
         try:
             with self._store.read(path) as file:
                 found = pq.read_schema(file)

@@ -5,7 +5,7 @@ before it shows its own, so a wider value never lies beside a narrower column.
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -16,7 +16,7 @@ from headrace.contracts.columns import Column, Kind, Schema, Type
 from headrace.contracts.options import suggest
 from headrace.schema import SchemaOptions, SchemaStore
 from headrace.schema.declarations import spell
-from headrace.sinks.files.hive import PartitionBy
+from headrace.sinks.files.hive import PartitionBy, is_mistakable
 from headrace.sinks.files.stores import Store
 from headrace_checkpoint import Busy, ConfigError, Database
 from headrace_checkpoint.metastore.schemas import read_definition, write_definition
@@ -44,13 +44,14 @@ class FolderSchemaStore(SchemaStore):
         self._plain = {by.field: by for by in self._levels if not by.unit}
         check_declared(settings["columns"] or {})
         self.options = SchemaOptions(
-            settings, capabilities(settings), scalars=[by.field for by in self._levels]
+            settings, capabilities(settings), scalars={by.field: by.takes for by in self._levels}
         )
         self._database = database
         self._destination = destination
         self._store = store
         self._partition_by = ",".join(map(str, self._levels)) or None
         self._seen: _Definition | None = None
+        self._settled: set[str] = set()  # The fields for which `note_folders` has nothing left to do.
 
     def schema(self) -> Schema:
         return self._definition().schema
@@ -69,9 +70,35 @@ class FolderSchemaStore(SchemaStore):
                 columns.append(replace(column, name=by.key) if by.key == by.field else column)
         return columns
 
+    @property
+    def partitions(self) -> Mapping[str, PartitionBy]:
+        """Those that are named by a field's own value, by that field."""
+        return self._plain
+
     def dictionaries(self) -> list[str]:
         """pyarrow reads a folder's name as a dictionary, and refuses a column of that name that is none."""
         return [by.key for by in self._plain.values()]
+
+    def note_folders(self, folders: Collection[str]) -> None:
+        """Have the files hold a partition's text, if readers would misread the names of its folders."""
+        types = {column.field: column.type for column in self.schema().columns}
+        for by in self._levels if not self._definition().stored and folders else ():
+            is_undeclared_path = by.field not in types and by.root not in self.options.declared
+            if is_undeclared_path and all(by.value_in(folder) is None for folder in folders):
+                raise ConfigError(
+                    f"partition_by names the path {by.field!r}, which none of the first records has. "
+                    f"Correct it or, if later records will have it, declare {by.root!r} in columns."
+                )
+        for field in self._plain.keys() & types.keys() - self._settled:
+            by = self._plain[field]
+            if types[field].kind is Kind.TEXT and any(is_mistakable(by.value_in(f) or "") for f in folders):
+                # One name that is plainly text makes readers take them all for text.
+                earlier = (by.value_in(path) for path, _ in self._store.files())
+                if all(name is None or is_mistakable(name) for name in earlier):
+                    with self._locked() as definition:
+                        definition.kept = sorted({*definition.kept, field})
+                        self._write(definition)
+                self._settled.add(field)
 
     def alter(self, change: Callable[[Schema], Schema]) -> None:
         objections: dict[tuple[str, Column], str | None] = {}
@@ -85,9 +112,6 @@ class FolderSchemaStore(SchemaStore):
             new = _pinned(change(old), {*self._plain})
             if (new := self._permitted(definition, new, objections, is_final=True)) != old:
                 self.check_partitioning(old, new)
-                typed = {column.field for column in old.columns if column.type.kind is not Kind.UNKNOWN}
-                texts = {column.field for column in new.columns if column.type.kind in (Kind.TEXT, Kind.UUID)}
-                definition.kept += sorted((texts & self._plain.keys()) - typed)
                 definition.schema = new
                 self._write(definition)
 
@@ -114,16 +138,17 @@ class FolderSchemaStore(SchemaStore):
         rewrite = Rewrite(self._store, definition.stored or (), self.file_columns(new))
         for column in (column for column in self.file_columns(new) if column.name in retyped):
             old = before[column.field]
-            if column.inferred and not is_small(files, definition.files):
+            is_asked = column.field in self.options.declared
+            if not is_asked and not is_small(files, definition.files):
                 columns[old.field] = replace(old, may_widen=False)
                 continue
             for path in files:
                 if (path, column) not in objections:
                     objections[path, column] = rewrite.objection(path, column.name)
-                if (why := objections[path, column]) and not column.inferred:
+                if (why := objections[path, column]) and is_asked:
                     raise ConfigError(
                         f"columns says that {old.field!r} is {spell(column.type)}, but its column cannot "
-                        f"change to that from {spell(old.type)}: {why}. Declare another type."
+                        f"change to that from {spell(old.type)}: {why}. Declare another type, such as json."
                     )
                 if why:
                     columns[old.field] = replace(
@@ -135,7 +160,13 @@ class FolderSchemaStore(SchemaStore):
     def check_partitioning(self, old: Schema, new: Schema) -> None:
         """Before the first columns are fixed, since the layout of the files cannot be corrected later."""
         fields = [column.field for column in new.columns]
+        numbers = {c.field for c in new.columns if c.type.kind in (Kind.INTEGER, Kind.FLOAT)}
         for by in self._levels if fields and not old.columns else ():
+            if by.unit and by.field in numbers:
+                raise ConfigError(
+                    f"partition_by={by} needs times, and {by.field!r} holds numbers. Declare their unit in "
+                    f"columns, as in {by.field}:timestamp from epoch_ms."
+                )
             if by.field not in fields and by.root not in fields:
                 raise ConfigError(
                     f"partition_by names the field {by.field!r}, which none of the first records has. "
@@ -177,7 +208,7 @@ class FolderSchemaStore(SchemaStore):
 
         if not is_wanted_now():
             return
-        rewrite = Rewrite(self._store, self._definition().stored or (), columns)
+        rewrite = Rewrite(self._store, self._definition().stored or (), columns, self._plain)
         if rewrite.is_needed:
             tag = hashlib.sha256(msgspec.json.encode(_bare(columns))).hexdigest()[:16]
             if not rewrite.run(tag, self._definition().files - self._files_due(), is_wanted_now):
@@ -227,6 +258,8 @@ class FolderSchemaStore(SchemaStore):
             return _Definition(self._partition_by, Schema(), stored=())
         definition = msgspec.json.decode(text, type=_Definition)
         if (stored := definition.partition_by) != self._partition_by:
+            if definition.stored == () and not definition.files:  # Nothing was published, so it starts anew.
+                return _Definition(self._partition_by, Schema(), stored=())
             remedy = f"Set partition_by={stored}" if stored else "Leave partition_by out"
             raise ConfigError(
                 f"the folder's files are {f'partitioned by {stored}' if stored else 'not partitioned'}, and "

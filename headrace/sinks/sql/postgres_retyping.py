@@ -65,7 +65,11 @@ class Retyping:
             text = f"translate(encode({name}, 'base64'), chr(10), '')"
             value = f"CASE WHEN {name} IS NOT NULL THEN jsonb_build_object('base64', {text}) END"
         elif new.type.kind in (Kind.JSON, Kind.TEXT):
-            value = f"to_jsonb({name})" + " #>> '{}'" * (new.type.kind is Kind.TEXT)
+            if old.type.kind is Kind.TIMESTAMP:  # In RFC 3339, 1 BC is the year 0.
+                name_or_text = f"regexp_replace(to_jsonb({name}) #>> '{{}}', '^0001(.*) BC$', E'0000\\\\1')"
+            else:
+                name_or_text = name
+            value = f"to_jsonb({name_or_text})" + " #>> '{}'" * (new.type.kind is Kind.TEXT)
         elif old.type.kind is not Kind.UNKNOWN:
             is_rounded = f"{value}::text::numeric <> {name}::text::numeric"
             self._refuse_any(is_rounded, "a stored value would be rounded")

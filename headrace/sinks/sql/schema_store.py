@@ -95,7 +95,7 @@ class TableSchemaStore(SchemaStore):
                     raise ConfigError(
                         f"columns says that {new.field!r} is {spell(new.type)}, but its column in table "
                         f"{self._table.name!r} cannot change to that from {spell(old.type)}: {reason}. "
-                        "Remove that cause, or declare another type."
+                        "Remove that cause, or declare another type, such as json."
                     ) from None
                 return replace(old, inferred=False)  # Or every such record would lock the table to try again.
         return new

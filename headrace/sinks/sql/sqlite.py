@@ -93,6 +93,7 @@ class SqliteTable(Table):
         max_columns=2000,
         max_name_bytes=1000,
         fold=_fold,
+        retypes_keys=False,  # A primary key cannot be dropped.
     )
 
     _is_view = False

@@ -1,6 +1,7 @@
 """Nested columns, and folders whose columns change, as each reader's plainest call sees them."""
 
 import json
+import shlex
 from decimal import Decimal
 
 import duckdb
@@ -16,7 +17,7 @@ from headrace.sinks.parquet import rewriting
 from headrace.writing.writer import BufferLost
 from headrace_checkpoint import Busy
 from tests.formats.writers import avro_bytes, avsc, logical, proto, record
-from tests.sinks.parquet.rig import chunk
+from tests.sinks.parquet.rig import chunk, read
 
 PLAIN = {
     "duckdb": lambda folder: duckdb.connect().sql(f"FROM '{folder}/**/*.parquet'").to_arrow_table(),
@@ -167,6 +168,39 @@ def test_avro_and_protobuf_are_nested_and_gain_fields(rig):
     assert plainly(rig, "counts", readers=["duckdb", "pandas"]) == [None, None, [("k", 7)]]
 
 
+def test_a_struct_that_was_widened_on_request_goes_on_gaining_fields(rig, monkeypatch):
+    monkeypatch.setattr(rewriting, "SMALL_FOLDER_BYTES", 0)
+    users = [{"a": 1}, {"a": 1.5}, {"a": 2, "b": 1}]
+    [cause] = [
+        c for id, u in enumerate(users) for c in rig.pipeline(nested="struct").send({"id": id, "u": u})
+    ]
+    assert rig.pipeline(columns=shlex.split(cause)[-1]).send({"id": 1, "u": users[1]}) == []
+    assert rig.pipeline().send({"id": 3, "u": {"c": "x"}}) == []
+    assert [u["a"] for u in plainly(rig, "u", readers=["duckdb"])] == [1, 1.5, 2, None]
+
+
+def test_older_files_gain_the_text_of_their_partition(rig):
+    rig.pipeline(partition_by="code").send({"id": 0, "code": 7}, {"id": 1, "code": None})
+    assert rig.pipeline(partition_by="code", columns="code:text").send({"id": 2, "code": "007"}) == []
+    assert plainly(rig, "code", readers=["duckdb", "polars"]) == ["7", None, "007"]
+
+
+def test_a_partition_of_plain_text_stays_out_of_the_files(rig):
+    for id, code in enumerate(["NZ", "007"]):
+        rig.pipeline(partition_by="code").send({"id": id, "code": code})
+    assert {tuple(pq.read_schema(file).names) for file in rig.files()} == {("id",)}
+    assert [row["code"] for row in read(rig.folder)] == ["NZ", "007"]
+
+
+@pytest.mark.parametrize(("wrong", "words"), [("u.cx", "none of the first"), ("date(at)", "from epoch_ms")])
+def test_a_mistake_in_partition_by_is_refused_while_it_can_be_corrected(rig, wrong, words):
+    event = {"id": 0, "u": {"cc": "NZ"}, "at": 0}
+    with pytest.raises(ConfigError, match=words):
+        rig.pipeline(partition_by=wrong).send(event)
+    rig.pipeline(partition_by="u.cc,date(at)", columns="at:timestamp from epoch_ms").send(event)
+    assert [file.parent for file in rig.files()] == [rig.folder / "u_cc=NZ/at_date=1970-01-01"]
+
+
 def test_a_partition_of_numerals_stays_text(rig):
     rig.pipeline(partition_by="code").send({"id": 0, "code": "007"})
     assert plainly(rig, "code", readers=["duckdb", "polars"]) == ["007"]
@@ -189,7 +223,6 @@ def test_a_partition_of_numerals_stays_text(rig):
             {"geo": {"cc": "a/b"}, "at": "2026-01-31"},
             "v_geo_cc=a%2Fb/v_at_date=2026-01-31",
         ),
-        ("v.geo.cc", {"geo": 5}, "v_geo_cc=__HIVE_DEFAULT_PARTITION__"),
     ],
 )
 @pytest.mark.parametrize("nested", ["json", "struct"])
