@@ -173,7 +173,7 @@ class _Target:
         await self._forget(queue, queue.relayed if emitter.drops_repeats else max(last, queue.relayed))
 
     async def _note_restore(self, queue: Queue, sent: int) -> HeadraceError:
-        """Keep the next start from taking new records for repeats, and return the error that ends this one."""
+        """Keep the next start from taking new records for repeats. Returns the error that ends this one."""
         await self._write(lambda: self._records.renumber(queue, above=sent))
         return HeadraceError(
             f"{self._url} holds records of this ingest that the metastore does not know of, so the metastore "

@@ -10,7 +10,7 @@ import pytest
 import headrace
 from headrace.testing import run_handler
 from headrace.testing.memory.emitter import MemoryEmitter
-from tests.support import Store, reset, send, soon
+from tests.support import Store, operate, reset, send, soon
 
 
 def forward(batch, connection):
@@ -27,8 +27,14 @@ def _topics(memory):
 @pytest.fixture
 def ingest(memory, store):
     def ingest(handler=forward, **options):
-        options = {"metastore": store.url, "emit": memory.url("out"), "until_caught_up": True, **options}
-        return headrace.Ingest(memory.url("events"), handler, name="events", **options)
+        options = {
+            "name": "events",
+            "metastore": store.url,
+            "emit": memory.url("out"),
+            "until_caught_up": True,
+            **options,
+        }
+        return headrace.Ingest(memory.url("events"), handler, **options)
 
     return ingest
 
@@ -161,6 +167,15 @@ async def test_records_that_are_read_again_after_a_reset_are_emitted_again(inges
     await reset(memory.url("events"), store, "earliest")
     await finish(ingest())
     assert emitted(memory) == [1, 2, 1, 2]
+
+
+async def test_the_numbering_follows_a_rename(ingest, memory, store):
+    send(memory, [1])
+    await finish(ingest())
+    await operate("checkpoint", "rename", store.url, "--name=events", "--to=sales", "--yes")
+    send(memory, [2])
+    await finish(ingest(name="sales"))
+    assert emitted(memory) == [1, 2]
 
 
 async def test_emit_can_be_added_to_an_ingest(ingest, memory):

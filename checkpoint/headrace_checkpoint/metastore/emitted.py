@@ -16,6 +16,8 @@ from headrace_checkpoint.databases.base import Database
 
 from .heartbeats import STALE_AFTER_S
 
+# In the label of a destination that has an outbox.
+EMITS = "that emits to"
 _PAGE_RECORDS, _PAGE_BYTES = 500, 1 << 20
 _OF_QUEUE = "WHERE ingest = ? AND epoch = ? AND target = ?"
 

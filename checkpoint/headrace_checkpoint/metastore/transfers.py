@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from headrace_checkpoint.databases.base import Database
 from headrace_checkpoint.errors import ConfigError
 
+from .emitted import EMITS
 from .homes import LEAVING
 from .metastore import Metastore
 
@@ -20,6 +21,8 @@ _OF_AN_INGEST = {
     "headers, writer_schema, had_transform",
     "headrace_decisions": "runner, number, at, current_count, target_count, reasons, figures",
     "headrace_staged_files": "destination, name, target, state, owner, at, number",
+}
+_OF_ONE_THAT_EMITS = {
     "headrace_outbox": "epoch, target, number, key, payload, headers",
     "headrace_relays": "epoch, target, stored, relayed, mark, owner, owned_at, created_at",
 }
@@ -34,7 +37,7 @@ def rename(metastore: Metastore, old: str, new: str) -> None:
         if database.rows("SELECT 1 FROM headrace_ingests WHERE ingest = ?", (new,)):
             raise ConfigError(f"there is an ingest named {new!r} already. Delete it, or choose another name.")
         database.run("DELETE FROM headrace_heartbeats WHERE ingest = ?", (old,))
-        for table in _OF_AN_INGEST:
+        for table in _tables(database, old):
             database.run(f"UPDATE {table} SET ingest = ? WHERE ingest = ?", (new, old))
         # A key's version names its ingest just before its epoch.
         query = """UPDATE headrace_key_versions SET version = replace(version, ?, ?)
@@ -65,9 +68,19 @@ def move(old: Metastore, new: Metastore, ingest: str, *, label: str, new_label: 
             with new.database.transaction():
                 _copy(old.database, new.database, ingest, label, new_label)
                 new.history.record(ingest, "move", {"from": old.database.label})
-        for table in (*_OF_AN_INGEST, "headrace_heartbeats"):
+        for table in (*_tables(old.database, ingest), "headrace_heartbeats"):
             old.database.run(f"DELETE FROM {table} WHERE ingest = ?", (ingest,))
         old.history.record(ingest, "move", {"to": new.database.label})
+
+
+def _tables(database: Database, ingest: str) -> Mapping[str, str]:
+    """Grants from format 1 do not cover the outbox, and suffice for an ingest that does not emit."""
+    if database.dialect == "postgresql":
+        query = """SELECT has_table_privilege('headrace_outbox', 'UPDATE') OR strpos(identity, ?) > 0
+            FROM headrace_ingests WHERE ingest = ?"""
+        if database.rows(query, (EMITS, ingest)) == [(False,)]:
+            return _OF_AN_INGEST
+    return _OF_AN_INGEST | _OF_ONE_THAT_EMITS
 
 
 def _homes(metastore: Metastore) -> Mapping[str, str]:
@@ -76,7 +89,7 @@ def _homes(metastore: Metastore) -> Mapping[str, str]:
 
 
 def _copy(old: Database, new: Database, ingest: str, label: str, new_label: str) -> None:
-    for table, columns in _OF_AN_INGEST.items():
+    for table, columns in _tables(old, ingest).items():
         insert = f"INSERT INTO {table} (ingest, {columns}) VALUES (?{', ?' * (columns.count(',') + 1)})"
         if table not in _NUMBERED:
             new.run_many(

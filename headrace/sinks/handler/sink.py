@@ -27,7 +27,7 @@ from headrace_checkpoint import (
     TransactionEnded,
     Unavailable,
 )
-from headrace_checkpoint.metastore.emitted import EmittedRecords
+from headrace_checkpoint.metastore.emitted import EMITS, EmittedRecords
 
 from .calling import Caller, Handler, HandlerTimeout
 from .failures import Failure, Failures
@@ -47,7 +47,7 @@ class HandlerSink(TransactionalSink):
     def label(self) -> str:
         # With a URL in it, the core takes the destination to lie outside the database, and so stops a copy.
         topics = ", ".join(map(str, (self.settings["emit"] or {}).values()))
-        return f"{_LABEL} that emits to {topics}" if topics else _LABEL
+        return f"{_LABEL} {EMITS} {topics}" if topics else _LABEL
 
     def configure(self, topics: Sequence[str], metastore: str | None) -> str:
         if metastore is None:
