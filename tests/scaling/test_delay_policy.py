@@ -54,6 +54,12 @@ def test_keeps_the_promise_on_other_loads_and_seeds(load):
     assert by_delay(UNSEEN_CASES[load]).p99_delay_s < 60
 
 
+@pytest.mark.long
+def test_keeps_the_promise_on_uneven_keys_that_are_placed_by_load():
+    """Dealt out in turn they miss it, as the manual says."""
+    assert by_delay(placed_by_load(UNSEEN_CASES["uneven keys"])).p99_delay_s < 60
+
+
 def test_a_longer_promise_costs_less():
     spike = Case(steps(1.5, 1.5, 9, 1.5, 1.5, 1.5, each_s=120))
     short, long = by_delay(spike, 20), by_delay(spike, 300)
