@@ -78,7 +78,8 @@ def test_a_transform_beside_the_user_is_found_and_its_traceback_shown(command, f
     run = command("run", feed.url(), "sqlite:///t.db", env={"HEADRACE_TRANSFORM": "mine:clean"})
     assert run.wait() == 1
     assert 'mine.py", line 2, in clean' in run.output
-    assert re.match(r"headrace: .*KeyError", run.output.splitlines()[-1])
+    assert re.search(r"^headrace: .*KeyError", run.output, re.MULTILINE)
+    assert run.output.splitlines()[-1].split()[:3] == ["headrace", "dead-letters", "add"]
 
 
 def test_no_secret_is_on_a_pipelines_command_line_or_in_the_log(command, feed, postgres, postgres_store):

@@ -111,8 +111,10 @@ class PartitionReader:
         self._prefetch = Prefetch(
             await self._sample(), share_bytes=shared.share_bytes, most=shared.most_prefetch
         )
-        attend = partial(shared.client.attend, self._name, hold_name(shared.context.subscription.name))
-        self._hold = await once_free(attend, _JOIN_TIMEOUT_S)
+        subscribe_for_acks = partial(
+            shared.client.subscribe_for_acks, self._name, hold_name(shared.context.subscription.name)
+        )
+        self._hold = await once_free(subscribe_for_acks, _JOIN_TIMEOUT_S)
         await self._last_position(await self._join())
 
     async def run(self) -> None:

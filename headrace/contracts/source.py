@@ -160,6 +160,8 @@ class Source(ABC):
     subscription_word: ClassVar[str] = "subscription"
     # Whether the broker keeps the schema that each record was written with.
     offers_schemas: ClassVar[bool] = False
+    # Whether its readers spread the partitions among themselves by load.
+    places_by_load: ClassVar[bool] = False
     options: ClassVar[Sequence[Option]] = ()
     # Loggers that repeat, many times a second, what the core reports once. The command turns them down.
     client_loggers: ClassVar[Sequence[str]] = ()
@@ -193,6 +195,11 @@ class Source(ABC):
     def topics(self) -> Sequence[str]:
         """The topics or streams by the names that a person would use: one may become a table's name."""
         return list(dict.fromkeys(filter(None, map(str.strip, self.url.path.split(",")))))
+
+    @property
+    def positions_count_records(self) -> bool:
+        """Whether two positions of one number each differ by about the records between them."""
+        return True
 
     def subscription_name(self, ingest: str, epoch: str) -> str:
         """The default ends in the epoch, so that no zombie or namesake can move this checkpoint's cursor."""

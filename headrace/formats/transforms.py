@@ -34,7 +34,7 @@ class Transform:
             raise UserCodeError(
                 f"the transform raised {type(error).__name__}: {error}, on {_place(chunk, index)}. "
                 "Fix it, or raise headrace.Reject to make such a record a dead letter."
-            ) from error
+            ).at(record_of(chunk, index, value, checkpoint)) from error
         for item in results:
             if not isinstance(item, dict):
                 raise UserCodeError(

@@ -46,7 +46,7 @@ _FUNCTION_NAME = re.compile(r"[\w.]+:\w+")
 
 
 class Plan:
-    """It can be pickled for another process. `sink` is not open, and only describes the destination."""
+    """An ingest's validated, picklable settings. `sink` is not open, and only describes the destination."""
 
     # The config file that printed commands are to name, if the ingest comes from one.
     config: Path | None = None

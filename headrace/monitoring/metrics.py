@@ -10,7 +10,7 @@ from headrace_checkpoint import ConfigError
 from .snapshot import DRAIN_OUTCOMES, PIPELINE_STATES, IngestMetrics
 from .status import PROBLEMS
 
-_INGEST_STATES = ("starting", "running", "draining", "stopped", "failed")
+_INGEST_STATES = ("starting", "running", "draining", "paused", "stopped", "failed")
 _RUNNERS_NEEDED = "runners_needed"
 
 

@@ -26,7 +26,7 @@ class Status:
     """
 
     name: str
-    state: Literal["starting", "running", "draining", "stopped", "failed"]
+    state: Literal["starting", "running", "draining", "paused", "stopped", "failed"]
     pipelines: int
     records: int
     rows: int

@@ -20,7 +20,10 @@ _QUIET_S = 1.0
 
 
 class Holding:
-    """It reads no clock. `ends` are those that the ingest is to stop at, if any."""
+    """Tracks unpublished batches and when they are due.
+
+    `ends` are those that the ingest is to stop at, if any.
+    """
 
     def __init__(
         self, *, ordered: bool, hold_s: float, most_records: int | None, ends: Mapping[str, Position]

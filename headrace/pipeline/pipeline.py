@@ -34,7 +34,7 @@ from .watchdog import Watchdog
 log = logging.getLogger("headrace")
 
 _READ_TIMEOUT_S = 1.0
-_SPOILED_PAUSE_S = 2.0
+_BUFFER_LOST_PAUSE_S = 2.0
 _RELOAD_INTERVAL_S = 5.0
 # After this long with no record and no error, no publish is coming that could end an outage.
 _QUIET_S = 10.0
@@ -97,17 +97,17 @@ class _Pipeline:
                     await self._work()
                 finally:
                     watcher.cancel()
-            self._meet(Event.FLUSHED)
+            self._transition(Event.FLUSHED)
         except TimeoutError:
             if not deadline.expired():
                 raise
             if self._overdue:
                 raise self._overdue from None
-            self._meet(Event.DEADLINE)
+            self._transition(Event.DEADLINE)
             raise self._timed_out() from None
         finally:
             if not self._overdue:  # Or it would be replaced while it waits below for its thread.
-                self._meet(Event.ERROR)  # Changes nothing if it has ended in another way.
+                self._transition(Event.ERROR)  # Changes nothing if it has ended in another way.
             self._publisher.abandon()
             self._thread.post(self._writer.close)
             await self._thread.close()
@@ -119,7 +119,7 @@ class _Pipeline:
             group.create_task(self._keep_reporting(deadline))
             await drain.wait()
             now = self._clock()
-            self._meet(Event.DRAIN)
+            self._transition(Event.DRAIN)
             if not self._overdue:
                 deadline.reschedule(now + self._plan.settings["drain_timeout"])
             for scope in self._ended_by_drain:
@@ -143,7 +143,7 @@ class _Pipeline:
                     ) from None
                 self._note_lost_buffer(error)
                 async with self._until_drain():
-                    await asyncio.sleep(_SPOILED_PAUSE_S)
+                    await asyncio.sleep(_BUFFER_LOST_PAUSE_S)
             except Unavailable as error:
                 async with self._until_drain():
                     await self._broker.wait(error, Step.READ)
@@ -265,7 +265,7 @@ class _Pipeline:
             if not scope.expired():
                 raise
 
-    def _meet(self, event: Event) -> None:
+    def _transition(self, event: Event) -> None:
         self._state = advance(self._state, event)
         self._report()
 

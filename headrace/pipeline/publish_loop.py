@@ -22,7 +22,7 @@ Acknowledge: TypeAlias = Callable[[Reader, Sequence[Chunk]], Awaitable[None]]
 
 
 class PublishLoop:
-    """It outlives the readers that it is run for."""
+    """Publishes and acknowledges batches. It is reused when the reader reopens."""
 
     def __init__(
         self,

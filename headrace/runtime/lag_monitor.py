@@ -13,7 +13,7 @@ _FRESH_FOR_S = 4.0
 
 
 class LagMonitor:
-    """Its failures are no news: the readers know more, and are the ones to say so."""
+    """Polls the broker for lag. Reporting the broker's errors is left to the readers."""
 
     def __init__(self, source: Source) -> None:
         self._source = source

@@ -192,7 +192,7 @@ class IngestRunner:
         if (relay := self._current.relay) and relay.problem and self.tasks:
             status = replace(status, problems={"retrying": relay.problem, **status.problems})
         if self._paused and not self.tasks:
-            status = replace(status, state="paused")  # type: ignore[arg-type]
+            status = replace(status, state="paused")
         if self.error:
             status = replace(status, state="failed", error=self.error)
         pipelines: Counter[str] = sum((each.pipelines for each in live), Counter())

@@ -79,7 +79,7 @@ class Scaler:
         last, self.decision = self.decision, decision
         (self.scalings if decision.is_resize else self.holds)["|".join(decision.reasons)] += 1
         # That a fixed count holds is no news to whoever fixed it.
-        if decision.is_news_after(last) and (last or decision.reasons != (Reason.FIXED,)):
+        if decision.should_report_after(last) and (last or decision.reasons != (Reason.FIXED,)):
             log.info("%s: %s", self._ingest, decision)
             self.decision_log.note(decision)
             if decision.error:

@@ -31,7 +31,7 @@ class Service:
     none, and one that cannot start only fails. Leaving drains them all at once, and raises what has failed
     and has not been raised yet. Cancelling that drain kills the pipelines, which loses nothing.
 
-    `metrics` is a port or HOST:PORT at which to serve /metrics, /healthz and /readyz.
+    `metrics` is a port or HOST:PORT at which to serve /metrics, /healthz, /readyz and /scaling.
     """
 
     def __init__(

@@ -55,7 +55,6 @@ class Supervisor:
         self._runner = secrets.token_hex(4)
         self._source = plan.source()
         # Duck-typed, as few connectors have a say in which pipeline reads a partition.
-        self._places_by_load: bool = getattr(self._source, "places_by_load", False)
         self._own_thread = self._thread = plan.metastore_thread(self._runner)
         self._shared: SharedMetastore | None = None
         self._idle_watch: IdleWatch | None = None
@@ -231,7 +230,7 @@ class Supervisor:
             partitions=monitor.partitions,
             peers=self._scaler.heartbeat.peers(),
             has_work=watch.take() if watch else None,
-            lags=monitor.lags if self._places_by_load else None,
+            lags=monitor.lags if self._source.places_by_load else None,
         )
         if self._scaler.is_at_zero:
             self._at_zero_at = now

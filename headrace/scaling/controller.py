@@ -37,7 +37,7 @@ _ON_TIME = 0.9
 
 
 @dataclass(frozen=True, slots=True)
-class _Wish:
+class _Target:
     """A count within the bounds. `basis` is None where the policy could not be asked."""
 
     count: int
@@ -83,18 +83,18 @@ class Controller:
         self._waiting = sum(each.phase is Phase.WAITING for each in observation.pipelines)
         if not self._waiting:
             self._shortfall = None
-        if (wish := self._to_or_from_zero(observation)) is not None:
+        if (wanted := self._to_or_from_zero(observation)) is not None:
             self._rollover, self._records_per_s, self._is_late = None, 0.0, False
-            target, reasons = wish.count, wish.reasons
+            target, reasons = wanted.count, wanted.reasons
         else:
-            wish = self._wish(observation)
-            target, reasons = self._time_with_rollover(wish, observation)
-        figures = _figures(*wish.basis) if wish.basis else {}
+            wanted = self._choose_target(observation)
+            target, reasons = self._time_with_rollover(wanted, observation)
+        figures = _figures(*wanted.basis) if wanted.basis else {}
         if target == current:
             is_short = self._waiting and reasons[0] in _LESS_THAN_WAITING
             reasons = (self._steady(Reason.AWAITING_NODE if is_short else reasons[0], observation.now_s),)
         else:
-            self._resize(wish, target)
+            self._resize(wanted, target)
         if (max_delay_s := self._rules.max_delay_s) and "delay_s" in figures:
             self._is_late = figures["delay_s"] > max_delay_s * (_ON_TIME if self._is_late else 1)
         wave = Wave((), target)
@@ -103,7 +103,7 @@ class Controller:
             figures["pending"] = self._rollover.pending
         self._gauge.expect_drain(wave.drain)
         self._readers = wave.readers
-        self._count_runners(wish, observation)
+        self._count_runners(wanted, observation)
         return Decision(
             current=current,
             target=target,
@@ -114,58 +114,58 @@ class Controller:
             error=self._error,
         )
 
-    def _resize(self, wish: _Wish, target: int) -> None:
-        if wish.basis:
+    def _resize(self, wanted: _Target, target: int) -> None:
+        if wanted.basis:
             try:
-                self._policy.resized(*wish.basis, target)
+                self._policy.resized(*wanted.basis, target)
             except Exception as error:
                 self._error = error
         self._gauge.restart(Reason.SETTLING)
         self._count, self._held_for = target, None
 
-    def _to_or_from_zero(self, observation: Observation) -> _Wish | None:
+    def _to_or_from_zero(self, observation: Observation) -> _Target | None:
         """No policy has a say in this, since none has a load to measure."""
         if self._rules.min_pipelines:
             return None
         is_idle = self._idle_timer.has_run_out(observation)
         if self._count:
-            return _Wish(0, (Reason.IDLE,)) if is_idle else None
+            return _Target(0, (Reason.IDLE,)) if is_idle else None
         self._gauge.observe(observation, 0, 0)
         if observation.has_work:
-            return _Wish(1, (Reason.NEW_RECORDS,))
-        return _Wish(0, (Reason.NO_DATA if observation.has_work is None else Reason.IDLE,))
+            return _Target(1, (Reason.NEW_RECORDS,))
+        return _Target(0, (Reason.NO_DATA if observation.has_work is None else Reason.IDLE,))
 
-    def _wish(self, observation: Observation) -> _Wish:
+    def _choose_target(self, observation: Observation) -> _Target:
         rules, count, window = self._rules, self._count, self._gauge.window
         unknown = self._gauge.observe(observation, self._readers, self._waiting)
         if unknown is None and window.span_s < self._policy.short_s:
             unknown = Reason.SETTLING
         if self._waiting >= count:
             self._records_per_s = 0.0
-            return _Wish(count, (Reason.AWAITING_NODE,))
+            return _Target(count, (Reason.AWAITING_NODE,))
         if unknown is None:
             self._records_per_s = window.records_per_s(rules.window_s)
         if rules.min_pipelines == rules.max_pipelines:
-            return _Wish(count, (Reason.FIXED,))
+            return _Target(count, (Reason.FIXED,))
         if any(peer.protocol != PROTOCOL for peer in observation.peers or ()):
             self._gauge.restart(Reason.SETTLING)
-            return _Wish(count, (Reason.MIXED_VERSIONS,))
+            return _Target(count, (Reason.MIXED_VERSIONS,))
         if unknown or (situation := self._situation(observation)) is None:
-            return _Wish(count, (unknown or Reason.NO_DATA,))
+            return _Target(count, (unknown or Reason.NO_DATA,))
         try:
             proposal = checked(self._policy.propose(situation))
         except Exception as error:
             self._error = error
-            return _Wish(count, (Reason.POLICY_ERROR,))
+            return _Target(count, (Reason.POLICY_ERROR,))
         if self._waiting:
             self._shortfall = self._shortfall or Shortfall(rules.down_delay_s, observation.now_s)
             proposal = self._shortfall.limit(situation, proposal)
         most, limit = self._upper_bound(observation)
         if proposal.count > most and most <= count:
-            return _Wish(most, (limit,), (situation, proposal))
+            return _Target(most, (limit,), (situation, proposal))
         is_hot = situation.hot_partitions and proposal.reasons[0] in _LESS_THAN_HOT
         reasons = (Reason.HOT_PARTITION,) if is_hot else proposal.reasons
-        return _Wish(max(min(proposal.count, most), rules.min_active), reasons, (situation, proposal))
+        return _Target(max(min(proposal.count, most), rules.min_active), reasons, (situation, proposal))
 
     def _situation(self, observation: Observation) -> Situation | None:
         window, peers = self._gauge.window, observation.peers or ()
@@ -197,36 +197,36 @@ class Controller:
                 return max(share, self._rules.min_active), Reason.PARTITION_LIMIT
         return self._rules.max_pipelines, Reason.AT_MAX
 
-    def _count_runners(self, wish: _Wish, observation: Observation) -> None:
+    def _count_runners(self, wanted: _Target, observation: Observation) -> None:
         if (peers := observation.peers) is None or any(peer.protocol != PROTOCOL for peer in peers):
             return
         peer_target = sum(peer.target for peer in peers)
-        if wish.basis and Reason.SETTLING not in wish.reasons:
-            self._unmet = max(wish.basis[1].count - self._rules.max_pipelines, 0)
+        if wanted.basis and Reason.SETTLING not in wanted.reasons:
+            self._unmet = max(wanted.basis[1].count - self._rules.max_pipelines, 0)
         else:
             # A runner that joins interrupts the measurement. What it brings must not be asked for again.
             self._unmet = max(self._unmet - max(peer_target - self._peer_target, 0), 0) if self._count else 0
         self._peer_target = peer_target
         self.runners_needed = runners_needed(self.as_peer(), peers, observation.partitions)
 
-    def _time_with_rollover(self, wish: _Wish, observation: Observation) -> tuple[int, tuple[str, ...]]:
+    def _time_with_rollover(self, wanted: _Target, observation: Observation) -> tuple[int, tuple[str, ...]]:
         """A higher count applies at once. A lower one waits for the end of a rollover, if it must."""
         rules, count, pipelines = self._rules, self._count, observation.pipelines
         if self._rollover and self._rollover.is_over(pipelines):
-            # The pending count is checked again by taking this second's wish in its place.
+            # The pending count is checked again by taking this second's target in its place.
             self._rollover = None
-            return wish.count, wish.reasons
+            return wanted.count, wanted.reasons
         if not self._rollover and rules.lifetime_s and Rollover.is_due(pipelines, rules.lifetime_s):
-            self._rollover = Rollover(pipelines, max_stops=rules.max_stops, pending=wish.count)
+            self._rollover = Rollover(pipelines, max_stops=rules.max_stops, pending=wanted.count)
         if self._rollover:
-            self._rollover.pending = wish.count
-        if wish.count > count:
-            return wish.count, wish.reasons
+            self._rollover.pending = wanted.count
+        if wanted.count > count:
+            return wanted.count, wanted.reasons
         if self._rollover:
             return count, (Reason.ROLLOVER,)
-        if wish.count < count and rules.down_only_at_rollover:
+        if wanted.count < count and rules.down_only_at_rollover:
             return count, (Reason.AWAITING_ROLLOVER,)
-        return wish.count, wish.reasons
+        return wanted.count, wanted.reasons
 
     def _steady(self, reason: str, now_s: float) -> str:
         held = self._held_for

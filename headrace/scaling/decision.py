@@ -98,7 +98,7 @@ class Decision:
     def is_resize(self) -> bool:
         return self.target != self.current
 
-    def is_news_after(self, last: "Decision | None") -> bool:
+    def should_report_after(self, last: "Decision | None") -> bool:
         """Whether it is a resize, or a hold for a new reason."""
         return last is None or self.is_resize or last.is_resize or self.reasons != last.reasons
 

@@ -52,7 +52,7 @@ class Client:
         settings.batch_receive_policy(_pulsar.BatchReceivePolicy(-1, _TAKE_BYTES, _TAKE_WAIT_MS))
         return await self._subscribe(partition, subscription, settings)
 
-    async def attend(self, partition: str, subscription: str) -> "Consumer":
+    async def subscribe_for_acks(self, partition: str, subscription: str) -> "Consumer":
         """Join a subscription only to acknowledge on it, beside any others who do."""
         settings = _pulsar.ConsumerConfiguration()
         settings.consumer_type(_pulsar.ConsumerType.Failover)

@@ -40,7 +40,7 @@ async def read_topic(url: str, span_s: float) -> TopicTrace:
         if risk := await source.probe():
             raise ConfigError(f"cannot look at {parsed} safely: {risk}")
         description = await source.describe()
-        is_counted = getattr(source, "positions_count_records", True) and all(
+        is_counted = source.positions_count_records and all(
             len(extent.end) <= 1 for extent in description.partitions.values()
         )
         counts = await (_by_positions if is_counted else _by_reading)(source, description, moments)

@@ -14,7 +14,7 @@ from .scale_down_timer import ScaleDownTimer
 from .sizing import (
     FULL_SHARE,
     diagnose_skew,
-    is_any_flat_out,
+    is_any_fully_busy,
     is_behind,
     is_saturated,
     is_stuck,
@@ -40,7 +40,7 @@ class BusyPolicy(Policy):
         load = situation.long
         if load.span_s < self.long_s:
             self._scale_down_timer = None
-        elif load.records_per_s == 0 and (is_saturated(load) or is_any_flat_out(load)):
+        elif load.records_per_s == 0 and (is_saturated(load) or is_any_fully_busy(load)):
             self._scale_down_timer = None
             return hold(situation, Reason.STALLED)
         else:
@@ -55,7 +55,7 @@ class BusyPolicy(Policy):
             return self._grow(situation, short, to_catch_up(situation, short))
         if load.span_s < self.long_s:
             return hold(situation, Reason.SETTLING)
-        if is_behind(load) and (is_saturated(load) or is_any_flat_out(load)):
+        if is_behind(load) and (is_saturated(load) or is_any_fully_busy(load)):
             return self._when_behind(situation, load)
         idle = Reason.SOURCE_LIMIT if load.lag > HORIZON_S * load.records_per_s > 0 else Reason.BALANCED
         return self._fit(situation, load.input_per_s, otherwise=idle)
@@ -116,6 +116,6 @@ class BusyPolicy(Policy):
 
 
 def _is_surge(load: Load) -> bool:
-    """So plain that a full window could only confirm it."""
+    """Whether the load has risen enough to scale up without waiting for a full window."""
     overrun = demand_per_s(load) > _SURGE_RATIO * load.records_per_s > 0
     return overrun and is_behind(load) and min(load.busy_shares) >= FULL_SHARE

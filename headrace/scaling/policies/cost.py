@@ -7,7 +7,7 @@ from headrace.scaling.rules import Rules
 from headrace.scaling.window import Load
 
 from .base import Policy, Proposal, Situation, grow
-from .sizing import is_any_flat_out, rate_per_pipeline
+from .sizing import is_any_fully_busy, rate_per_pipeline
 
 _IDEAL_IDLE = 0.25
 _NEVER_IDLE_PENALTY, _ALWAYS_IDLE_PENALTY = 2.0, 1.0
@@ -32,8 +32,8 @@ class CostPolicy(Policy):
         load, count, now_s = situation.long, situation.count, situation.now_s
         if load.span_s < self.long_s:
             return Proposal(count, (Reason.SETTLING,))
-        if load.records_per_s == 0 and (load.lag or is_any_flat_out(load)):
-            return Proposal(count, (Reason.STALLED if is_any_flat_out(load) else Reason.SOURCE_LIMIT,))
+        if load.records_per_s == 0 and (load.lag or is_any_fully_busy(load)):
+            return Proposal(count, (Reason.STALLED if is_any_fully_busy(load) else Reason.SOURCE_LIMIT,))
         # The scores stand between ticks, so that a rollover that ends then finds the lower count.
         if now_s >= self._scored_at_s + self._tick_s or count != self._scored_for:
             self._scored_at_s, self._scored_for = now_s, count

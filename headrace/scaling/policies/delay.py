@@ -15,7 +15,7 @@ from headrace.scaling.window import Average, Load, Peak
 
 from .base import Proposal, Situation, hold
 from .busy import BusyPolicy
-from .sizing import diagnose_skew, is_any_flat_out, is_behind, is_saturated, rate_per_pipeline, spread
+from .sizing import diagnose_skew, is_any_fully_busy, is_behind, is_saturated, rate_per_pipeline, spread
 
 # Of `max_delay`, the part that a backlog may use. The rest is for errors of measurement.
 _USABLE = 0.9
@@ -87,7 +87,7 @@ class DelayPolicy(BusyPolicy):
         if load.span_s < self.long_s:
             return hold(situation, Reason.SETTLING)
         # With a backlog they are all at work, so fewer would save nothing.
-        if is_behind(load) and is_any_flat_out(short):
+        if is_behind(load) and is_any_fully_busy(short):
             is_clearing = load.records_per_s > load.input_per_s
             return hold(situation, Reason.CATCHING_UP if is_clearing else Reason.WITHIN_DELAY)
         input_per_s = max(short.input_per_s, peak_per_s)
@@ -98,10 +98,10 @@ class DelayPolicy(BusyPolicy):
 
     def _when_due(self, situation: Situation, forecast: _Forecast) -> Proposal:
         short, load, count = situation.short, situation.long, situation.count
-        if not (is_saturated(short) or is_any_flat_out(short)):
+        if not (is_saturated(short) or is_any_fully_busy(short)):
             is_clearing = short.records_per_s > short.input_per_s
             return hold(situation, Reason.CATCHING_UP if is_clearing else Reason.SOURCE_LIMIT)
-        if not is_saturated(load) and is_any_flat_out(load) and load.records_per_s:
+        if not is_saturated(load) and is_any_fully_busy(load) and load.records_per_s:
             if load.input_per_s <= load.records_per_s and short.input_per_s <= short.records_per_s:
                 return hold(situation, Reason.CATCHING_UP)
             if situation.partitions and short.input_per_s < _RISE * _RISE * load.input_per_s:
@@ -135,7 +135,7 @@ class DelayPolicy(BusyPolicy):
         self._input.add(situation.short.input_per_s)
         if not (rate := rate_per_pipeline(load)):
             return
-        if is_behind(load) and is_any_flat_out(load):
+        if is_behind(load) and is_any_fully_busy(load):
             self._saturated_rate.add(rate)
         if situation.partitions and load.span_s >= self.long_s and load.input_per_s:
             self._skew.add(_skew(situation, load, rate))
@@ -145,7 +145,7 @@ def _skew(situation: Situation, load: Load, rate_per_s: float) -> float:
     """The busiest pipeline's input, as a multiple of what its number of partitions would explain."""
     shares = load.busy_shares
     busiest = max(shares)
-    if is_any_flat_out(load):
+    if is_any_fully_busy(load):
         flat_out = sum(math.isclose(share, busiest, abs_tol=0.02) for share in shares)
         busiest += (load.input_per_s - load.records_per_s) / rate_per_s / flat_out
     return min(busiest * spread(situation, situation.count) * rate_per_s / load.input_per_s, situation.count)

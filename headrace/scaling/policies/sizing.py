@@ -35,7 +35,7 @@ def is_saturated(load: Load) -> bool:
     return sum(others) >= bar * len(others)
 
 
-def is_any_flat_out(load: Load) -> bool:
+def is_any_fully_busy(load: Load) -> bool:
     return max(load.busy_shares) >= FLAT_OUT_SHARE
 
 

@@ -70,7 +70,7 @@ def simulate(trace: Trace, model: Model, *runners: Decider) -> Outcome:
                 error = decision.error
                 raise UserCodeError(f"the scaling policy raised {type(error).__name__}: {error}") from error
             deployment.carry_out(own.runner, decision)
-            if decision.is_news_after(last.get(own.runner)):
+            if decision.should_report_after(last.get(own.runner)):
                 outcome.decisions.append((second, decision))
             last[own.runner] = decision
         deployment.run_second(rate * noise)
