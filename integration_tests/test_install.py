@@ -73,7 +73,7 @@ def with_extra(fresh, dist):
 def test_the_wheel_is_light_and_its_advice_makes_it_run(fresh, dist, kafka, sqlite_store):
     fresh.install(dist[".whl"])
     installed = {each["name"] for each in json.loads(fresh.pip("list", "--format=json"))}
-    assert installed == {"headrace", "cloudpickle", "msgspec"}
+    assert installed == {"headrace", "cloudpickle", "jmespath", "msgspec"}
     assert fresh.run("headrace", "--version") == f"headrace {PROJECT['version']}\n"
     assert (
         sorted(path.parent.name for path in fresh.folder.glob("venv/lib/*/*/headrace*/py.typed")) == PACKAGES

@@ -81,7 +81,7 @@ async def test_check_and_status_beside_a_runner_and_delete_after_it(cli, broker,
         assert checked.objects[0]["has_checkpoint"]
         assert subscriptions(broker, feed.topic) == before
         assert members is None or broker.members(name) == members
-        assert service._running["events"].supervisor.vitals().totals.counts.opens == 1
+        assert service._running["events"]._current.supervisor.vitals().totals.counts.opens == 1
     await asyncio.to_thread(cli, "checkpoint", "delete", store.url, "--name=events", "--source", url, "--yes")
     assert name not in subscriptions(broker, feed.topic)
     assert store.count() == 20

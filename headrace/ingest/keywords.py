@@ -4,7 +4,7 @@ Those of other packages' plugins are unknown here, and go in `source_options` an
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 
@@ -39,7 +39,12 @@ class Options(TypedDict, total=False):
     retry: Retry | Table | None
     emit: str | Mapping[str, str] | None
     on_loss: Literal["stop", "skip"] | None
-    start: str | datetime | None
+    start: str | date | timedelta | None
+    end: str | date | timedelta | None
+    scaling_policy: Any
+    lag_weight: float | str | None
+    idle_weight: float | str | None
+    max_delay: Duration | None
     pipeline_capacity: float | str | None
     tls_verify: bool | str | None
     token_callback: Callable[[], Any] | str | None

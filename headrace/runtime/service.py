@@ -237,8 +237,9 @@ class Service:
             if runner.error and runner.error is not runner.raised:
                 errors[name] = runner.raised = runner.error
         if errors and self._independent and len(runners) > 1:
+            first = next(iter(errors.values()))
             causes = "".join(f"\n{name}: {error}" for name, error in errors.items())
-            raise HeadraceError(f"{len(errors)} of {len(runners)} ingests failed.{causes}")
+            raise HeadraceError(f"{len(errors)} of {len(runners)} ingests failed.{causes}") from first
         for error in errors.values():
             raise error
 
