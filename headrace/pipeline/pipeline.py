@@ -96,6 +96,8 @@ class _Pipeline:
                 try:
                     await self._work()
                 finally:
+                    if watcher.done() and not watcher.cancelled():  # Cancelling would hide why it ended.
+                        log.error("%s: its reports had stopped", self._who, exc_info=watcher.exception())
                     watcher.cancel()
             self._transition(Event.FLUSHED)
         except TimeoutError:
@@ -274,7 +276,11 @@ class _Pipeline:
             if not deadline.expired() and (overdue := self._writer.sink.overdue()):
                 self._overdue = overdue
                 deadline.reschedule(self._clock())
-            self._watchdog.look(self._clock(), self._thread.calls, self._frames())
+            try:
+                self._watchdog.look(self._clock(), self._thread.calls, self._frames())
+            except Exception:
+                # It reads the frames of a thread that is running. A bad sample must not end the reports.
+                log.warning("%s: could not sample its stack", self._who, exc_info=True)
             self._report()
             await asyncio.sleep(REPORT_INTERVAL_S)
 

@@ -12,7 +12,7 @@ from headrace.pipeline import watchdog
 from headrace.pipeline.batching import LONGEST_PUBLISH_S, PublishBudget
 from headrace.pipeline.retry import Backoff
 from headrace.runtime import start_retry as patience
-from tests.support import operate, send, soon, stops
+from tests.support import catch_up, operate, send, soon, stops
 
 
 @pytest.fixture
@@ -123,3 +123,12 @@ async def test_a_start_waits_for_a_server_that_answers_other_ingests(memory, sou
     assert not failures
     memory.kill()
     await stops(source, store, headrace.Unavailable, "is down")
+
+
+async def test_a_bad_sample_of_the_stack_stops_neither_reports_nor_the_drain(
+    memory, source, store, monkeypatch, caplog
+):
+    monkeypatch.setattr(watchdog.Watchdog, "look", lambda *_: None.f_code)
+    send(memory, range(3))
+    assert (await catch_up(source, store)).rows == 3
+    assert "could not sample its stack" in caplog.text
