@@ -71,17 +71,21 @@ async def test_check_and_status_beside_a_runner_and_delete_after_it(cli, broker,
     def status():
         return cli("status", store.url, "--json").objects[0]
 
-    async with headrace.Service([headrace.Ingest(url, store.sink())]) as service:
-        await soon(lambda: store.count() == 20 and status()["lag"] == 0 and feed.backlog(store) == 0)
+    def look():
         name, before = feed.subscription(store), subscriptions(broker, feed.topic)
         assert status()["subscription"] == name
         assert {partition["lag"] for partition in status()["partitions"]} == {0}
         members = broker.members(name) if broker.scheme == "kafka" else None
-        checked = await asyncio.to_thread(cli, "check", url, store.sink(), "--json")
-        assert checked.objects[0]["has_checkpoint"]
+        assert cli("check", url, store.sink(), "--json").objects[0]["has_checkpoint"]
         assert subscriptions(broker, feed.topic) == before
         assert members is None or broker.members(name) == members
-        assert service._running["events"]._current.supervisor.vitals().totals.counts.opens == 1
+        return name
+
+    async with headrace.Service([headrace.Ingest(url, store.sink())]) as service:
+        await soon(lambda: store.count() == 20 and status()["lag"] == 0 and feed.backlog(store) == 0)
+        # On a thread, or the runner's heartbeat would go stale while a slow broker is asked.
+        name = await asyncio.to_thread(look)
+        assert service._running["events"].metrics().totals.counts.opens == 1
     await asyncio.to_thread(cli, "checkpoint", "delete", store.url, "--name=events", "--source", url, "--yes")
     assert name not in subscriptions(broker, feed.topic)
     assert store.count() == 20
