@@ -9,10 +9,13 @@ Row: TypeAlias = tuple[Any, ...]
 
 class _Default(Enum):
     DEFAULT = auto()
+    KEEP = auto()
 
 
 # In a row: the record lacks this field, and the column has a default. An explicit null is None.
 DEFAULT = _Default.DEFAULT
+# In a row of a keyed sink: the stored value stays. A new row gets the column's default, or null.
+KEEP = _Default.KEEP
 
 
 class Kind(StrEnum):

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from headrace.contracts import Chunk
 from headrace.contracts.columns import Column, Row, Type
 
+from .events import Event
+
 
 class Read(NamedTuple):
     """Where a fast path finds a column's value, and what it does to it. Without a path it is always missing.
@@ -43,6 +45,8 @@ class Format(ABC):
     bare_field: str | None = None
     # Whether it can read a record only with `Envelope.schema`.
     needs_writer_schemas = False
+    # Whether its records are another database's changes, which `event` describes.
+    has_events = False
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.settings = settings
@@ -65,6 +69,10 @@ class Format(ABC):
     def for_record(self, chunk: Chunk, index: int) -> "Format":
         """What parses this record, for a format that depends on the envelope. May raise `Reject`."""
         return self
+
+    def event(self, chunk: Chunk, index: int) -> Event | None:
+        """The change in a record that could be parsed, or None if it holds none. May raise `Reject`."""
+        return None
 
     def field_types(self) -> Mapping[str, Type]:
         """Types for new columns, where the schemas read so far know better than the values would suggest."""
