@@ -2,28 +2,66 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from datetime import UTC, datetime
+from decimal import Decimal
+from hashlib import blake2b
+from typing import Any, Literal, NamedTuple
 
-from headrace_checkpoint.metastore.key_versions import Version
+from headrace_checkpoint.metastore.key_rows import DIGEST_BYTES
 
 from .columns import Column, Schema
 from .records import Record
 
 
 class Key(NamedTuple):
-    """The key that a row is for. `digest` names it in the metastore, and `version` orders its changes."""
+    """The key that a row is for. `values` follow the sink's `key`, and `digest` is their `key_digest`.
 
-    value: Any
-    digest: str
-    version: Version
+    `if_absent` is for a row with a `KEEP` cell, whose key turns out to have no stored row. With `moved_from`,
+    the row of that key is to get this one. A staged sink meets neither: it inserts, and moves nothing.
+    """
+
+    values: tuple[Any, ...]
+    digest: int
+    if_absent: Literal["insert", "reject", "skip"] = "insert"
+    moved_from: tuple[Any, ...] | None = None
+
+
+class CarriedOver(NamedTuple):
+    """In a row for a sink that `moves_rows`: the value that the row of this other key has."""
+
+    values: tuple[Any, ...]
+
+
+def key_digest(values: Sequence[Any]) -> int:
+    """What stands for a key in the metastore, whichever types its columns have had."""
+    parts = [_spelled(value) for value in values]
+    spelled = parts[0] if len(parts) == 1 else b"".join([b"%d:%b" % (len(part), part) for part in parts])
+    return int.from_bytes(blake2b(spelled, digest_size=16).digest()[:DIGEST_BYTES])
+
+
+def _spelled(value: object) -> bytes:
+    if type(value) in (str, int):
+        return str(value).encode()
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC)
+    elif isinstance(value, Decimal | float):
+        text = f"{Decimal(str(value or 0)):f}"
+        value = text.rstrip("0").rstrip(".") if "." in text else text
+    elif isinstance(value, bool):
+        value = int(value)
+    return value if isinstance(value, bytes) else str(value).encode()
 
 
 @dataclass(slots=True)
 class Changes:
     """The rows of a batch, in order. Row i comes from the batch's record `numbers[i]`.
 
-    For a sink with a schema store, a row is a tuple of values for `columns`, made for `schema`. With a key,
-    row i replaces the row of `keys[i]`, and None deletes it. Any other sink gets `records`.
+    For a sink with a schema store, a row is a tuple of values for `columns`, made for `schema`. Any other
+    sink gets `records`.
+
+    With a key, row i replaces the row of `keys[i]`, or unless it `replaces` is left out if there is one. None
+    deletes it. Before that, with `truncate`, every row goes whose key's digest is not among those. The core
+    has left out the changes that are older than what is stored. A staged sink gets each key once in a stage.
 
     Each record that has no row is in `causes`, and becomes a dead letter, or in `skipped`.
     """
@@ -33,6 +71,8 @@ class Changes:
     rows: list[Any] = field(default_factory=list)
     numbers: Sequence[int] = ()
     keys: list[Key] = field(default_factory=list)
+    replaces: bool = True
+    truncate: frozenset[int] | None = None
     causes: dict[int, str] = field(default_factory=dict)
     skipped: list[int] = field(default_factory=list)
     tombstones: set[int] = field(default_factory=set)

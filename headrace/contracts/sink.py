@@ -50,8 +50,9 @@ class Sink:
     settings: Mapping[str, Any] = {}
     # The ingest's name, unless the user gives one.
     default_name: str | None = None
-    # The field that holds a record's key, if a record replaces the earlier ones with its key.
-    key: str | None = None
+    # The fields of the key, if a record replaces the earlier ones with its key. See
+    # `schema.keys.KEY_OPTIONS`.
+    key: tuple[str, ...] = ()
     # A `headrace.schema.SchemaStore`, set by `open` if the sink wants typed rows and not records.
     schema_store: Any = None
     # The asyncio task that runs the user's code for it just now, for the log to say where that is stuck.
@@ -72,6 +73,10 @@ class Sink:
     def label(self) -> str:
         """Names the destination in the ingest's identity and in logs, so it holds no secret."""
         return str(self.url or type(self).__name__)
+
+    def keyed_as(self) -> str:
+        """The name that its keys' versions have in the metastore, whichever ingest stores into it."""
+        return self.label
 
     def configure(self, topics: Sequence[str], metastore: str | None) -> str:
         """Take in the source's topics and the `metastore` option, and return the metastore's URL."""
@@ -127,6 +132,8 @@ class TransactionalSink(Sink, ABC):
     is_guarded: ClassVar[bool] = True
     # Whether `write` may alter the records. Those that it is given again are then decoded again.
     runs_user_code: ClassVar[bool] = False
+    # Whether `write` knows `Key.moved_from` and `CarriedOver`.
+    moves_rows: ClassVar[bool] = False
 
     @abstractmethod
     def write(self, changes: Changes, connection: Any) -> int | None:

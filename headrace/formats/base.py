@@ -66,6 +66,10 @@ class Format(ABC):
         """Whether this payload of no bytes has a value. Otherwise it is a tombstone, as a null one is."""
         return False
 
+    def is_null(self, payload: bytes) -> bool:
+        """Whether the payload is the format's way to write no value, and so a tombstone."""
+        return False
+
     def for_record(self, chunk: Chunk, index: int) -> "Format":
         """What parses this record, for a format that depends on the envelope. May raise `Reject`."""
         return self

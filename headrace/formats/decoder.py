@@ -74,7 +74,7 @@ class Decoder:
     def is_tombstone(self, chunk: Chunk, index: int) -> bool:
         """Whether the payload holds no value. In a keyed table, empty text deletes its key too."""
         if (payload := chunk.payloads[index]) is None or payload:
-            return payload is None
+            return payload is None or self.format.is_null(payload)
         return not (
             (self.format.bare_field and not self._is_keyed) or self.format.is_empty_a_value(chunk, index)
         )
@@ -116,7 +116,7 @@ class Decoder:
         """The values as the payload has them."""
         if (payload := chunk.payloads[index]) is None or self.is_tombstone(chunk, index):
             if chunk.envelope(index).key is None:
-                state = "null" if payload is None else "empty"
+                state = "empty" if payload == b"" else "null"
                 raise Reject(f"the payload is {state}, and the record has no key that it could delete")
             return []
         if len(payload) > self.max_record_bytes:

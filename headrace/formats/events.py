@@ -14,9 +14,9 @@ class Event(NamedTuple):
     such as `(lsn,)`, and orders the changes to one row. Without one, the order in the broker decides.
 
     `committed` is a place that the log had reached before the change was committed, if that is known.
-    `time_ms` is when it was committed, or when its snapshot was taken, and `sent_ms` when it was captured.
+    `time_ms` is when it was committed, or when its snapshot was taken, and `sent_us` when it was captured.
 
-    A change of key is a delete that has `new_key`, and an upsert with the same order.
+    A change of key is a delete that has `new_key`, and an upsert with the same order that has `old_key`.
     """
 
     action: Literal["upsert", "delete", "truncate"]
@@ -24,6 +24,7 @@ class Event(NamedTuple):
     order: tuple[int, ...] = ()
     committed: tuple[int, ...] = ()
     time_ms: int | None = None
-    sent_ms: int | None = None
+    sent_us: int | None = None
     is_snapshot: bool = False
     new_key: Mapping[str, Any] | None = None
+    old_key: Mapping[str, Any] | None = None

@@ -12,7 +12,7 @@ from .expressions import Expression, Path, condition, expression
 from .lists import split_list
 from .values import show
 
-_SEPARATOR = "_"
+SEPARATOR = "_"
 _ANY_DEPTH = 1000
 _MISSING = object()
 
@@ -28,7 +28,7 @@ def _selection(value: object) -> dict[str, Expression]:
         found = expression(written)
         if name is None and found.path is None:
             raise ValueError(f"a name for {found.text!r}, as in name={found.text}")
-        name = _SEPARATOR.join(found.path or ()) if name is None else name
+        name = SEPARATOR.join(found.path or ()) if name is None else name
         if not (name and isinstance(name, str)) or name in selected:
             raise ValueError(f"names that differ and are not empty, unlike {name!r}")
         selected[name] = found
@@ -112,7 +112,7 @@ class Shape:
                 if first == name:
                     drop(value, tuple(rest))
             if depth and isinstance(value, dict):
-                yield from self._results(value, depth - 1, name + _SEPARATOR)
+                yield from self._results(value, depth - 1, name + SEPARATOR)
             else:
                 yield name, value
 
@@ -128,7 +128,7 @@ class Shape:
                 break
             found = {name: to for name, to in found.items() if name not in structs}
             for name, to in structs.items():
-                found |= {f"{name}{_SEPARATOR}{part}": its_type for part, its_type in to.fields}
+                found |= {f"{name}{SEPARATOR}{part}": its_type for part, its_type in to.fields}
             found = self._without_dropped(found)
         return found
 
@@ -152,7 +152,7 @@ class Shape:
     def name_of(self, path: Path) -> str | None:
         if (root := self._root(path)) is None:
             return None
-        return _SEPARATOR.join([self._names.get(path[:root], path[0]), *path[root:]])
+        return SEPARATOR.join([self._names.get(path[:root], path[0]), *path[root:]])
 
     def path_of(self, name: str) -> Path | None:
         """Where a field of the result comes from, unless `flatten` made it."""

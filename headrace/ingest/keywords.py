@@ -49,7 +49,14 @@ class Options(TypedDict, total=False):
     tls_verify: bool | str | None
     token_callback: Callable[[], Any] | str | None
     table: str | None
-    key: str | None
+    key: Names | None
+    key_from: Literal["key", "value"] | None
+    key_format: Literal["text", "json", "avro", "protobuf"] | None
+    key_schema_file: File | None
+    key_message_type: str | None
+    on_conflict: Literal["update", "ignore"] | None
+    missing_fields: Literal["clear", "keep"] | None
+    keep_deleted_keys: Duration | None
     new_fields: str | None
     message_type: str | None
     schema_registry: str | None

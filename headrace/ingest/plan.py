@@ -26,6 +26,7 @@ from headrace.integrations.layers import find_layer, plain_url
 from headrace.sinks.handler import HANDLER_OPTIONS, ONLY_FOR_A_HANDLER, Handler, HandlerSink, is_async
 from headrace.sinks.handler.options import ORM_BATCH_RECORDS
 from headrace.writing.staged import StagedWriter
+from headrace.writing.staged_keys import KeyedStagedWriter
 from headrace.writing.thread import MetastoreThread
 from headrace.writing.transactional import TransactionalWriter
 from headrace.writing.writer import SinkWriter
@@ -151,7 +152,9 @@ class Plan:
         if sink.schema_store:
             sink.schema_store.options.replay_command = replay_command(self)
         if isinstance(sink, StagedSink):
-            return StagedWriter(sink, self.name, metastore, self._decoder())
+            return (KeyedStagedWriter if sink.key else StagedWriter)(
+                sink, self.name, metastore, self._decoder()
+            )
         assert isinstance(sink, TransactionalSink)
         return TransactionalWriter(sink, self.name, metastore, self._decoder())
 
@@ -175,7 +178,7 @@ class Plan:
 
     def _decoder(self) -> Decoder:
         transform = self.settings["transform"] and guarded(self.settings["transform"], self.settings)
-        return Decoder(self.settings, transform, is_keyed=self.sink.key is not None)
+        return Decoder(self.settings, transform, is_keyed=bool(self.sink.key))
 
 
 def names_a_handler(sink: object) -> bool:

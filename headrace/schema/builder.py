@@ -11,6 +11,7 @@ from headrace.formats.base import FastPath
 from headrace.formats.decoder import Decoder
 from headrace_checkpoint import Busy, ConfigError
 
+from .keys import KeyReader
 from .layout import Layout, NeedsSchemaChange
 from .projection import Projection
 from .records import Records
@@ -29,6 +30,7 @@ class RowBuilder:
         self._decoder = decoder
         self._store = store
         self._options = store.options
+        self._options.key_follows_writer = decoder.format.has_events
         self._layout: Layout | None = None
         self._projection: Projection | None = None
         for field, (to, conversion) in self._options.declarations.items():
@@ -38,7 +40,8 @@ class RowBuilder:
                     "Parse it in a transform, and remove the field there."
                 )
 
-    def build(self, records: Records) -> Changes:
+    def build(self, records: Records, keys: KeyReader | None = None) -> Changes:
+        """`keys` give their types to the key's columns, if those are yet to be made."""
         transformed: dict[int, Any] = {}  # So that no transform runs again in a later round.
         enough = _SAMPLE_RECORDS
         for _ in range(_MOST_ROUNDS):
@@ -50,10 +53,17 @@ class RowBuilder:
                     finished = False
                     break
                 parts.append(self._slice(layout, records, start, payloads, unplaced, transformed))
+            if keys and not layout.schema.columns and (unplaced or self._decoder.format.has_events):
+                unplaced += filter(None, keys.samples(records))
             if not (unplaced and self._grow(layout.schema, unplaced, records)) and finished:
                 return self._with_metadata(layout, _joined(layout, parts), records)
             enough = 0
         raise Busy("the schema keeps changing while a batch is being prepared for it")
+
+    @property
+    def layout(self) -> Layout:
+        """That of the rows that were last built."""
+        return self._layout or self._current_layout()
 
     def direct_layout(self) -> Layout | None:
         """The current layout, if payloads can go straight into it, with no user's code or I/O on the way."""
@@ -82,7 +92,9 @@ class RowBuilder:
         return self._store.schema() != judged
 
     def _field_types(self) -> Mapping[str, Type]:
-        return self._options.capabilities.adopt(self._decoder.field_types(), but=self._options.key)
+        options = self._options
+        is_typed = options.key_follows_writer or options.has_typed_key
+        return options.capabilities.adopt(self._decoder.field_types(), but=() if is_typed else options.key)
 
     def _current_layout(self) -> Layout:
         schema = self._store.schema()

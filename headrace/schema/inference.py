@@ -57,9 +57,9 @@ class Capabilities:
             return self.exact_decimal() if most and not 0 < (to.length or 0) <= most else to
         return self.types.get(to.kind, to)
 
-    def adopt(self, types: Mapping[str, Type], *, but: str | None) -> dict[str, Type]:
+    def adopt(self, types: Mapping[str, Type], *, but: Sequence[str]) -> dict[str, Type]:
         """Those types of a writer's schema that a new column can have."""
-        own = {field: self.storable(to) for field, to in types.items() if field != but}
+        own = {field: self.storable(to) for field, to in types.items() if field not in but}
         return {field: to for field, to in own.items() if to.kind in (*self.types, *NESTED, Kind.DECIMAL)}
 
     def exact_decimal(self) -> Type:

@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
 
 from headrace.contracts import Chunk, Reject
-from headrace.contracts.columns import DEFAULT, Column, Kind, Row, Schema, Type
+from headrace.contracts.columns import DEFAULT, KEEP, Column, Kind, Row, Schema, Type
 from headrace.formats.fitting import DoesNotFit, Fit, fits, fitter
+from headrace.formats.shaping import SEPARATOR
 from headrace.formats.values import show
 
 from .metadata import METADATA
@@ -48,14 +49,15 @@ class Layout:
         self._width = sum(leaves(column.type) for column in schema.columns)
         self._field_types = field_types
         self.schema = schema
+        self.keeps_missing = options.keeps_missing
         self.new_fields = options.new_fields(schema)
         self._options = options
         self._lacking = options.lacking(schema)
         writable = {column.field: column for column in schema.columns if not column.generated}
         self._fits = {field: self.conversion(c)[0] or fitter(c.type) for field, c in writable.items()}
         reserved = [writable.pop(name) for name in options.reserved if name in writable]
-        if options.key in writable:
-            writable[options.key] = replace(writable[options.key], nullable=True)
+        for field in writable.keys() & options.key:
+            writable[field] = replace(writable[field], nullable=True)
         self.fields = list(writable.values())
         self.columns = self.fields + reserved
         self._steps = [(column, column.field, self._fits[column.field]) for column in self.fields]
@@ -77,6 +79,11 @@ class Layout:
             return None, None
         return conversion.fitter(declared, column.type), conversion.in_bulk(column.type)
 
+    def fitter(self, field: str) -> Fit:
+        """What makes a cell of the field's value, or of one that it would have if it had a column yet."""
+        known = self._field_types().get(field) if field not in self._fits else None
+        return self._fits.get(field) or (fitter(known) if known else lambda value: value)
+
     def row(self, fields: Mapping[str, Any]) -> Row:
         """A row up to its metadata.
 
@@ -84,10 +91,16 @@ class Layout:
         """
         row: list[Any] = []
         misfits: list[_Misfit] = []
+        if self.keeps_missing:
+            fields = self._with_kept(fields)
+        may_keep = bool(self._options.key)
         for column, field, fit in self._steps:
+            if (value := fields.get(field)) is KEEP and may_keep:
+                row.append(KEEP)
+                continue
             try:
                 # A conversion gives None for JSON's null in text.
-                if (value := fields.get(field)) is None or (fitted := fit(value)) is None:
+                if value is None or (fitted := fit(value)) is None:
                     fitted = _nothing(column, given=field in fields)
                 row.append(fitted)
             except DoesNotFit as reason:
@@ -100,6 +113,13 @@ class Layout:
         if misfits or new or not self.is_complete:
             self._refuse(misfits, new)
         return tuple(row)
+
+    def _with_kept(self, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        # A flattened object that is null has no fields, and clears them all.
+        nulls = [name for name, value in fields.items() if value is None] if self._is_flattened else []
+        cleared = tuple(name + SEPARATOR for name in nulls if name not in self._known)
+        missing = {field: None if field.startswith(cleared) else KEEP for _, field, _ in self._steps}
+        return {**missing, **fields}
 
     def _refuse(self, misfits: Sequence[_Misfit], new: Mapping[str, Any]) -> NoReturn:
         self.require_room([new])
@@ -172,6 +192,8 @@ class Layout:
         if self.new_fields == "ignore":
             return {}
         new = {field: value for field, value in fields.items() if field not in self._known}
+        if self._options.key:  # What is kept has no value to give a new column its type.
+            new = {field: None if value is KEEP else value for field, value in new.items()}
         if self._is_flattened:  # Or an object that is null at times would get a column beside its fields'.
             new = {field: value for field, value in new.items() if value is not None}
         if self.new_fields == "overflow":
@@ -183,7 +205,7 @@ class Layout:
                 raise Reject(f"field {show(field)}: its column is generated, so it takes no value")
             if field in self._options.reserved:
                 raise Reject(f"field {show(field)}: Headrace fills that column itself; rename it with select")
-            if self.new_fields == "reject" and field != self._options.key:
+            if self.new_fields == "reject" and field not in self._options.key:
                 twins = [known for known in self._known if known.casefold() == field.casefold()]
                 hint = f"{twins[0]!r} differs in case" if twins else "add one, or set new_fields"
                 raise Reject(f"field {show(field)} has no column; {hint}")

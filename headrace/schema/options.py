@@ -18,6 +18,7 @@ from .widening import Widening, changed_to, leaves, widens_to, with_fields_of
 OVERFLOW = "_overflow"
 
 _KEY_KINDS = (Kind.INTEGER, Kind.TEXT, Kind.UUID, Kind.BYTES)
+_NO_KEY_KINDS = (Kind.UNKNOWN, Kind.JSON, *NESTED)
 _LOOSE_KINDS = (Kind.UNKNOWN, Kind.NUMBER, Kind.ANY, Kind.OTHER)
 
 
@@ -52,7 +53,7 @@ SCHEMA_OPTIONS: Sequence[Option] = (
 
 
 class SchemaOptions:
-    """`key` is a field that the sink fills in where a record lacks it.
+    """`key` has the fields that the record's key fills in where its payload lacks them.
 
     `scalars` are fields that can widen only to text, each with whether that would help a value.
     """
@@ -65,14 +66,18 @@ class SchemaOptions:
         settings: Mapping[str, Any],
         capabilities: Capabilities,
         *,
-        key: str | None = None,
+        key: Sequence[str] = (),
         scalars: Mapping[str, Callable[[object], bool]] | None = None,
     ) -> None:
         self.capabilities = capabilities
         self.key = key
         self.scalars = dict(scalars or {})
-        if key:
-            self.scalars[key] = lambda value: capabilities.retypes_keys
+        self.scalars |= dict.fromkeys(key, lambda value: capabilities.retypes_keys)
+        self.keeps_missing = bool(key) and settings.get("missing_fields") == "keep"
+        # Otherwise the key may be any text, whatever the first payloads have in its field.
+        self.has_typed_key = len(key) > 1 or settings.get("key_from") == "value"
+        # Set by the core, if a writer's schema gives the key's types.
+        self.key_follows_writer = False
         self.max_columns: int = min(settings["max_columns"], capabilities.max_columns)
         self.max_new_columns: int = settings["max_new_columns"]
         self.declarations: Mapping[str, Declaration] = settings["columns"] or {}
@@ -81,8 +86,12 @@ class SchemaOptions:
         self._new_fields: str | None = settings["new_fields"]
         # The columns that come last in a row, and that no field of a record may fill.
         self.reserved = [*[OVERFLOW] * (self._new_fields == "overflow"), *self.metadata]
+        if self.keeps_missing and OVERFLOW in self.reserved:
+            raise ConfigError(
+                f"missing_fields=keep cannot keep the fields inside {OVERFLOW}. Choose another new_fields."
+            )
         for name in self.reserved:
-            if name in self.declared or name == key:
+            if name in self.declared or name in key:
                 raise ConfigError(
                     f"Headrace fills the column {name} itself. Leave it out of columns and key."
                 )
@@ -96,7 +105,7 @@ class SchemaOptions:
         """The fields that have no column yet as the options ask for it. Raises if they never can."""
         fields = {column.field for column in schema.columns if not column.generated}
         narrow = [old.field for old in schema.columns if self._as_declared(old, schema.ours) != old]
-        wanted = dict.fromkeys([*self.declared, *self.reserved, *filter(None, [self.key])])
+        wanted = dict.fromkeys([*self.declared, *self.reserved, *self.key])
         lacking = [field for field in wanted if field not in fields]
         if lacking and not schema.ours and self._new_fields != "add":
             raise ConfigError(
@@ -170,7 +179,7 @@ class SchemaOptions:
         room = self.max_columns - len(types.keys() - {column.field for column in schema.columns})
         schema = self._with_room_for(schema, unplaced, room, known or {})
         if self.key:
-            schema = self._with(schema, {self.key: Type(kind=Kind.TEXT)})
+            schema = self._with(schema, dict.fromkeys(self.key, Type(kind=Kind.TEXT)))
             if is_new:
                 schema = replace(schema, columns=tuple(map(self._as_key, schema.columns)))
         return self._with(schema, types)
@@ -205,10 +214,13 @@ class SchemaOptions:
         return replace(schema, columns=tuple(columns.values()))
 
     def _as_key(self, column: Column) -> Column:
-        if column.field != self.key or not column.inferred:
+        if column.field not in self.key or not column.inferred:
             return column
-        to = column.type if column.type.kind in _KEY_KINDS else Type(kind=Kind.TEXT)
-        return replace(column, type=to, inferred=False)
+        kind = column.type.kind
+        if self.key_follows_writer and kind not in _NO_KEY_KINDS:
+            return column
+        is_kept = kind in _KEY_KINDS or (self.has_typed_key and kind not in _NO_KEY_KINDS)
+        return replace(column, type=column.type if is_kept else Type(kind=Kind.TEXT), inferred=False)
 
     def _with(self, schema: Schema, types: Mapping[str, Type]) -> Schema:
         columns = {column.field: column for column in schema.columns}

@@ -25,7 +25,7 @@ class Projection:
         self._ignored: dict[Path, Kind] = {}
         # The places that hold no object in most records.
         self._plain: set[Path] = set()
-        is_direct = layout.is_complete and layout.fields and not decoder.transform
+        is_direct = layout.is_complete and layout.fields and not (decoder.transform or layout.keeps_missing)
         self.fast_path = self._compile() if is_direct and self._shape.is_projection else None
 
     def learn(self, examples: Sequence[Mapping[str, Any]], *, are_usual: bool) -> None:

@@ -29,7 +29,7 @@ _MOST_CELLS, _WIDEST_GUESS = 1_000_000, 100
 _MOST_LETTER_BYTES = 16 << 20
 # A trim takes a byte and some time for each record.
 _MOST_RECORDS = 20_000_000
-_MOST_MISSES = 8
+MOST_MISSES = 8
 _SKIPPED, _TOMBSTONE = 1, 2
 
 
@@ -135,17 +135,12 @@ class StagedWriter(SinkWriter):
     def write(self, delta: CheckpointDelta | None) -> Written:
         if self._held is None:
             return Written(rows=0)
-        if self._held.buffer.rows and not self._staging.publish():
-            self._staging.release()
-            self._refuse_early(delta)  # An earlier try may have committed, and its answer been lost.
-            raise Busy("this pipeline missed its heartbeats, so its stage was abandoned")
-        if self._held.buffer.rows and not self.sink.confirm(self._held.buffer):
-            self._staging.release()
-            raise Busy("the schema changed while a stage was being written")
+        if self._held.buffer.rows:
+            self._publish(self._held.buffer, delta)
         return self._held.written()
 
     def preview(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Preview:
-        before, changes = self._decode_for_preview(chunks, checkpoint)
+        before, changes = self.decode_for_preview(chunks, checkpoint)
         self.sink.preview(changes)
         return Preview(before, changes.schema, Records(chunks).dead_letters(changes.causes))
 
@@ -167,11 +162,20 @@ class StagedWriter(SinkWriter):
         except OSError as error:
             raise ThirdPartyUnavailable("the sink", f"cannot use {self.sink.label}: {error}") from error
 
+    def _publish(self, buffer: Buffer, delta: CheckpointDelta | None) -> None:
+        if not self._staging.publish():
+            self._staging.release()
+            self._refuse_early(delta)  # An earlier try may have committed, and its answer been lost.
+            raise Busy("this pipeline missed its heartbeats, so its stage was abandoned")
+        if not self.sink.confirm(buffer):
+            self._staging.release()
+            raise Busy("the schema changed while a stage was being written")
+
     def _add(self, held: _Held, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> list[DeadLetter]:
-        if self._builder and not self.sink.key and (layout := self._builder.direct_layout()):
+        if self._builder and (layout := self._builder.direct_layout()):
             with suppress(FastPathMiss):
                 return held.add(chunks, self._builder.stream(layout, Records(chunks)))
-        for _ in range(_MOST_MISSES):  # A buffer misses only after it has altered the schema.
+        for _ in range(MOST_MISSES):  # A buffer misses only after it has altered the schema.
             try:
                 return held.add(chunks, [self.decode(chunks, checkpoint)])
             except FastPathMiss:

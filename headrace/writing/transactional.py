@@ -4,11 +4,13 @@ While batches need no new column and have no row refused, a sink that can stream
 it is decoded. The server then works while we do, and no batch of rows is ever in memory.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 from headrace.contracts import Changes, Chunk, FastPathMiss, Reject, TransactionalSink
 from headrace.contracts.sink import REFUSED
@@ -18,6 +20,7 @@ from headrace.schema.records import Records
 from headrace_checkpoint import Busy, Checkpoint, CheckpointDelta, Metastore, Position
 
 from .isolation import isolate
+from .keyed import Judge
 from .search import Search
 from .writer import Preview, SinkWriter, Written
 
@@ -36,6 +39,7 @@ class TransactionalWriter(SinkWriter):
         # The prepared batch, or the layout to stream it in.
         self._prepared: Changes | Layout | None = None
         self._stored = 0
+        self._keys: Judge | None = None
         self._checkpoint = Checkpoint(epoch="")
         self._isolate = Search().isolate if sink.runs_user_code else isolate
         self._rows_seen = 0  # By the sink, of those prepared.
@@ -81,6 +85,7 @@ class TransactionalWriter(SinkWriter):
 
     def release(self) -> None:
         self._records, self._prepared = Records(()), None
+        self._keyed = self._keys = None
         self.sink.release()
 
     def _write_isolating(self, changes: Changes, delta: CheckpointDelta | None) -> dict[int, str]:
@@ -88,6 +93,7 @@ class TransactionalWriter(SinkWriter):
         is_intact = True
         while True:  # Each further turn has one record less.
             self._stored, self._left_out = 0, {}
+            self._keys = self._judge(self._checkpoint, claim="keys") if self.sink.key else None
             self.sink.begin(changes)
             try:
                 refused = self._isolate(
@@ -108,6 +114,8 @@ class TransactionalWriter(SinkWriter):
         if not is_intact:
             raise Busy(f"a constraint of {self.sink.label} rolled back a batch over some of its rows")
         self._fatal = {}
+        if self._keys:
+            self._keys.store(self.sink.settings["keep_deleted_keys"])
         self.sink.finish()
         return refused | self._left_out
 
@@ -121,7 +129,8 @@ class TransactionalWriter(SinkWriter):
         database.run("SAVEPOINT headrace")
         try:
             with database.lend() if self.sink.is_guarded else nullcontext(database.connection) as connection:
-                stored = self.sink.write(part, connection) if part else 0
+                write = self._write_keyed if self._keys else self.sink.write
+                stored = write(part, connection) if part else 0
         except Reject as reject:
             if not reject.rolled_back:
                 database.run("ROLLBACK TO headrace")
@@ -130,6 +139,24 @@ class TransactionalWriter(SinkWriter):
         database.run("RELEASE headrace")
         self._stored += len(part) if stored is None else stored
         self._left_out |= part.causes
+
+    def _write_keyed(self, part: Changes, connection: Any) -> int:
+        assert self._keys is not None and self._keyed is not None
+        verdict = self._keys.judge(self._keyed.among(part.numbers))
+        for number, cause in verdict.causes.items():
+            raise Reject(cause, bisect_left(part.numbers, number))
+        stored = verdict.count
+        for step in verdict.steps:
+            try:
+                if step or step.truncate is not None:
+                    taken = self.sink.write(step, connection)
+                    stored -= 0 if taken is None else len(step) - taken
+            except Reject as reject:
+                if reject.index is not None:
+                    reject.index = bisect_left(part.numbers, step.numbers[reject.index])
+                raise
+        self._keys.accept(verdict)
+        return max(stored, 0)
 
     def _decode_again(self, numbers: Sequence[int]) -> Changes:
         wanted = list(dict.fromkeys(numbers))
@@ -144,7 +171,7 @@ class TransactionalWriter(SinkWriter):
             self._batches_paused -= 1
             return None
         layout = self._builder.direct_layout() if self._builder else None
-        return layout if self.sink.can_stream() else None
+        return layout if self.sink.can_stream() and not self.sink.key else None
 
     def _stream(self, layout: Layout) -> Written:
         rest, offered = Changes(layout.schema, layout.columns), 0
@@ -177,7 +204,7 @@ class TransactionalWriter(SinkWriter):
 
     def _preview(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Preview:
         if (store := self.sink.schema_store) is None or (dry_run := self.sink.dry_run()) is None:
-            before, changes = self._decode_for_preview(chunks, checkpoint)
+            before, changes = self.decode_for_preview(chunks, checkpoint)
             self.sink.prepare(changes)
             return Preview(before, changes.schema, Records(chunks).dead_letters(changes.causes))
         with dry_run:

@@ -3,17 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from headrace.contracts import Changes, Chunk, Sink
+from headrace.contracts import Changes, Chunk, Sink, TransactionalSink
 from headrace.contracts.columns import Schema
 from headrace.formats import Decoder
 from headrace.schema.builder import RowBuilder
-from headrace.schema.keys import add_keys
+from headrace.schema.keys import KeyedBatch, KeyReader
 from headrace.schema.records import Records
 from headrace.schema.store import SchemaCopy
 from headrace.schema.untyped import decode_records
 from headrace_checkpoint import Checkpoint, CheckpointDelta, DeadLetter, Metastore
+from headrace_checkpoint.metastore.key_versions import KeyVersions, has_text_keys
+
+from .keyed import Judge, likely_versions
+from .source_log import SourceLog
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,16 +59,23 @@ class SinkWriter(ABC):
         self._metastore = metastore
         self._decoder = decoder
         self._builder = RowBuilder(decoder, self.sink.schema_store) if self.sink.schema_store else None
+        self._key_reader: KeyReader | None = None
+        # The keys of what was last decoded, for a keyed sink.
+        self._keyed: KeyedBatch | None = None
 
     def decode(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Changes:
         """Apply the format, the transform and the schema. It commits any change that the schema needs."""
         self._decoder.checkpoint = checkpoint
         if self._builder is None:
             return decode_records(self._decoder, chunks, checkpoint)
-        changes = self._builder.build(records := Records(chunks))
-        if self.sink.key:
-            add_keys(changes, records, self.sink.key, self._ingest, checkpoint)
-        return changes
+        return self._build(self._builder, Records(chunks), checkpoint)
+
+    def decode_for_preview(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> tuple[Schema, Changes]:
+        """The schema as it is, and the changes, with the destination left unaltered."""
+        if self._builder is None:
+            return Schema(), self.decode(chunks, checkpoint)
+        before = (store := SchemaCopy(self.sink.schema_store)).schema()
+        return before, self._build(RowBuilder(self._decoder, store), Records(chunks), checkpoint)
 
     @abstractmethod
     def prepare(self, chunks: Sequence[Chunk], checkpoint: Checkpoint, *, may_stream: bool = False) -> None:
@@ -107,12 +118,36 @@ class SinkWriter(ABC):
         self.release()
         self.sink.close()
 
-    def _decode_for_preview(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> tuple[Schema, Changes]:
-        """The schema as it is, and the changes, with the destination left unaltered."""
-        if self._builder is None:
-            return Schema(), self.decode(chunks, checkpoint)
-        before = (store := SchemaCopy(self.sink.schema_store)).schema()
-        return before, RowBuilder(self._decoder, store).build(Records(chunks))
+    def _build(self, builder: RowBuilder, records: Records, checkpoint: Checkpoint) -> Changes:
+        if not self.sink.key:
+            return builder.build(records)
+        keys = self._key_reader = self._key_reader or self._open_key_reader()
+        changes = builder.build(records, keys)
+        changes.replaces = self.sink.settings["on_conflict"] == "update"
+        self._keyed = keys.read(changes, records, builder.layout, checkpoint)
+        return changes
+
+    def _open_key_reader(self) -> KeyReader:
+        settings, database = self.sink.settings, self._metastore.database
+        if settings["key_format"] is None and self._metastore.is_installed():
+            with database.transaction(read_only=True):
+                # Or the rows that it has stored under keys such as {"id":1} would each get a second one.
+                if has_text_keys(database, self._ingest):
+                    settings = {**settings, "key_format": "text"}
+        return KeyReader(self._decoder, self.sink.key, settings, self._ingest)
+
+    def _judge(self, checkpoint: Checkpoint, *, claim: Literal["none", "keys", "all"]) -> Judge:
+        """Inside a transaction, for what was last decoded."""
+        assert self._keyed is not None
+        database, items = self._metastore.database, self._keyed.items
+        versions, likely = KeyVersions(database, self.sink.keyed_as()), likely_versions(items)
+        if claim == "none":
+            stored = versions.read(likely)
+        else:
+            stored = versions.claim(likely, alone=claim == "all" or any(item.key is None for item in items))
+        (source_log := SourceLog(database, versions, checkpoint)).follow(items)
+        moves_rows = isinstance(self.sink, TransactionalSink) and self.sink.moves_rows
+        return Judge(versions, stored, self._keyed.changes, source_log, moves_rows=moves_rows)
 
     def _refuse_early(self, delta: CheckpointDelta | None) -> None:
         """Give up with `Conflict` if another pipeline has published some of the batch meanwhile."""

@@ -17,7 +17,7 @@ class Database(ABC):
     """One connection, opened on first use and again after a loss. For one thread at a time."""
 
     dialect: ClassVar[str]
-    # SQL that differs between databases: {now} in seconds since 1970, {bytes}, {serial}, {share}, {lock}.
+    # SQL that differs: {now} in seconds since 1970, {bytes}, {serial}, {rowid}, {share}, {lock}.
     fragments: ClassVar[Mapping[str, str]]
     driver_error: ClassVar[type[Exception]]
 
@@ -86,6 +86,10 @@ class Database(ABC):
     def can_store(self, text: str) -> bool:
         """Whether the database's encoding has all of its characters."""
         return True
+
+    def copy_grants(self, table: str, to: str) -> None:
+        """Let everyone do to a new table what they may do to an older one."""
+        return
 
     def exists(self) -> bool:
         """False where connecting would create it."""

@@ -45,6 +45,11 @@ _END_ABANDONED = """
 _GUARD_SETTING = "headrace.a_handler_must_not_commit"
 OPEN_GUARD = f"DECLARE headrace_guard CURSOR WITH HOLD FOR SELECT current_setting('{_GUARD_SETTING}')"
 GUARD_SIGNS = (_GUARD_SETTING, "headrace_guard", "Transaction context")
+_GRANTS = """
+    SELECT format('GRANT %%s ON %%I TO %%s', privilege_type, %s::text,
+        CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+    FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+    WHERE oid = to_regclass(%s) AND pg_get_userbyid(grantee) <> current_user"""
 _HOME = {
     "cluster": "SELECT system_identifier FROM pg_control_system()",
     "database": "SELECT oid FROM pg_database WHERE datname = current_database()",
@@ -62,6 +67,7 @@ class Postgres(Database):
         "now": "date_part('epoch', clock_timestamp())",
         "bytes": "BYTEA",
         "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+        "rowid": "BIGINT",
         "share": "FOR SHARE",
         "lock": "FOR UPDATE",
     }
@@ -166,6 +172,10 @@ class Postgres(Database):
     def may_alter(self, table: str) -> bool:
         query = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = to_regclass(?)"
         return bool(self.rows(query, (table,))[0][0])
+
+    def copy_grants(self, table: str, to: str) -> None:
+        for (statement,) in self.connection.execute(_GRANTS, (to, table)).fetchall():
+            self.connection.execute(statement)
 
     def home(self) -> Mapping[str, str]:
         found: dict[str, str] = {}

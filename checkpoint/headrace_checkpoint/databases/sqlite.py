@@ -26,6 +26,7 @@ class Sqlite(Database):
         "now": "((julianday('now') - 2440587.5) * 86400)",
         "bytes": "BLOB",
         "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
+        "rowid": "INTEGER",
         "share": "",
         "lock": "",
     }

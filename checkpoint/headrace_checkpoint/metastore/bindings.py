@@ -2,6 +2,7 @@
 
 from headrace_checkpoint.databases.base import Database
 
+from .key_versions import rename_versions
 from .schemas import ascii_json
 
 
@@ -29,7 +30,6 @@ def rename_destination(database: Database, old: str, new: str) -> None:
     """Follow a table or folder to its new name, with its schema, key versions and staged files."""
     if database.rows("SELECT 1 FROM headrace_schemas WHERE destination = ?", (old,)):
         database.run("DELETE FROM headrace_schemas WHERE destination = ?", (new,))
-    if database.rows("SELECT 1 FROM headrace_key_versions WHERE destination = ? LIMIT 1", (old,)):
-        database.run("DELETE FROM headrace_key_versions WHERE destination = ?", (new,))
-    for table in ("headrace_schemas", "headrace_key_versions", "headrace_staged_files"):
+    rename_versions(database, old, new)
+    for table in ("headrace_schemas", "headrace_staged_files"):
         database.run(f"UPDATE {table} SET destination = ? WHERE destination = ?", (new, old))

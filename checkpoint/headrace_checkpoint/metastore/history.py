@@ -59,3 +59,9 @@ class History:
         with self._database.transaction(read_only=True):
             rows = self._database.rows(query, (ingest, _END, most))
         return [Act(at, age_s, act, json.loads(detail)) for at, age_s, act, detail in rows]
+
+
+def last_reset_at(database: Database, ingest: str) -> float:
+    """In seconds since 1970, or 0 if nobody has reset it. Runs in the caller's transaction."""
+    query = "SELECT coalesce(max(at), 0) FROM headrace_history WHERE ingest = ? AND act = 'reset'"
+    return float(database.rows(query, (ingest,))[0][0])

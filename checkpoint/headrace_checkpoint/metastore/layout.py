@@ -9,6 +9,7 @@ from headrace_checkpoint.databases.base import Database
 from headrace_checkpoint.errors import ConfigError
 
 from .heartbeats import STALE_AFTER_S, Heartbeats
+from .key_versions import migrate_versions
 
 VERSION = 2
 
@@ -60,7 +61,6 @@ class _Renamed(NamedTuple):
     new: str
 
 
-# Only an ingest that emits uses these. For the rest format 2 adds columns, so that older grants suffice.
 _ADDED_TABLES = (
     """headrace_outbox (
         ingest TEXT NOT NULL, epoch TEXT NOT NULL, target TEXT NOT NULL, number BIGINT NOT NULL, key {bytes},
@@ -69,6 +69,13 @@ _ADDED_TABLES = (
         ingest TEXT NOT NULL, epoch TEXT NOT NULL, target TEXT NOT NULL, stored BIGINT NOT NULL,
         relayed BIGINT NOT NULL, mark TEXT NOT NULL, owner TEXT NOT NULL, owned_at DOUBLE PRECISION NOT NULL,
         created_at DOUBLE PRECISION NOT NULL, PRIMARY KEY (ingest, epoch, target))""",
+    """headrace_key_origins (
+        id {serial}, destination TEXT NOT NULL, part TEXT NOT NULL, log_id TEXT NOT NULL,
+        ingest TEXT NOT NULL, epoch TEXT NOT NULL, note TEXT,
+        UNIQUE (destination, part, log_id, ingest, epoch))""",
+    # `deleted_at` is in minutes. In SQLite only the word INTEGER makes the slot the row's own id.
+    """headrace_key_versions (
+        slot {rowid} PRIMARY KEY, origin INTEGER NOT NULL, deleted_at INTEGER, version {bytes} NOT NULL)""",
 )
 _ADDED = (
     _Column("headrace_ingests", "id", "TEXT"),
@@ -78,6 +85,7 @@ _ADDED = (
     _Column("headrace_ingests", "truncations", "TEXT"),
     _Column("headrace_ingests", "has_transform", "INTEGER"),
     _Column("headrace_ingests", "first_name", "TEXT"),
+    _Column("headrace_ingests", "has_text_keys", "INTEGER"),
     _Column("headrace_positions", "mark", "TEXT"),
     _Column("headrace_schemas", "stages", "BIGINT"),
     _Column("headrace_staged_files", "number", "BIGINT"),
@@ -92,7 +100,9 @@ _RENAMED = (
 _INDEXES = (
     "headrace_dead_letters_by_id ON headrace_dead_letters (ingest, id)",
     "headrace_dead_letters_by_position ON headrace_dead_letters (ingest, part, position)",
+    "headrace_deleted_keys ON headrace_key_versions (origin, deleted_at) WHERE deleted_at IS NOT NULL",
 )
+_OLD_VERSIONS = "headrace_key_versions_1"
 # No destination may take one of these.
 RESERVED_NAMES = frozenset(definition.split()[0] for definition in (*_TABLES, *_ADDED_TABLES, *_INDEXES))
 
@@ -171,8 +181,12 @@ def _clear_old_runners(database: Database) -> None:
 def _migrate_from_1(database: Database) -> None:
     check_migratable(database)
     database.check_creatable()
+    database.run(f"ALTER TABLE headrace_key_versions RENAME TO {_OLD_VERSIONS}")
     for table in _ADDED_TABLES:
         database.run(f"CREATE TABLE {table}")
+        database.copy_grants("headrace_ingests", table.split()[0])
+    migrate_versions(database, _OLD_VERSIONS)
+    database.run(f"DROP TABLE {_OLD_VERSIONS}")
     for column in _ADDED:
         database.run(f"ALTER TABLE {column.table} ADD COLUMN {column.name} {column.type}")
     for renamed in _RENAMED:
@@ -180,7 +194,7 @@ def _migrate_from_1(database: Database) -> None:
     for index in _INDEXES:
         database.run(f"CREATE INDEX {index}")
     # The epoch, since a look before the migration sees that too, and so do the destinations that it asks.
-    database.run("UPDATE headrace_ingests SET id = epoch")
+    database.run("UPDATE headrace_ingests SET id = epoch, has_text_keys = 1")
     _number_staged_files(database)
     database.run("UPDATE headrace_version SET version = 2")
 
@@ -203,7 +217,7 @@ def _number_staged_files(database: Database) -> None:
 def _views_of_format_1() -> dict[str, str]:
     columns: dict[str, list[str]] = {}
     for column in _ADDED:
-        value = "epoch" if column.name == "id" else f"CAST(NULL AS {column.type})"
+        value = {"id": "epoch", "has_text_keys": "1"}.get(column.name, f"CAST(NULL AS {column.type})")
         columns.setdefault(column.table, ["*"]).append(f"{value} AS {column.name}")
     for renamed in _RENAMED:
         columns.setdefault(renamed.table, ["*"]).append(f"{renamed.old} AS {renamed.new}")

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from headrace_checkpoint.databases.base import Database
 from headrace_checkpoint.errors import ConfigError
 
-from .emitted import EMITS
 from .homes import LEAVING
+from .key_versions import copy_versions
 from .metastore import Metastore
 
 # With the columns that a move copies. An `id` that only numbers the rows is given anew.
 _OF_AN_INGEST = {
     "headrace_ingests": "id, epoch, identity, topics, binding, started_from, truncations, has_transform, "
-    "first_name",
+    "first_name, has_text_keys",
     "headrace_positions": "part, position, moved_at, mark",
     "headrace_sequences": "part, block, bitmap",
     "headrace_history": "at, act, detail",
@@ -21,8 +21,6 @@ _OF_AN_INGEST = {
     "headers, writer_schema, had_transform",
     "headrace_decisions": "runner, number, at, current_count, target_count, reasons, figures",
     "headrace_staged_files": "destination, name, target, state, owner, at, number",
-}
-_OF_ONE_THAT_EMITS = {
     "headrace_outbox": "epoch, target, number, key, payload, headers",
     "headrace_relays": "epoch, target, stored, relayed, mark, owner, owned_at, created_at",
 }
@@ -37,13 +35,9 @@ def rename(metastore: Metastore, old: str, new: str) -> None:
         if database.rows("SELECT 1 FROM headrace_ingests WHERE ingest = ?", (new,)):
             raise ConfigError(f"there is an ingest named {new!r} already. Delete it, or choose another name.")
         database.run("DELETE FROM headrace_heartbeats WHERE ingest = ?", (old,))
-        for table in _tables(database, old):
+        for table in _OF_AN_INGEST:
             database.run(f"UPDATE {table} SET ingest = ? WHERE ingest = ?", (new, old))
-        # A key's version names its ingest just before its epoch.
-        query = """UPDATE headrace_key_versions SET version = replace(version, ?, ?)
-            WHERE version <> replace(version, ?, '')"""
-        then, now = (f',{json.dumps(name)},"' for name in (old, new))
-        database.run(query, (then, now, then))
+        database.run("UPDATE headrace_key_origins SET ingest = ? WHERE ingest = ?", (new, old))
         database.run(
             "UPDATE headrace_ingests SET first_name = coalesce(first_name, ?) WHERE ingest = ?", (old, new)
         )
@@ -68,19 +62,9 @@ def move(old: Metastore, new: Metastore, ingest: str, *, label: str, new_label: 
             with new.database.transaction():
                 _copy(old.database, new.database, ingest, label, new_label)
                 new.history.record(ingest, "move", {"from": old.database.label})
-        for table in (*_tables(old.database, ingest), "headrace_heartbeats"):
+        for table in (*_OF_AN_INGEST, "headrace_heartbeats"):
             old.database.run(f"DELETE FROM {table} WHERE ingest = ?", (ingest,))
         old.history.record(ingest, "move", {"to": new.database.label})
-
-
-def _tables(database: Database, ingest: str) -> Mapping[str, str]:
-    """Grants from format 1 do not cover the outbox, and suffice for an ingest that does not emit."""
-    if database.dialect == "postgresql":
-        query = """SELECT has_table_privilege('headrace_outbox', 'UPDATE') OR strpos(identity, ?) > 0
-            FROM headrace_ingests WHERE ingest = ?"""
-        if database.rows(query, (EMITS, ingest)) == [(False,)]:
-            return _OF_AN_INGEST
-    return _OF_AN_INGEST | _OF_ONE_THAT_EMITS
 
 
 def _homes(metastore: Metastore) -> Mapping[str, str]:
@@ -89,7 +73,7 @@ def _homes(metastore: Metastore) -> Mapping[str, str]:
 
 
 def _copy(old: Database, new: Database, ingest: str, label: str, new_label: str) -> None:
-    for table, columns in _tables(old, ingest).items():
+    for table, columns in _OF_AN_INGEST.items():
         insert = f"INSERT INTO {table} (ingest, {columns}) VALUES (?{', ?' * (columns.count(',') + 1)})"
         if table not in _NUMBERED:
             new.run_many(
@@ -109,6 +93,7 @@ def _copy(old: Database, new: Database, ingest: str, label: str, new_label: str)
             (new_label, label),
         ),
     )
+    copy_versions(old, label, new, new_label)
     new.run("UPDATE headrace_staged_files SET destination = ? WHERE ingest = ?", (new_label, ingest))
     [(identity,)] = new.rows("SELECT identity FROM headrace_ingests WHERE ingest = ?", (ingest,))
     facts = map(json.dumps, ({**json.loads(identity), "destination": new_label}, new.home()))

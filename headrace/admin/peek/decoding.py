@@ -11,10 +11,6 @@ from headrace.contracts import Changes, Chunk, Reject, StagedSink
 from headrace.contracts.columns import DEFAULT, Column, Kind, Type
 from headrace.formats import FORMAT_OPTIONS, Decoder
 from headrace.ingest import Plan
-from headrace.schema.builder import RowBuilder
-from headrace.schema.keys import add_keys
-from headrace.schema.records import Records
-from headrace.schema.store import SchemaCopy
 from headrace_checkpoint import Checkpoint, Metastore
 
 # Those that say only how to read a payload. Any other option of the format shapes its values.
@@ -49,16 +45,14 @@ def values_of(decoder: Decoder, record: Chunk) -> Outcome:
 
 def rows_in_sink(plan: Plan, records: Sequence[Chunk]) -> list[Outcome]:
     """By the destination's columns as they are. Nothing is written, so its constraints are not tried."""
-    decoder = Decoder(plan.settings, plan.settings["transform"], is_keyed=plan.sink.key is not None)
+    decoder = Decoder(plan.settings, plan.settings["transform"], is_keyed=bool(plan.sink.key))
     with (
         closing(Metastore(plan.metastore_url, read_only=True)) as metastore,
         closing(plan.open_writer(metastore)) as writer,
     ):
         if (sink := writer.sink).schema_store is None:
             return [values_of(decoder, record) for record in records]
-        changes = RowBuilder(decoder, SchemaCopy(sink.schema_store)).build(numbered := Records(records))
-        if sink.key:
-            add_keys(changes, numbered, sink.key, plan.name, Checkpoint(epoch=""))
+        _, changes = writer.decode_for_preview(records, Checkpoint(epoch=""))
         if isinstance(sink, StagedSink):
             sink.preview(changes)
     return _outcomes(changes, len(records))

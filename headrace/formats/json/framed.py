@@ -9,7 +9,7 @@ from headrace.formats.base import FastPath, Format, Read
 from headrace.formats.codec import Codec
 from headrace.formats.registry.client import SchemaId
 from headrace.formats.registry.framing import Framed
-from headrace.formats.registry.schema_ids import HEADER_BYTES
+from headrace.formats.registry.schema_ids import HEADER_BYTES, has_prefix
 
 from .parser import Json
 
@@ -29,6 +29,9 @@ class _FramedJson(Framed):
 
     def parse_for_storage(self, payload: bytes) -> list[Any]:
         return self._json.parse_for_storage(self.body(payload))
+
+    def is_null(self, payload: bytes) -> bool:
+        return self._json.is_null(payload[HEADER_BYTES:] if has_prefix(payload) else payload)
 
     def fast_path(self, reads: Sequence[Read]) -> FastPath:
         return _FramedFastPath(self, self._json.fast_path(reads))

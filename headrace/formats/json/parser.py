@@ -33,6 +33,7 @@ def _float_or_decimal(literal: str) -> float | Decimal:
 _EXACT = msgspec.json.Decoder(float_hook=_exact_number)
 _FOR_USERS = msgspec.json.Decoder(float_hook=_float_or_decimal)
 _INNER_DEPTH = 128
+_LONGEST_NULL = 32
 _MALFORMED = (msgspec.DecodeError, UnicodeDecodeError)
 _LOOKALIKES = {
     b"\x00\x00": "Avro or Protobuf from a schema registry",
@@ -48,6 +49,9 @@ class Json(Format):
 
     def parse_for_storage(self, payload: bytes) -> list[Any]:
         return self._parse(payload, _EXACT)
+
+    def is_null(self, payload: bytes) -> bool:
+        return len(payload) <= _LONGEST_NULL and payload.removeprefix(codecs.BOM_UTF8).strip() == b"null"
 
     def fast_path(self, reads: Sequence[Read]) -> FastPath:
         return JsonFastPath(reads, self.settings["max_depth"])

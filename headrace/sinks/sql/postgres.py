@@ -1,10 +1,8 @@
 """PostgreSQL tables, written with COPY. Statements go through a raw cursor, to which `%` is a character."""
 
-import re
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import lru_cache
 from itertools import chain, count, groupby, islice
 from operator import itemgetter
@@ -24,13 +22,13 @@ from headrace_checkpoint import Busy, ConfigError, Database
 from .postgres_access import Access, Target, without_denied
 from .postgres_catalog import COLUMNS, FIND, ORDERING
 from .postgres_copy import write_binary
+from .postgres_deletes import delete_keys, delete_others
 from .postgres_parsing import find_altered, may_alter
+from .postgres_refusals import blaming
 from .postgres_retyping import Retyping
 from .postgres_types import INFERRED, base_name, sql_type_of, type_of
-from .table import MARK, Catalog, Ordering, Table, on_conflict, quote, table_changed, without_defaults
+from .table import MARK, Catalog, Ordering, Table, listed, on_conflict, quote, table_changed, without_defaults
 
-# Bad data, a constraint, a view's check option, a value too large for an index, a trigger's RAISE.
-_ROW_FAULTS = ("22", "23", "44", "54", "P0")
 _MOST_PARAMETERS = 30_000
 # Below this many rows for each COPY, one INSERT for all of them is faster.
 _SHORTEST_RUN = 50
@@ -155,7 +153,7 @@ class PostgresTable(Table):
                 for name, sql_type, required, has_default, generated, *_ in rows
             ),
             sql_types=self._sql_types,
-            unique=frozenset(unique),
+            unique=frozenset(map(frozenset, unique)),
             marked=MARK in (comment or ""),
             serial=self._target.oid if self._target else oid,
             is_view=self._is_view,
@@ -190,10 +188,10 @@ class PostgresTable(Table):
         else:
             self._access.require_creatable(self._namespace)
 
-    def create(self, columns: Sequence[Column], key: Column | None) -> None:
+    def create(self, columns: Sequence[Column], key: Sequence[Column]) -> None:
         definitions = ", ".join(f"{quote(column.name)} {sql_type_of(column.type)}" for column in columns)
         if key:
-            definitions += f", PRIMARY KEY ({quote(key.name)})"
+            definitions += f", PRIMARY KEY ({listed(key)})"
         self._execute(f"CREATE TABLE {self.full_name()} ({definitions})")
         self._execute(f"COMMENT ON TABLE {self.full_name()} IS '{MARK}'")
 
@@ -235,47 +233,67 @@ class PostgresTable(Table):
             raise table_changed(self.name) from None
 
     def check_deferred(self) -> None:
-        with self._blaming():
+        with blaming():
             self._execute(_CHECK_DEFERRED)
 
-    def upsert(self, columns: Sequence[Column], rows: Sequence[Row], key: Column) -> int:
+    def upsert(
+        self, columns: Sequence[Column], rows: Sequence[Row], key: Sequence[Column], *, replaces: bool
+    ) -> int:
         columns, rows = without_denied(columns, rows, self._denied)
-        self._refuse_altered(columns, rows)
+        self.vet(columns, rows)
         stored = 0
         for given, run in without_defaults(columns, rows):
+            ending = on_conflict(given, key, replaces=replaces)
             if len(run) < _FEWEST_STAGED or not self._may_stage:
-                stored += self._insert_values(given, run, on_conflict(given, key))
+                stored += self._insert_values(given, run, ending)
                 continue
             # COPY cannot upsert, so it fills a table that lasts for this statement.
-            table, names = self.full_name(), ", ".join(quote(column.name) for column in given)
+            table, names = self.full_name(), listed(given)
             self._execute(f"CREATE TEMP TABLE {_STAGE} AS SELECT {names} FROM {table} WITH NO DATA")
-            with self._blaming():
+            with blaming():
                 self._copy(_STAGE, given, [run])
-                statement = f"INSERT INTO {table} ({names}) TABLE {_STAGE} {on_conflict(given, key)}"
-                stored += self._execute(statement).rowcount
+                stored += self._execute(f"INSERT INTO {table} ({names}) TABLE {_STAGE} {ending}").rowcount
             self._execute(f"DROP TABLE {_STAGE}")
         return stored
 
-    def delete(self, key: Column, values: Sequence[Any]) -> None:
-        with self._blaming():
-            self._execute(f"DELETE FROM {self.full_name()} WHERE {quote(key.name)} = ANY($1)", [list(values)])
+    def delete(self, key: Sequence[Column], keys: Sequence[Row]) -> None:
+        delete_keys(self._execute, self.full_name(), {c.name: self._sql_types[c.name] for c in key}, keys)
+
+    def truncate(self, key: Sequence[Column], survivors: frozenset[int]) -> None:
+        delete_others(self._execute, self.full_name(), key, survivors)
+
+    def placeholders(self) -> Iterator[str]:
+        return (f"${number}" for number in count(1))
+
+    def run_each(self, statement: str, rows: Sequence[Sequence[Any]]) -> list[int]:
+        cursor = psycopg.RawCursor(self.database.connection)
+        with blaming():
+            cursor.executemany(statement.encode(), rows, returning=True)
+        counts = [cursor.rowcount]
+        while cursor.nextset():
+            counts.append(cursor.rowcount)
+        return counts
+
+    def has_any(self, query: str, parameters: Row) -> bool:
+        with blaming():
+            return bool(self._execute(query, parameters).fetchall())
 
     def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> int:
         columns, rows = without_denied(columns, rows, self._denied)
-        self._refuse_altered(columns, rows)
+        self.vet(columns, rows)
         done = stored = 0
         for given, run in self._runs(columns, rows):
             if given is None:
                 stored += self._insert_values(columns, run)
             else:
-                with self._blaming(done):
+                with blaming(done):
                     stored += self._copy(self.full_name(), given, [run])
             done += len(run)
         return stored
 
     def stream(self, columns: Sequence[Column], slices: Iterable[Sequence[Row]]) -> int:
         runs, stored = chain.from_iterable(self._runs(columns, rows) for rows in slices if rows), 0
-        with self._blaming():
+        with blaming():
             for given, alike in groupby(runs, itemgetter(0)):
                 if given is None:
                     stored += sum(self._insert_values(columns, run) for _, run in alike)
@@ -284,13 +302,13 @@ class PostgresTable(Table):
             self._execute(_CHECK_DEFERRED)
         return stored
 
-    def _refuse_altered(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
+    def vet(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
         for at, column in enumerate(columns):
             if column.name not in self._parsed_with_loss:
                 continue
             cells = [row[at] if isinstance(row[at], list) else [row[at]] for row in rows]
             texts = [text for cell in cells for text in cell if isinstance(text, str)]
-            with self._blaming():
+            with blaming():
                 found = find_altered(
                     self._sql_types[column.name], texts, lambda *query: self._execute(*query).fetchall()
                 )
@@ -310,7 +328,7 @@ class PostgresTable(Table):
         return runs if is_copied else [(None, rows)]
 
     def _copy(self, table: str, columns: Sequence[Column], runs: Iterable[Sequence[Row]]) -> int:
-        names = ", ".join(quote(column.name) for column in columns)
+        names = listed(columns)
         binary = not any(column.type.kind in (Kind.ARRAY, Kind.OTHER) for column in columns)
         cursor = psycopg.RawCursor(self.database.connection)
         cursor.adapters.register_dumper(None, _JsonbText)
@@ -328,7 +346,7 @@ class PostgresTable(Table):
         return "text" if column.type.kind is Kind.TEXT or name == "json" else name
 
     def _insert_values(self, columns: Sequence[Column], rows: Sequence[Row], suffix: str = "") -> int:
-        names = ", ".join(quote(column.name) for column in columns)
+        names = listed(columns)
         step, stored = _MOST_PARAMETERS // len(columns), 0
         for start in range(0, len(rows), step):
             some, numbers = rows[start : start + step], count(1)
@@ -337,28 +355,10 @@ class PostgresTable(Table):
                 for row in some
             )
             parameters = [value for row in some for value in row if value is not DEFAULT]
-            with self._blaming():
+            with blaming():
                 statement = f"INSERT INTO {self.full_name()} ({names}) VALUES ({values}) {suffix}"
                 stored += self._execute(statement, parameters).rowcount
         return stored
 
     def _execute(self, statement: str, parameters: Sequence[Any] | None = None) -> psycopg.RawCursor[Any]:
         return psycopg.RawCursor(self.database.connection).execute(statement.encode(), parameters)
-
-    @contextmanager
-    def _blaming(self, done: int = 0) -> Iterator[None]:
-        try:
-            yield
-        except psycopg.Error as error:
-            if not (error.sqlstate or "").startswith(_ROW_FAULTS):
-                raise
-            facts = error.diag
-            place = re.search(
-                r"^COPY .*?, line (\d+)(?:, column ([^:\n]+))?", facts.context or "", re.MULTILINE
-            )
-            cause = facts.message_primary or str(error)
-            if place and place[2]:
-                cause = f"column {place[2]!r}: {cause}"
-            if facts.message_detail:
-                cause = f"{cause}. {facts.message_detail}"
-            raise Reject(cause, done + int(place[1]) - 1 if place else None) from error

@@ -5,9 +5,11 @@ FIND = """
         has_database_privilege(current_database(), 'TEMP'), obj_description(c.oid, 'pg_class'),
         relkind = 'r' AND relpersistence = 'p', has_table_privilege(c.oid, 'INSERT'),
         ARRAY(
-            SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
-            WHERE indrelid = c.oid AND indisunique AND indimmediate AND indisvalid AND indnkeyatts = 1
-                AND indpred IS NULL)
+            SELECT json_agg(attname) FROM pg_index
+                JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY(indkey[:indnkeyatts - 1])
+            WHERE indrelid = c.oid AND indisunique AND indimmediate AND indisvalid
+                AND indpred IS NULL AND indexprs IS NULL
+            GROUP BY indexrelid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE relname = $1 AND nspname = ANY(coalesce($2::name[], current_schemas(false)))
     ORDER BY array_position(current_schemas(false), nspname) LIMIT 1"""

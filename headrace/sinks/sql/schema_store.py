@@ -81,8 +81,8 @@ class TableSchemaStore(SchemaStore):
     def _create(self, schema: Schema) -> None:
         if self._binding.existed():
             forget_versions(self._database, self._table.full_name())  # They are those of a dropped table.
-        key = next((column for column in schema.columns if column.field == self._key), None)
-        self._table.create(schema.columns, key)
+        columns = {column.field: column for column in schema.columns}
+        self._table.create(schema.columns, [columns[field] for field in self._key])
 
     def _alter(self, old: Column | None, new: Column) -> Column:
         if old is None:
@@ -128,10 +128,14 @@ class TableSchemaStore(SchemaStore):
                 elif note.spells and untouched:
                     column = replace(column, type=replace(column.type, spells=True))
             columns.append(column)
-        if self._key and not any(c.field == self._key and c.name in catalog.unique for c in columns):
+        names = frozenset(column.name for column in columns if column.field in self._key)
+        if self._key and (len(names) < len(self._key) or names not in catalog.unique):
+            what, it = (
+                ("columns of those names", "them") if len(self._key) > 1 else ("a column of that name", "it")
+            )
             raise ConfigError(
-                f"key={self._key} needs a column of that name in table {self._table.name!r}, with a "
-                "primary key or a unique index on it alone. Add one, or let Headrace create another table."
+                f"key={','.join(self._key)} needs {what} in table {self._table.name!r}, with a primary key "
+                f"or a unique index on {it} alone. Add one, or let Headrace create another table."
             )
         return Schema(columns=tuple(columns), ours=catalog.marked or (same and notes.ours))
 

@@ -10,11 +10,12 @@ from headrace.contracts.columns import Schema
 from headrace.contracts.database_urls import absolute_database_url
 from headrace.contracts.options import read_options, text
 from headrace.schema import SCHEMA_OPTIONS, SchemaOptions
+from headrace.schema.keys import KEY_OPTIONS
 from headrace.sinks.names import refuse_placeholder
 from headrace_checkpoint import ConfigError, Database, StoredIngest
 from headrace_checkpoint.databases.dry_run import dry_run
 from headrace_checkpoint.metastore.bindings import has_published
-from headrace_checkpoint.metastore.key_versions import claim_rows, forget_versions
+from headrace_checkpoint.metastore.key_versions import forget_versions, has_rows
 from headrace_checkpoint.metastore.layout import RESERVED_NAMES, install
 
 from .binding import Binding, parse_table_label, table_label
@@ -27,21 +28,18 @@ from .table import Table, table_changed
 class TableSink(TransactionalSink):
     options = (
         Option("table", "The table's name. By default, that of the topic.", text),
-        Option(
-            "key",
-            "The column for the record's key: keep its newest row, and delete on an empty payload.",
-            text,
-        ),
+        *KEY_OPTIONS,
         *SCHEMA_OPTIONS,
     )
     is_guarded = False
+    moves_rows = True
     schema_store: TableSchemaStore
 
     def __init__(self, url: Url, options: Mapping[str, object] | None = None) -> None:
         ours = sorted(option.name for option in self.options)
         given = {**(options or {}), **{key: url.query[key] for key in url.query.keys() & ours}}
         self.url, self.settings = url, read_options(self.options, given, of="a table")
-        self.default_name, self.key = self.settings["table"], self.settings["key"]
+        self.default_name, self.key = self.settings["table"], self.settings["key"] or ()
         # What is left of the query is the driver's.
         base, _, pairs = url.text.partition("?")
         rest = "&".join(pair for pair in pairs.split("&") if pair and pair.partition("=")[0] not in ours)
@@ -50,7 +48,10 @@ class TableSink(TransactionalSink):
     @property
     def label(self) -> str:
         # With the key, since a run or a replay without it would write past the versions of newer rows.
-        return table_label(self.default_name or "", self.key)
+        return table_label(self.default_name or "", ",".join(self.key))
+
+    def keyed_as(self) -> str:
+        return self._table.full_name()
 
     def configure(self, topics: Sequence[str], metastore: str | None) -> str:
         if self.default_name is None and len(topics) > 1:
@@ -81,7 +82,7 @@ class TableSink(TransactionalSink):
             if not schema.columns:
                 refuse_placeholder(self._table.name, "table")
             self.schema_store.options.lacking(schema)
-            self._table.check(exists=bool(schema.columns), keyed=self.key is not None)
+            self._table.check(exists=bool(schema.columns), keyed=bool(self.key))
         self.schema_store.forget()
 
     def attach(self, ingest: StoredIngest) -> None:
@@ -90,7 +91,7 @@ class TableSink(TransactionalSink):
             catalog = self._binding.describe()
             if catalog and self.key and not has_published(database, self._ingest):
                 self._table.lock_out_pipelines()
-                if claim_rows(database, self._table.full_name()) and self._table.is_empty():
+                if has_rows(database, self._table.full_name()) and self._table.is_empty():
                     forget_versions(database, self._table.full_name())  # They protect rows that are gone.
             self._binding.store(catalog)
         self.schema_store.widen_as_declared()
@@ -101,7 +102,7 @@ class TableSink(TransactionalSink):
 
     def follows(self, own: StoredIngest, known: Sequence[StoredIngest]) -> bool:
         then = parse_table_label(own.identity.get("destination", ""))
-        return then is not None and then[1] == self.key and own in self.writers(known)
+        return then is not None and (then[1] or "") == ",".join(self.key) and own in self.writers(known)
 
     def begin(self, changes: Changes) -> None:
         self._require_unchanged(changes)
@@ -115,7 +116,7 @@ class TableSink(TransactionalSink):
         return stored
 
     def can_stream(self) -> bool:
-        return self._table.streams and not self.key
+        return self._table.streams
 
     def write_stream(self, empty: Changes, slices: Iterable[Changes]) -> int:
         if self._lock_schema() != empty.schema or not self._table.streams:

@@ -1,19 +1,23 @@
 """SQLite tables. A column's affinity converts values without a word, so its type here is what survives it."""
 
+import json
 import re
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import repeat
 from operator import length_hint
 from typing import Any
 
 from headrace.contracts import Reject
+from headrace.contracts.changes import key_digest
 from headrace.contracts.columns import Column, Kind, Row, Type
 from headrace.schema.inference import Capabilities
 from headrace.schema.widening import refitter
 from headrace_checkpoint import ConfigError
 
-from .table import MARK, CannotRetype, Catalog, Ordering, Table, on_conflict, quote, without_defaults
+from .table import MARK, CannotRetype, Catalog, Ordering, Table, listed, on_conflict, quote, without_defaults
 
 SMALL_TABLE_ROWS = 100_000
 _ROW_FAULTS = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
@@ -46,8 +50,9 @@ _INFERRED = (
     Kind.JSON,
 )
 _UNIQUE = """
-    SELECT min(part.name) FROM pragma_index_list(?) AS whole, pragma_index_info(whole.name) AS part
-    WHERE whole."unique" AND NOT whole.partial GROUP BY whole.name HAVING count(*) = 1"""
+    SELECT json_group_array(part.name)
+    FROM pragma_index_list(?) AS whole, pragma_index_info(whole.name) AS part
+    WHERE whole."unique" AND NOT whole.partial GROUP BY whole.name"""
 
 
 def _fold(name: str) -> str:
@@ -101,6 +106,9 @@ class SqliteTable(Table):
     def full_name(self) -> str:
         return _fold(self.name)
 
+    def sql_name(self) -> str:
+        return quote(self.name)
+
     def describe(self) -> Catalog | None:
         query = "SELECT type, sql FROM sqlite_master WHERE name = ? COLLATE NOCASE AND type <> 'trigger'"
         if not (found := self.database.rows(query, (self.name,))):
@@ -126,11 +134,11 @@ class SqliteTable(Table):
             )
             for name, declared, required, default, primary, hidden in rows
         )
-        unique = {name for (name,) in self.database.rows(_UNIQUE, (self.name,))}
+        unique = {frozenset(json.loads(names)) for (names,) in self.database.rows(_UNIQUE, (self.name,))}
         return Catalog(
             columns=columns,
             sql_types={row[0]: row[1] for row in rows},
-            unique=frozenset(unique | {row[0] for row in rows if row[4] and not indexed}),
+            unique=frozenset(unique | {frozenset(row[:1]) for row in rows if row[4] and not indexed}),
             marked=MARK in sql,
             is_view=self._is_view,
         )
@@ -155,10 +163,10 @@ class SqliteTable(Table):
                     f"{error}. Give it an INSTEAD OF INSERT trigger that works, or name a table with table="
                 ) from None
 
-    def create(self, columns: Sequence[Column], key: Column | None) -> None:
+    def create(self, columns: Sequence[Column], key: Sequence[Column]) -> None:
         definitions = ", ".join(map(_definition, columns))
         if key:
-            definitions += f", PRIMARY KEY ({quote(key.name)})"
+            definitions += f", PRIMARY KEY ({listed(key)})"
         self.database.connection.execute(f"CREATE TABLE {quote(self.name)} (/* {MARK} */ {definitions})")
 
     def add(self, column: Column) -> None:
@@ -195,21 +203,42 @@ class SqliteTable(Table):
         """A writing transaction is alone already."""
 
     def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> int:
-        return self._write(columns, rows, None)
+        return self._write(columns, rows, lambda given: "")
 
-    def upsert(self, columns: Sequence[Column], rows: Sequence[Row], key: Column) -> int:
-        return self._write(columns, rows, key)
+    def upsert(
+        self, columns: Sequence[Column], rows: Sequence[Row], key: Sequence[Column], *, replaces: bool
+    ) -> int:
+        return self._write(columns, rows, partial(on_conflict, key=key, replaces=replaces))
 
-    def delete(self, key: Column, values: Sequence[Any]) -> None:
-        self._execute(f"DELETE FROM {quote(self.name)} WHERE {quote(key.name)} = ?", list(zip(values)), 0)
+    def delete(self, key: Sequence[Column], keys: Sequence[Row]) -> None:
+        condition = " AND ".join(f"{quote(column.name)} = ?" for column in key)
+        self._execute(f"DELETE FROM {quote(self.name)} WHERE {condition}", keys, 0)
 
-    def _write(self, columns: Sequence[Column], rows: Sequence[Row], key: Column | None) -> int:
+    def truncate(self, key: Sequence[Column], survivors: frozenset[int]) -> None:
+        connection, statement = self.database.connection, f"DELETE FROM {quote(self.name)}"
+        if survivors:
+            connection.create_function("headrace_survives", -1, lambda *its: key_digest(its) in survivors)
+            statement += f" WHERE NOT headrace_survives({listed(key)})"
+        self._execute(statement, [()], 0)
+
+    def placeholders(self) -> Iterator[str]:
+        return repeat("?")
+
+    def run_each(self, statement: str, rows: Sequence[Sequence[Any]]) -> list[int]:
+        return [self._execute(statement, [tuple(row)], done) for done, row in enumerate(rows)]
+
+    def has_any(self, query: str, parameters: Row) -> bool:
+        return bool(self.database.connection.execute(query, parameters).fetchall())
+
+    def _write(
+        self, columns: Sequence[Column], rows: Sequence[Row], ending: Callable[[Sequence[Column]], str]
+    ) -> int:
         done = stored = 0
         for given, run in without_defaults(columns, rows):
-            names = ", ".join(quote(column.name) for column in given)
-            values = f"({names}) VALUES ({', '.join('?' * len(given))})" if given else "DEFAULT VALUES"
-            ending = on_conflict(given, key) if key else ""
-            stored += self._execute(f"INSERT INTO {quote(self.name)} {values} {ending}", run, done)
+            values = (
+                f"({listed(given)}) VALUES ({', '.join('?' * len(given))})" if given else "DEFAULT VALUES"
+            )
+            stored += self._execute(f"INSERT INTO {quote(self.name)} {values} {ending(given)}", run, done)
             done += len(run)
         return stored
 

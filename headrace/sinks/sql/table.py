@@ -20,13 +20,13 @@ MARK = "Created by Headrace"
 class Catalog:
     """A table as the database describes it.
 
-    `sql_types` is by column name, and `unique` names the columns that an upsert can go by. `serial` differs
-    from that of any earlier table of this name, or is None if the database keeps no such thing.
+    `sql_types` is by column name, and `unique` has the sets of columns that an upsert can go by. `serial`
+    differs from that of any earlier table of this name, or is None if the database keeps no such thing.
     """
 
     columns: tuple[Column, ...]
     sql_types: dict[str, str]
-    unique: frozenset[str]
+    unique: frozenset[frozenset[str]]
     marked: bool
     serial: int | None = None
     is_view: bool = False
@@ -74,6 +74,9 @@ class Table(ABC):
         """The full name of the table that gets the rows, which for a view may be another."""
         return self.full_name()
 
+    def sql_name(self) -> str:
+        return self.full_name()
+
     def lock_out_pipelines(self) -> None:
         """Wait for the publishes in flight, and keep new ones out until the transaction ends."""
         return
@@ -97,7 +100,7 @@ class Table(ABC):
         """Raise `ConfigError` if we could not write the table, or create it."""
 
     @abstractmethod
-    def create(self, columns: Sequence[Column], key: Column | None) -> None: ...
+    def create(self, columns: Sequence[Column], key: Sequence[Column]) -> None: ...
 
     @abstractmethod
     def add(self, column: Column) -> None: ...
@@ -122,7 +125,9 @@ class Table(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def upsert(self, columns: Sequence[Column], rows: Sequence[Row], key: Column) -> int:
+    def upsert(
+        self, columns: Sequence[Column], rows: Sequence[Row], key: Sequence[Column], *, replaces: bool
+    ) -> int:
         """No two of the rows have the same key. A column that is to take its default keeps its value."""
 
     def check_deferred(self) -> None:
@@ -130,13 +135,36 @@ class Table(ABC):
         return
 
     @abstractmethod
-    def delete(self, key: Column, values: Sequence[Any]) -> None: ...
+    def delete(self, key: Sequence[Column], keys: Sequence[Row]) -> None: ...
+
+    @abstractmethod
+    def truncate(self, key: Sequence[Column], survivors: frozenset[int]) -> None:
+        """Delete every row but those whose keys have these digests."""
+
+    def vet(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
+        """Raise `Reject` for a value that the database would alter as it stores it."""
+        return
+
+    @abstractmethod
+    def placeholders(self) -> Iterator[str]:
+        """For the parameters of one statement."""
+
+    @abstractmethod
+    def run_each(self, statement: str, rows: Sequence[Sequence[Any]]) -> list[int]:
+        """Run it once for each set of parameters, and return how many rows it changed each time."""
+
+    @abstractmethod
+    def has_any(self, query: str, parameters: Row) -> bool: ...
 
 
-def on_conflict(columns: Sequence[Column], key: Column) -> str:
-    names = [quote(column.name) for column in columns if column.name != key.name]
+def on_conflict(columns: Sequence[Column], key: Sequence[Column], *, replaces: bool) -> str:
+    names = [quote(column.name) for column in columns if replaces and column not in key]
     changes = ", ".join(f"{name} = excluded.{name}" for name in names)
-    return f"ON CONFLICT ({quote(key.name)}) DO {f'UPDATE SET {changes}' if changes else 'NOTHING'}"
+    return f"ON CONFLICT ({listed(key)}) DO {f'UPDATE SET {changes}' if changes else 'NOTHING'}"
+
+
+def listed(columns: Sequence[Column]) -> str:
+    return ", ".join(quote(column.name) for column in columns)
 
 
 def quote(name: str) -> str:

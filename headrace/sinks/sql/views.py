@@ -11,8 +11,8 @@ _THEIRS = Schema(columns=(Column(name="", field="", type=Type(kind=Kind.ANY)),),
 def refuse_for_view(name: str, options: SchemaOptions) -> None:
     if options.key:
         raise ConfigError(
-            f"key={options.key} needs a table, and {name!r} is a view: a row that it hides could be neither "
-            "replaced nor deleted. Name the table below it with table="
+            f"key={','.join(options.key)} needs a table, and {name!r} is a view: a row that it hides could "
+            "be neither replaced nor deleted. Name the table below it with table="
         )
     if options.new_fields(_THEIRS) == "add":
         raise ConfigError(

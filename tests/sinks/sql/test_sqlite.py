@@ -8,6 +8,7 @@ import pytest
 
 from headrace_checkpoint import Busy, Unavailable
 from tests.sinks.sql.any_json import *  # noqa: F403
+from tests.sinks.sql.key_options import *  # noqa: F403
 from tests.sinks.sql.keys import *  # noqa: F403
 from tests.sinks.sql.refusals import *  # noqa: F403
 from tests.sinks.sql.rig import Rig
