@@ -37,6 +37,7 @@ class NatsSource(Source):
     scheme = "nats"
     ordered = False
     subscription_word = "durable"
+    key_word = "subject"
     client_loggers = ("nats",)
     options = (
         Option("subject", "Read only these subjects: orders.*.paid, or several with commas.", parse_filter),

@@ -8,6 +8,7 @@ from headrace.contracts import Chunk, Description, Sink, Source
 from headrace.contracts.sink import REFUSED
 from headrace.ingest import Plan
 from headrace.ingest.bounded import cut_at, up_to
+from headrace.routing.sink import RoutedSink
 from headrace.schema.declarations import spell
 from headrace.writing.thread import MetastoreThread
 from headrace.writing.writer import Preview, SinkWriter
@@ -102,7 +103,7 @@ async def _inspect(
         description = await source.describe()
         findings.partitions, findings.blind_spots = len(description.partitions), description.blind_spots
     await thread.call(plan.check_format)
-    if type(plan.sink).create is Sink.create or is_outside(plan.sink.label):  # Else the sink makes its place.
+    if not _makes_metastore_place(plan.sink):
         await thread.call(metastore.check_usable)
     findings.has_checkpoint = plan.name in await thread.call(metastore.ingests)
     if description is None:
@@ -134,6 +135,12 @@ async def _inspect(
         if not (letter.cause.startswith(REFUSED) and now.covers(letter.partition, letter.position))
     ]
     return _note(preview._replace(dead_letters=letters), findings)
+
+
+def _makes_metastore_place(sink: Sink) -> bool:
+    if isinstance(sink, RoutedSink):
+        return sink.destinations.home is not None
+    return type(sink).create is not Sink.create and not is_outside(sink.label)
 
 
 async def _sample(

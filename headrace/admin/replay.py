@@ -206,7 +206,7 @@ class _Replayer:
 
     def _is_outdated(self, filed: StoredLetter, checkpoint: Checkpoint) -> bool:
         then = filed.topic_id.partition("~")[0]
-        return bool(self._plan.sink.key) and then not in ("", checkpoint.topics.get(filed.letter.topic))
+        return self._plan.may_have_keys and then not in ("", checkpoint.topics.get(filed.letter.topic))
 
 
 def _was_emitted(filed: StoredLetter) -> bool:

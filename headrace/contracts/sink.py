@@ -212,6 +212,10 @@ class Buffer:
     def is_full(self) -> bool:
         return False
 
+    def memory_bytes(self) -> int | None:
+        """For a routed ingest, which bounds all its buffers together. None means as much as its payloads."""
+        return None
+
     def close(self) -> None:
         self._parts = []
 

@@ -158,6 +158,8 @@ class Source(ABC):
     ordered: bool = True
     # What this broker's users call a subscription; also the name of the option that sets it.
     subscription_word: ClassVar[str] = "subscription"
+    # What they call a record's key. By any other word than this, a routing template can use it.
+    key_word: ClassVar[str] = "key"
     # Whether the broker keeps the schema that each record was written with.
     offers_schemas: ClassVar[bool] = False
     # Whether its readers spread the partitions among themselves by load.

@@ -8,6 +8,7 @@ from headrace.contracts import Chunk
 from headrace.contracts.columns import Column, Row, Type
 
 from .events import Event
+from .routing import FormatRouting
 
 
 class Read(NamedTuple):
@@ -73,6 +74,17 @@ class Format(ABC):
     def event(self, chunk: Chunk, index: int) -> Event | None:
         """The change in a record that could be parsed, or None if it holds none. May raise `Reject`."""
         return None
+
+    def routing(self) -> FormatRouting | None:
+        """For a format whose records say which table they belong in. It is asked once for each pipeline."""
+        return None
+
+    def for_route(self, router: FormatRouting) -> "Format":
+        """What parses the records of one route. `self` is new, and made from that route's settings.
+
+        `router` is the pipeline's, so the result can share its registry client and what it has parsed.
+        """
+        return self
 
     def field_types(self) -> Mapping[str, Type]:
         """Types for new columns, where the schemas read so far know better than the values would suggest."""

@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import quote
 
-from headrace.contracts import Sink, Source, StagedSink, Url
+from headrace.contracts import Sink, Source, Url
 from headrace.formats import FORMAT_OPTIONS
 from headrace.formats.lists import quoted
+from headrace.routing.sink import RoutedSink
+from headrace.schema.declarations import spell_declarations
+from headrace.schema.remedies import spell_route
 
 
 class Described(Protocol):
@@ -22,6 +25,9 @@ class Described(Protocol):
     config: Path | None
     settings: Mapping[str, Any]
     sink: Sink
+
+    @property
+    def is_staged(self) -> bool: ...
 
     def source(self) -> Source: ...
 
@@ -44,17 +50,23 @@ def replay_command(plan: Described) -> str:
     """What replays the ingest's dead letters, but for its `columns`."""
     words = ["headrace", "dead-letters", "replay"]
     options = {option.name: (option, plan.settings) for option in FORMAT_OPTIONS}
-    options |= {option.name: (option, plan.sink.settings) for option in plan.sink.all_options()}
+    one = plan.sink.example if isinstance(plan.sink, RoutedSink) else plan.sink
+    options |= {option.name: (option, plan.sink.settings) for option in one.all_options()}
     options.pop("table", None)
     if plan.config:  # The options follow all the same, since a flag may have overridden the file.
         words += ["--config", str(plan.config), *flag_words("--name", plan.name)]
     else:
         words += [spell_metastore(plan), *flag_words("--name", plan.name), "--source", spell_source(plan)]
-        if not isinstance(plan.sink, StagedSink):
-            words += flag_words("--table", plan.sink.default_name or plan.name)
+        if not plan.is_staged:
+            table = (
+                plan.sink.destinations.table if isinstance(plan.sink, RoutedSink) else plan.sink.default_name
+            )
+            words += flag_words("--table", table or plan.name)
         elif url := plan.sink.url:
             left_out = {"columns", *_SPELLINGS, *(name for name, (each, _) in options.items() if each.secret)}
             query = {name: value for name, value in url.query.items() if name not in left_out}
+            if isinstance(plan.sink, RoutedSink) and (table := plan.sink.destinations.table):
+                query["table"] = table
             if plan.sink.local_part():
                 url = replace(url, path=str(Path(url.path).expanduser().absolute()))
             words += ["--sink", _spell(url, query, user=True)]
@@ -63,8 +75,31 @@ def replay_command(plan: Described) -> str:
         if is_set and (text := _SPELLINGS[name](settings[name])):
             words += flag_words(f"--{name.replace('_', '-')}", text)
     if transform := plan.settings["transform"]:
-        words += ["--transform", f"{transform.__module__}:{getattr(transform, '__name__', 'FUNCTION')}"]
+        words += ["--transform", _spell_function(transform)]
+    if isinstance(plan.sink, RoutedSink):
+        words += _routing_words(plan, plan.sink)
     return shlex.join(words)
+
+
+def _routing_words(plan: Described, sink: RoutedSink) -> list[str]:
+    """With the ingest's `columns`, since a dead letter's command declares only those of its own route."""
+    words = ["--max-tables", str(plan.settings["max_tables"])]
+    if columns := sink.settings.get("columns"):
+        words += flag_words("--columns", spell_declarations(columns))
+    spellings = {**_SPELLINGS, "columns": spell_declarations, "transform": _spell_function}
+    declared = {option.name: option for option in sink.destinations.settable()}
+    for route, given in (plan.settings["routes"] or {}).items():
+        spelled = {
+            name: spellings[name](declared[name].read(value)) if name in spellings else str(value)
+            for name, value in given.items()
+            if name in spellings or not declared[name].secret
+        }
+        words += flag_words("--routes", spell_route(route, {n: text for n, text in spelled.items() if text}))
+    return words
+
+
+def _spell_function(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}:{getattr(function, '__name__', 'FUNCTION')}"
 
 
 def flag_words(flag: str, value: str) -> list[str]:
@@ -92,4 +127,4 @@ def spell_source(plan: Described) -> str:
 def _spell(url: Url, query: dict[str, str], *, user: bool) -> str:
     who = f"{quote(url.username)}@" if user and url.username else ""
     pairs = "&".join(f"{key}={quote(value, safe='/:,*>')}" for key, value in query.items())
-    return f"{url.scheme}://{who}{url.authority}/{quote(url.path, safe='/,')}{'?' * bool(pairs)}{pairs}"
+    return f"{url.scheme}://{who}{url.authority}/{quote(url.path, safe='/,{}[]')}{'?' * bool(pairs)}{pairs}"

@@ -87,6 +87,8 @@ class Options(TypedDict, total=False):
     file_size: Size | None
     prefetch_size: Size | None
     max_rejects: int | None
+    max_tables: int | None
+    routes: Mapping[str, Mapping[str, Any]] | Names | None
     max_stops: int | None
     max_depth: int | None
     max_columns: int | None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from headrace.contracts import Option
 from headrace.contracts.options import choice, count, duration, flag, function, size, text
+from headrace.routing.options import MAX_TABLES, ROUTES
 
 from .scaling_options import SCALING_OPTIONS, policy_of
 
@@ -75,6 +76,8 @@ INGEST_OPTIONS = (
         "sink_options", "Options for the sink alone, as a table or name=value pairs.", _table, secret=True
     ),
     Option("max_rejects", "Stop after this many dead letters in a row.", count, 10_000),
+    MAX_TABLES,
+    ROUTES,
 )
 
 _ONLY_FOR_A_POLICY = {

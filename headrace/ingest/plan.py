@@ -22,7 +22,13 @@ from headrace.contracts.database_urls import absolute_database_url
 from headrace.contracts.options import function, read_options
 from headrace.contracts.records import LARGEST_BATCH_BYTES
 from headrace.formats import FORMAT_OPTIONS, Decoder
+from headrace.formats.base import Format
 from headrace.integrations.layers import find_layer, plain_url
+from headrace.routing.destinations import Routing
+from headrace.routing.routes import Routes
+from headrace.routing.sink import RoutedSink, sink_for
+from headrace.routing.splitter import Splitter
+from headrace.routing.writers import StagedRoutedWriter, TransactionalRoutedWriter
 from headrace.sinks.handler import HANDLER_OPTIONS, ONLY_FOR_A_HANDLER, Handler, HandlerSink, is_async
 from headrace.sinks.handler.options import ORM_BATCH_RECORDS
 from headrace.writing.staged import StagedWriter
@@ -99,6 +105,7 @@ class Plan:
             flat | (settings["sink_options"] or {}) | widening,
             settings["metastore"],
             probe.topics,
+            Routing(settings, probe.key_word, Decoder(settings, None).format.routing()),
         )
         if (name := settings["name"] or self.sink.default_name) is None:
             raise ConfigError(f"{self.sink.label} needs name=, which keys its checkpoint")
@@ -109,12 +116,20 @@ class Plan:
         for target in settings["emit"] or ():
             self.emitter(target)  # It checks the URL.
 
-        self.wants_schemas = self._decoder().format.needs_writer_schemas
+        self.wants_schemas = any(each.needs_writer_schemas for each in self._formats())
         if self.wants_schemas and not probe.offers_schemas:
             raise ConfigError(
                 f"format={settings['format']} needs a schema, and a {self.url.scheme}:// source keeps "
                 "none: set schema_file or schema_registry"
             )
+
+    @property
+    def is_staged(self) -> bool:
+        return isinstance(self.sink.example if isinstance(self.sink, RoutedSink) else self.sink, StagedSink)
+
+    @property
+    def may_have_keys(self) -> bool:
+        return bool(self.sink.key) or (isinstance(self.sink, RoutedSink) and self.sink.may_have_keys)
 
     def source(self) -> Source:
         if self._source is None:
@@ -147,13 +162,31 @@ class Plan:
     def open_writer(self, metastore: Metastore) -> SinkWriter:
         """Open a copy of the sink. Close the writer on the metastore's thread."""
         sink = copy.copy(self.sink)
-        sink.open(SinkContext(ingest=self.name, metastore=metastore))
+        if isinstance(sink, RoutedSink):
+            return self._open_routed(sink, metastore)
+        return self._open(sink, self.name, metastore, self._decoder())
+
+    def _open(self, sink: Sink, ingest: str, metastore: Metastore, decoder: Decoder) -> SinkWriter:
+        sink.open(SinkContext(ingest=ingest, metastore=metastore))
         if sink.schema_store:
             sink.schema_store.options.replay_command = replay_command(self)
         if isinstance(sink, StagedSink):
-            return StagedWriter(sink, self.name, metastore, self._decoder())
+            return StagedWriter(sink, ingest, metastore, decoder)
         assert isinstance(sink, TransactionalSink)
-        return TransactionalWriter(sink, self.name, metastore, self._decoder())
+        return TransactionalWriter(sink, ingest, metastore, decoder)
+
+    def _open_routed(self, sink: RoutedSink, metastore: Metastore) -> SinkWriter:
+        splitter = Splitter(sink.destinations.template, decoder := self._decoder())
+
+        def open_route(its_sink: Sink, ingest: str, options: Mapping[str, Any]) -> SinkWriter:
+            settings = {**self.settings, **options}
+            transform = settings["transform"] and guarded(settings["transform"], settings)
+            its_decoder = splitter.decoder_for(settings, transform, is_keyed=bool(its_sink.key))
+            return self._open(its_sink, ingest, metastore, its_decoder)
+
+        sink.routes = Routes(sink.destinations, self.name, metastore, open_route)
+        kind = StagedRoutedWriter if self.is_staged else TransactionalRoutedWriter
+        return kind(sink, self.name, metastore, decoder, splitter)
 
     def local_part(self) -> str | None:
         """Words for whatever of the ingest only this machine can reach."""
@@ -163,7 +196,8 @@ class Plan:
 
     def check_format(self) -> None:
         """Blocks to ask any schema registry."""
-        self._decoder().format.check()
+        for format in self._formats():
+            format.check()
 
     def subscription(self, source: Source, checkpoint: Checkpoint) -> Subscription:
         return Subscription(
@@ -172,6 +206,14 @@ class Plan:
             max_pipelines=self.settings["pipelines"].max_pipelines,
             batch_bytes=self.settings["batch_size"] or LARGEST_BATCH_BYTES,
         )
+
+    def _formats(self) -> list[Format]:
+        """The ingest's, and those of the routes that have options of their own."""
+        of_routes = self.sink.destinations.format_options() if isinstance(self.sink, RoutedSink) else []
+        return [
+            self._decoder().format,
+            *(Decoder({**self.settings, **own}, None).format for own in of_routes),
+        ]
 
     def _decoder(self) -> Decoder:
         transform = self.settings["transform"] and guarded(self.settings["transform"], self.settings)
@@ -184,17 +226,27 @@ def names_a_handler(sink: object) -> bool:
 
 
 def configure_sink(
-    given: str | Sink, options: Mapping[str, Any], metastore: str | None, topics: Sequence[str] = ("any",)
+    given: str | Sink,
+    options: Mapping[str, Any],
+    metastore: str | None,
+    topics: Sequence[str] = ("any",),
+    routing: Routing | None = None,
 ) -> tuple[Sink, str]:
     """The sink that a URL or an object stands for, and the URL of its metastore."""
     if isinstance(given, str):
         for name in options.keys() & _FLAG_WINS if "?" in given else ():
             given = re.sub(rf"(?<=[?&]){name}=[^&]*&?", "", given).rstrip("?&")
-        sink = sink_class((url := Url.parse(given)).scheme)(url, options)
+        sink = sink_for(sink_class((url := Url.parse(given)).scheme), url, options, routing)
     else:
         sink = _with_options(given, options)
-    if not isinstance(sink, StagedSink | TransactionalSink):
-        raise ConfigError(f"{type(sink).__name__} must subclass TransactionalSink or StagedSink")
+    if not isinstance(
+        one := sink.example if isinstance(sink, RoutedSink) else sink, StagedSink | TransactionalSink
+    ):
+        raise ConfigError(f"{type(one).__name__} must subclass TransactionalSink or StagedSink")
+    if routing and routing.settings["routes"] and one is sink:
+        raise ConfigError(
+            "routes needs a sink with a placeholder, such as ?table={topic}. Add one, or remove routes."
+        )
     return sink, absolute_database_url(sink.configure(topics, metastore))
 
 

@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from headrace.contracts import StagedSink
 from headrace.contracts.sink import COMMIT_INTERVAL
 from headrace.ingest import Plan
 from headrace.ingest.scaling_options import SHORTEST_DELAY_S, policy_of
@@ -101,7 +100,7 @@ class Scaler:
 
 def _rules(plan: Plan) -> Rules:
     settings, hold_s = plan.settings, 0.0
-    if isinstance(plan.sink, StagedSink) and policy_of(settings) == "delay":
+    if plan.is_staged and policy_of(settings) == "delay":
         hold_s = COMMIT_INTERVAL.read(plan.sink.settings.get(COMMIT_INTERVAL.name))
         if settings["max_delay"] < hold_s + SHORTEST_DELAY_S:
             raise ConfigError(

@@ -10,7 +10,7 @@ from typing import Literal
 
 from headrace.admin.home import follow_home
 from headrace.admin.remedies import RESOLVABLE, with_remedy
-from headrace.contracts import DrainFailed, LogRewound, StagedSink, Subscription
+from headrace.contracts import DrainFailed, LogRewound, Subscription
 from headrace.executors.base import Executor
 from headrace.ingest import Plan
 from headrace.ingest.options import idle_options
@@ -62,7 +62,7 @@ class Supervisor:
             self._shared = SharedMetastore.acquire(plan.metastore_url)
             self._thread = self._shared.thread
             # Only a pipeline finishes the commits that a killed one has left.
-            self._idle_watch = IdleWatch(self._source, has_work=isinstance(plan.sink, StagedSink))
+            self._idle_watch = IdleWatch(self._source, has_work=plan.is_staged)
         self._at_zero_at, self._records_at_look = -math.inf, 0
         self._repeater = Repeater(plan.name, self._fail)
         self._wake = asyncio.Event()
@@ -325,7 +325,7 @@ class Supervisor:
 
     async def _finish_commits(self) -> None:
         """No pipeline may have run since one was killed between its publish and the rest of its work."""
-        if self._pool.error is not None or not isinstance(self.plan.sink, StagedSink):
+        if self._pool.error is not None or not self.plan.is_staged:
             return
         writer = self.plan.open_writer(self._own_thread.metastore)
         try:

@@ -59,6 +59,8 @@ class SchemaOptions:
 
     # The start of the command that replays this ingest's dead letters.
     replay_command = "headrace dead-letters replay"
+    # In a routed ingest, the route that this schema is of.
+    route: str | None = None
 
     def __init__(
         self,

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from urllib.parse import quote
 
 from headrace.contracts.columns import Column, Kind, Type
 from headrace.formats.conversions import SOURCES, TRUNCATABLE
@@ -13,9 +14,20 @@ from .options import SchemaOptions
 from .widening import Widening, changed_to, widens_to
 
 
+def spell_route(route: str, options: Mapping[str, str]) -> str:
+    """One route's options, as the option `routes` takes them."""
+    pairs = "&".join(f"{name}={quote(text, safe=' ,:=/()<>')}" for name, text in options.items())
+    return f"{quote(route, safe='/*=')}?{pairs}"
+
+
 def with_command(cause: str, options: SchemaOptions, wider: Mapping[str, Declaration], *more: str) -> str:
     # The flag replaces the whole option, so it repeats what is declared already.
     columns = spell_declarations({**options.declarations, **wider})
+    if options.route is not None:
+        flags = {"columns": columns} | dict(zip(more[::2], more[1::2], strict=True))
+        given = {flag.removeprefix("--").replace("-", "_"): text for flag, text in flags.items() if text}
+        for_route = shlex.quote(f"--routes={spell_route(options.route, given)}")
+        return f"{cause}. To store it, run: {options.replay_command} {for_route}"
     words = [f"--columns={columns}"] if columns.startswith("-") else ["--columns", columns] * bool(columns)
     return f"{cause}. To store it, run: {options.replay_command} {shlex.join([*words, *more])}"
 

@@ -40,6 +40,9 @@ class HeldPositions:
             self.records += len(chunk)
         self._page_sizes.append(self._file.write(_ENCODE(page)))
 
+    def memory_bytes(self) -> int:
+        return min(self._file.tell(), _MOST_BYTES_IN_MEMORY)
+
     def close(self) -> None:
         with suppress(OSError):  # It flushes what nobody will read.
             self._file.close()

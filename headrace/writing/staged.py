@@ -33,7 +33,7 @@ _MOST_MISSES = 8
 _SKIPPED, _TOMBSTONE = 1, 2
 
 
-class _Held:
+class Held:
     """The sink's buffer, with what the core must know of its records to trim and to count them."""
 
     def __init__(self, buffer: Buffer) -> None:
@@ -72,6 +72,11 @@ class _Held:
             or self.positions.records >= _MOST_RECORDS
         )
 
+    def memory_bytes(self) -> int:
+        rows = self.buffer.memory_bytes()
+        rest = self._letter_bytes + len(self._outcomes) + self.positions.memory_bytes()
+        return rest + (self._payload_bytes if rows is None else rows)
+
     def trim(self, checkpoint: Checkpoint) -> bool:
         """Drop what `checkpoint` covers, and say whether there was any."""
         if not self.positions.may_overlap(checkpoint):
@@ -106,19 +111,23 @@ class StagedWriter(SinkWriter):
         super().__init__(ingest, metastore, decoder)
         self.hold_s = COMMIT_INTERVAL.read(sink.settings.get(COMMIT_INTERVAL.name))
         self._staging = Staging(sink, metastore, ingest)
-        self._held: _Held | None = None
+        self._held: Held | None = None
 
     def hold(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> list[DeadLetter]:
         width = len(self.sink.schema_store.schema().columns) if self._builder else 0
         letters = []
         for turn, some in enumerate(_slices(chunks, _MOST_CELLS // max(width, _WIDEST_GUESS))):
             with self._guarding_buffer(is_begun=turn > 0):
-                self._held = self._held or _Held(self.sink.open_buffer())
+                self._held = self._held or Held(self.sink.open_buffer())
                 letters += self._add(self._held, some, checkpoint)
         return letters
 
     def is_full(self) -> bool:
         return self._held is not None and self._held.is_full()
+
+    def memory_bytes(self) -> int:
+        """About how much of what it holds is in memory."""
+        return self._held.memory_bytes() if self._held else 0
 
     def prepare(self, chunks: Sequence[Chunk], checkpoint: Checkpoint, *, may_stream: bool = False) -> None:
         if chunks:
@@ -167,7 +176,7 @@ class StagedWriter(SinkWriter):
         except OSError as error:
             raise ThirdPartyUnavailable("the sink", f"cannot use {self.sink.label}: {error}") from error
 
-    def _add(self, held: _Held, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> list[DeadLetter]:
+    def _add(self, held: Held, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> list[DeadLetter]:
         if self._builder and not self.sink.key and (layout := self._builder.direct_layout()):
             with suppress(FastPathMiss):
                 return held.add(chunks, self._builder.stream(layout, Records(chunks)))

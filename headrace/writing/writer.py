@@ -51,10 +51,14 @@ class SinkWriter(ABC):
     hold_s: float = 0
 
     def __init__(self, ingest: str, metastore: Metastore, decoder: Decoder) -> None:
-        self._ingest = ingest
+        self._ingest = str(ingest)  # Plain text, also where it names a route.
         self._metastore = metastore
         self._decoder = decoder
         self._builder = RowBuilder(decoder, self.sink.schema_store) if self.sink.schema_store else None
+
+    @property
+    def decoder(self) -> Decoder:
+        return self._decoder
 
     def decode(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Changes:
         """Apply the format, the transform and the schema. It commits any change that the schema needs."""
@@ -80,6 +84,10 @@ class SinkWriter(ABC):
     @abstractmethod
     def preview(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Preview:
         """Take the records as far as a publish would, and keep nothing."""
+
+    def sinks(self) -> Sequence[Sink]:
+        """The open sink of each table or folder: one, unless it is routed. It may ask the metastore."""
+        return [self.sink]
 
     def check(self) -> None:
         self.sink.check()

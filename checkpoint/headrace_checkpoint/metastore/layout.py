@@ -60,7 +60,7 @@ class _Renamed(NamedTuple):
     new: str
 
 
-# Only an ingest that emits uses these. For the rest format 2 adds columns, so that older grants suffice.
+# Only an ingest that emits or routes uses these. For the rest format 2 adds columns, so older grants suffice.
 _ADDED_TABLES = (
     """headrace_outbox (
         ingest TEXT NOT NULL, epoch TEXT NOT NULL, target TEXT NOT NULL, number BIGINT NOT NULL, key {bytes},
@@ -69,6 +69,10 @@ _ADDED_TABLES = (
         ingest TEXT NOT NULL, epoch TEXT NOT NULL, target TEXT NOT NULL, stored BIGINT NOT NULL,
         relayed BIGINT NOT NULL, mark TEXT NOT NULL, owner TEXT NOT NULL, owned_at DOUBLE PRECISION NOT NULL,
         created_at DOUBLE PRECISION NOT NULL, PRIMARY KEY (ingest, epoch, target))""",
+    """headrace_routes (
+        ingest_id TEXT NOT NULL, name TEXT NOT NULL, template TEXT NOT NULL, route_values TEXT NOT NULL,
+        options TEXT NOT NULL, destination TEXT, binding TEXT, has_published INTEGER NOT NULL,
+        PRIMARY KEY (ingest_id, name))""",
 )
 _ADDED = (
     _Column("headrace_ingests", "id", "TEXT"),

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from headrace.contracts import Option
 from headrace.contracts.options import suggest
+from headrace.routing.options import ROUTES
 from headrace_checkpoint import ConfigError, HeadraceError
 
 FAILED, BAD_USAGE = 1, 2
@@ -47,6 +48,10 @@ def add_flags(parser: argparse.ArgumentParser, title: str, options: Iterable[Opt
         flag, text = "--" + option.name.replace("_", "-"), option.help.replace("%", "%%")
         if option.parse is Option.flag:
             group.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
+        elif option is ROUTES:
+            group.add_argument(
+                flag, action="append", metavar="ROUTE?OPTIONS", help=f"{text} May be repeated."
+            )
         else:
             default = "" if option.default is None else f" Default: {option.default}."
             group.add_argument(flag, metavar=option.name.rpartition("_")[2].upper(), help=text + default)

@@ -85,6 +85,11 @@ class Files:
             or self._column_chunks >= _MOST_COLUMN_CHUNKS
         )
 
+    def memory_bytes(self) -> int:
+        return (
+            self._buffered_bytes + (len(self._open) << 20) + 2 * _ARRAY_OVERHEAD_BYTES * self._column_chunks
+        )
+
     def seal(self) -> list[GrowingFile]:
         # Each at once, so that their writers are not all open together.
         for folder, rows, numbers in self._split_by_folder():

@@ -95,5 +95,8 @@ class ParquetBuffer(Buffer):
     def is_full(self) -> bool:
         return self.files.is_full() or self._batches >= _MOST_BATCHES
 
+    def memory_bytes(self) -> int:
+        return self.files.memory_bytes()
+
     def close(self) -> None:
         self.files.close()

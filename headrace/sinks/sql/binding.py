@@ -18,6 +18,7 @@ from headrace_checkpoint.metastore.bindings import (
     write_binding,
 )
 from headrace_checkpoint.metastore.layout import stored_version
+from headrace_checkpoint.metastore.routes import ROUTED, StoredRoutes
 from headrace_checkpoint.metastore.schemas import read_definition
 
 from .table import Catalog, Table
@@ -88,6 +89,9 @@ class Binding:
         catalog = self._table.describe()
         now, found = self._now(catalog), []
         for writer in known:
+            if writer.identity.get("destination", "").endswith(ROUTED):
+                found += [writer] * self._is_a_route_of(writer)
+                continue
             if not (parsed := parse_table_label(writer.identity.get("destination", ""))):
                 continue
             theirs, bound = open_table(parsed[0]), self._read(writer.ingest)
@@ -106,6 +110,12 @@ class Binding:
                 )
                 found += [writer] * (is_same and not self._is_taken(now, known, writer))
         return found
+
+    def _is_a_route_of(self, writer: StoredIngest) -> bool:
+        if not writer.identity["destination"].startswith(_TABLE):
+            return False
+        bindings = StoredRoutes(self._database, writer.ingest).bindings()
+        return any(msgspec.json.decode(b, type=_Bound).full_name == self._table.full_name() for b in bindings)
 
     def _is_taken(self, now: _Bound, known: Sequence[StoredIngest], besides: StoredIngest) -> bool:
         """Whether another ingest knew the table by this name, so that it cannot be a renamed one."""
