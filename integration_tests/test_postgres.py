@@ -10,6 +10,7 @@ from headrace.testing import MemoryBroker
 from headrace_checkpoint import Metastore, Unavailable, client_name
 from tests.admin import test_acts, test_replay
 from tests.checkpoint import test_metastore
+from tests.routing import test_tables as test_routed_tables
 from tests.sinks import test_destinations, test_handlers
 from tests.support import Store, catch_up, ids, send, soon, stops
 
@@ -45,6 +46,17 @@ class TestActs(test_acts.TestActs):
             return copy
 
         return clone
+
+
+class TestRoutedTables(test_routed_tables.TestRoutedTables):
+    async def test_only_the_template_chooses_a_schema(self, memory, source, store):
+        store.execute("CREATE SCHEMA raw; CREATE SCHEMA secret; CREATE TYPE mood AS ENUM ('ok')")
+        test_routed_tables.produce(memory, ["secret.users", "pg_class", "mood"])
+        await catch_up(source, store.sink("{type}"))
+        await catch_up(source, store.sink("raw.{type}"))
+        query = "SELECT schemaname, count(*) FROM pg_tables WHERE tablename NOT LIKE 'headrace%' GROUP BY 1"
+        counts = dict(store.execute(query))
+        assert (counts["public"], counts["raw"], counts.get("secret")) == (3, 3, None)
 
 
 class TestTables(test_destinations.TestTables):

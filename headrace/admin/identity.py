@@ -6,6 +6,7 @@ from headrace.contracts import Description, Sink, Source, StagedSink, Subscripti
 from headrace.ingest import Plan
 from headrace_checkpoint import ConfigError, Metastore, StoredIngest
 from headrace_checkpoint.metastore.bindings import rename_destination
+from headrace_checkpoint.metastore.routes import ROUTED
 
 
 def source_identity(source: Source, description: Description | None) -> dict[str, str]:
@@ -27,7 +28,8 @@ def check_destination(plan: Plan, metastore: Metastore, sink: Sink) -> StoredIng
     known = metastore.writers()
     own = next(writer for writer in known if writer.ingest == plan.name)
     label = own.identity.get("destination", plan.sink.label)
-    if label != plan.sink.label and not sink.follows(own, known):
+    is_alike = label.endswith(ROUTED) == plan.sink.label.endswith(ROUTED)
+    if label != plan.sink.label and not (is_alike and sink.follows(own, known)):
         check_identity(metastore, plan.name, {"destination": plan.sink.label})
     return own
 

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from headrace.contracts import Sink, Source, Url
 from headrace.formats import FORMAT_OPTIONS
 from headrace.formats.lists import quoted
+from headrace.routing.options import MAX_TABLES
 from headrace.routing.sink import RoutedSink
 from headrace.schema.declarations import spell_declarations
 from headrace.schema.remedies import spell_route
@@ -83,7 +84,9 @@ def replay_command(plan: Described) -> str:
 
 def _routing_words(plan: Described, sink: RoutedSink) -> list[str]:
     """With the ingest's `columns`, since a dead letter's command declares only those of its own route."""
-    words = ["--max-tables", str(plan.settings["max_tables"])]
+    most = plan.settings["max_tables"]
+    words = [] if most == MAX_TABLES.default else ["--max-tables", str(most)]
+    words += ["--allow-repeat"] * plan.settings["allow_repeat"]
     if columns := sink.settings.get("columns"):
         words += flag_words("--columns", spell_declarations(columns))
     spellings = {**_SPELLINGS, "columns": spell_declarations, "transform": _spell_function}

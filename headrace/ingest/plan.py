@@ -185,6 +185,7 @@ class Plan:
             return self._open(its_sink, ingest, metastore, its_decoder)
 
         sink.routes = Routes(sink.destinations, self.name, metastore, open_route)
+        sink.replay_command = replay_command(self)
         kind = StagedRoutedWriter if self.is_staged else TransactionalRoutedWriter
         return kind(sink, self.name, metastore, decoder, splitter)
 

@@ -1,9 +1,11 @@
 """An ingest across all its runners, as the metastore alone shows it. The fields' names are public."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace_checkpoint import Heartbeat, Metastore, format_position
+from headrace_checkpoint.metastore.routes import ROUTED, StoredRoutes
 
 from .snapshot import FIGURES, PIPELINE_STATES
 
@@ -33,6 +35,7 @@ def overview(metastore: Metastore, ingest: str) -> dict[str, Any]:
         "last_publish_age_s": _rounded(min(ages.values(), default=None)),
         "dead_letters": metastore.dead_letters.tally(ingest)[0],
         "tombstones": sum(_known(live or [_last_figures(metastore, ingest)], "tombstones")),
+        "routes": _routes(metastore, ingest),
         "runners": list(map(_runner, beats, live)),
         "partitions": [
             {
@@ -49,6 +52,14 @@ def overview(metastore: Metastore, ingest: str) -> dict[str, Any]:
 def in_order(partitions: set[str]) -> list[str]:
     """So that orders-10 comes after orders-9."""
     return sorted(partitions, key=lambda name: (name.rstrip("0123456789"), len(name), name))
+
+
+def _routes(metastore: Metastore, ingest: str) -> list[dict[str, Any]]:
+    if not (metastore.identity(ingest) or {}).get("destination", "").endswith(ROUTED):
+        return []
+    with metastore.database.transaction(read_only=True):
+        routes = StoredRoutes(metastore.database, ingest).read()
+    return [{"name": route.name, "values": json.loads(route.values)} for route in routes]
 
 
 def _condition(

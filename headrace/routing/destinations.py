@@ -107,6 +107,7 @@ class Destinations:
 
     def sink(self, name: str, values: Values, defaults: Mapping[str, Any]) -> tuple[Sink, dict[str, Any]]:
         """The route's sink, and the options of its format that differ from the ingest's."""
+        name = name if self.template.placeholders else self._example_name  # It may have been renamed.
         given = self._given(name, values)
         known = {option.name for option in self._kind.all_options()} - {*self._options, *self.url.query}
         sink = self._make(

@@ -9,7 +9,8 @@ from typing import Any
 from headrace.contracts import Changes, Chunk, Reject
 from headrace_checkpoint import Checkpoint
 
-from .routes import Route, Routes
+from .routes import Route
+from .sink import RoutedSink
 from .splitter import Place, RouteDecoder, Split, Splitter
 from .template import Values, dump_values
 
@@ -29,8 +30,10 @@ class Dispatched:
 
 
 class Dispatcher:
-    def __init__(self, splitter: Splitter, routes: Routes, max_tables: int) -> None:
-        self._splitter, self._routes, self._max_tables = splitter, routes, max_tables
+    def __init__(self, splitter: Splitter, sink: RoutedSink) -> None:
+        self._splitter, self._routes = splitter, sink.routes
+        self._max_tables: int = sink.destinations.settings["max_tables"]
+        self._replay_command = sink.replay_command
 
     def dispatch(
         self, chunks: Sequence[Chunk], checkpoint: Checkpoint, refused: Mapping[Place, str]
@@ -72,7 +75,8 @@ class Dispatcher:
             if values not in routes.known:
                 cause = (
                     f"it needs a new table for {dump_values(values)[1:-1][:200]}, and max_tables is "
-                    f"{self._max_tables:,}. Raise that, and replay it."
+                    f"{self._max_tables:,}. To store it, raise that and run: {self._replay_command} "
+                    f"--max-tables {2 * max(self._max_tables, len(routes.known))}"
                 )
                 for number, index in _each(split.indexes[values]):
                     split.causes.setdefault(starts[number] + index, cause)

@@ -122,8 +122,12 @@ class Routes:
             self._attach(route)
 
     def follow(self, own: StoredIngest, known: Sequence[StoredIngest]) -> bool:
-        """Whether the folder that holds all routes was moved."""
+        """Whether the folder that holds all routes was moved, or the only route has another name."""
         then, now = own.identity.get("destination", ""), f"/{self._destinations.template.text}{ROUTED}"
+        if not self._destinations.template.placeholders:
+            return [route.values for route in self.load()] == [()] and self._follows(
+                self.known[()], own, known
+            )
         if self._destinations.table or not then.endswith(now):
             return False
         return all(self._follows(route, own, known) for route in self.load())

@@ -16,6 +16,7 @@ class RoutedSink(Sink):
     """`example` is a sink like those of its routes. A pipeline's copy has `routes`."""
 
     routes: Routes
+    replay_command: str
 
     def __init__(self, destinations: Destinations) -> None:
         self.destinations, self.example = destinations, destinations.example

@@ -39,7 +39,7 @@ class RoutedWriter(SinkWriter, ABC):
         self.sink = sink
         super().__init__(ingest, metastore, decoder)
         self._routes, self._splitter = sink.routes, splitter
-        self._dispatcher = Dispatcher(splitter, sink.routes, sink.destinations.settings["max_tables"])
+        self._dispatcher = Dispatcher(splitter, sink)
         # The routes that have something prepared or held.
         self._touched: dict[Route, SinkWriter] = {}
         # Records for several routes that one has refused. They outlast the batch, which is to come again.
@@ -49,12 +49,12 @@ class RoutedWriter(SinkWriter, ABC):
     def sinks(self) -> Sequence[Sink]:
         return [self._routes.writer(route).sink for route in self._routes.load() if route.stored.destination]
 
-    def _dispatch(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Dispatched:
+    def dispatch(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Dispatched:
         return self._dispatcher.dispatch(chunks, checkpoint, self._refused)
 
     def preview(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Preview:
         """A column is named after its table too."""
-        batch = self._dispatch(chunks, checkpoint)
+        batch = self.dispatch(chunks, checkpoint)
         previews = {
             route: self._routes.ready(route).preview(batch.chunks.get(route, ()), checkpoint)
             for route in self._routes.load()
@@ -111,7 +111,7 @@ class TransactionalRoutedWriter(RoutedWriter):
 
     def prepare(self, chunks: Sequence[Chunk], checkpoint: Checkpoint, *, may_stream: bool = False) -> None:
         self._release_routes()
-        batch = self._dispatch(chunks, checkpoint)
+        batch = self.dispatch(chunks, checkpoint)
         self._touched = {route: self._routes.ready(route) for route in batch.chunks}
         self._spread, self._sent_to, self._may_retry_at_once = batch.spread, batch.sent_to, may_stream
         self._rest = Written(
@@ -160,9 +160,9 @@ class StagedRoutedWriter(RoutedWriter):
         self._unfinished: set[Route] = set()
 
     def hold(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Sequence[DeadLetter]:
-        batch = self._dispatch(chunks, checkpoint)
+        batch = self.dispatch(chunks, checkpoint)
         if self._try_spread(batch, checkpoint):
-            batch = self._dispatch(chunks, checkpoint)
+            batch = self.dispatch(chunks, checkpoint)
         taken: list[Sequence[DeadLetter]] = []
         try:
             for route, its in batch.chunks.items():

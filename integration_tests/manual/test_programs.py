@@ -52,6 +52,7 @@ SINGLES = {
     "README.md:python:0",
     "README.md:toml:0",
     "docs/shaping.md:toml:0",
+    "docs/routing.md:toml:0",
     "docs/formats.md:python:0",
     "docs/scaling.md:python:0",
     "docs/security.md:python:0",
@@ -100,6 +101,16 @@ def test_shaping(shop, kafka, command):
     command("run", "--config=events.toml", "--until-caught-up").succeeds()
     row = {"id": 1, "country": "NZ", "at": "1970-01-01T00:00:01.500000+00:00", "qty": 3}
     assert SQLITE.dicts("SELECT * FROM events") == [row]
+
+
+def test_routing(shop, kafka, command):
+    events = [b'{"id": 1, "type": "%s", "card": "4111"}' % kind for kind in (b"order", b"order", b"click")]
+    kafka.produce(topic := kafka.create_topic(), events, keys=[b"1"] * 3)
+    config = shop.localize(example("docs/routing.md:toml:0").text)
+    Path("events.toml").write_text(config.replace('/events"', f'/{topic}"'))
+    command("run", "--config=events.toml", "--until-caught-up").succeeds()
+    assert SQLITE.dicts("SELECT * FROM ev_order") == [{"id": 1, "type": "order"}]
+    assert SQLITE.dicts("SELECT * FROM ev_click") == [{"id": 1, "type": "click", "card": "4111"}]
 
 
 @pytest.mark.parametrize("name", LIBRARY)

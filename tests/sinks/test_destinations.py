@@ -96,7 +96,7 @@ class TestTables:
         assert ids(store) == [8, 9]
 
     @pytest.mark.parametrize(
-        ("table", "words"), [("headrace_version", "the metastore uses"), ("{topic}", "nothing fills in")]
+        ("table", "words"), [("headrace_version", "the metastore uses"), ("{{topic}}", "nothing fills in")]
     )
     async def test_a_name_that_cannot_be_meant_is_refused(self, source, store, table, words):
         await stops(source, store.sink(table), ConfigError, words)

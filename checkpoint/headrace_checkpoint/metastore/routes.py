@@ -80,3 +80,20 @@ class StoredRoutes:
         query = f"""SELECT name FROM headrace_routes {_OF_INGEST}
             AND destination IN (SELECT destination FROM headrace_staged_files)"""
         return [name for (name,) in self._database.rows(query, (self._ingest,))]
+
+
+def copy_routes(old: Database, new: Database, ingest: str) -> None:
+    """Into another metastore, with the schemas of their destinations."""
+    columns = "ingest_id, name, template, route_values, options, destination, binding, has_published"
+    new.run(f"DELETE FROM headrace_routes {_OF_INGEST}", (ingest,))  # From a time when it was here before.
+    new.run_many(
+        f"INSERT INTO headrace_routes ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        old.rows(f"SELECT {columns} FROM headrace_routes {_OF_INGEST}", (ingest,)),
+    )
+    query = f"""SELECT destination, definition, stages FROM headrace_schemas
+        WHERE destination IN (SELECT destination FROM headrace_routes {_OF_INGEST})"""
+    new.run_many(
+        """INSERT INTO headrace_schemas (destination, definition, stages) VALUES (?, ?, ?)
+        ON CONFLICT DO NOTHING""",
+        old.rows(query, (ingest,)),
+    )

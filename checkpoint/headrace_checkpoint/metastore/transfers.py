@@ -9,6 +9,7 @@ from headrace_checkpoint.errors import ConfigError
 from .emitted import EMITS
 from .homes import LEAVING
 from .metastore import Metastore
+from .routes import ROUTED, copy_routes
 
 # With the columns that a move copies. An `id` that only numbers the rows is given anew.
 _OF_AN_INGEST = {
@@ -109,7 +110,11 @@ def _copy(old: Database, new: Database, ingest: str, label: str, new_label: str)
             (new_label, label),
         ),
     )
-    new.run("UPDATE headrace_staged_files SET destination = ? WHERE ingest = ?", (new_label, ingest))
+    if label.endswith(ROUTED):
+        copy_routes(old, new, ingest)
+        new_label = new_label.removesuffix(ROUTED) + ROUTED
+    else:
+        new.run("UPDATE headrace_staged_files SET destination = ? WHERE ingest = ?", (new_label, ingest))
     [(identity,)] = new.rows("SELECT identity FROM headrace_ingests WHERE ingest = ?", (ingest,))
     facts = map(json.dumps, ({**json.loads(identity), "destination": new_label}, new.home()))
     query = "UPDATE headrace_ingests SET identity = ?, home = ? WHERE ingest = ?"

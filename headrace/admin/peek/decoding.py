@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from headrace.contracts import Changes, Chunk, Reject, StagedSink
+from headrace.contracts import Changes, Chunk, Reject, Sink, StagedSink
 from headrace.contracts.columns import DEFAULT, Column, Kind, Type
 from headrace.formats import FORMAT_OPTIONS, Decoder
 from headrace.ingest import Plan
+from headrace.routing.writers import RoutedWriter
 from headrace.schema.builder import RowBuilder
 from headrace.schema.keys import add_keys
 from headrace.schema.records import Records
@@ -29,6 +30,7 @@ class Outcome:
     results: list[Any] = field(default_factory=list)
     cause: str | None = None
     is_tombstone: bool = False
+    routes: list[str] = field(default_factory=list)  # In a routed ingest, that of each row.
 
 
 def plain_decoder(settings: Mapping[str, Any]) -> Decoder:
@@ -49,19 +51,40 @@ def values_of(decoder: Decoder, record: Chunk) -> Outcome:
 
 def rows_in_sink(plan: Plan, records: Sequence[Chunk]) -> list[Outcome]:
     """By the destination's columns as they are. Nothing is written, so its constraints are not tried."""
-    decoder = Decoder(plan.settings, plan.settings["transform"], is_keyed=plan.sink.key is not None)
     with (
         closing(Metastore(plan.metastore_url, read_only=True)) as metastore,
         closing(plan.open_writer(metastore)) as writer,
     ):
-        if (sink := writer.sink).schema_store is None:
-            return [values_of(decoder, record) for record in records]
-        changes = RowBuilder(decoder, SchemaCopy(sink.schema_store)).build(numbered := Records(records))
-        if sink.key:
-            add_keys(changes, numbered, sink.key, plan.name, Checkpoint(epoch=""))
-        if isinstance(sink, StagedSink):
-            sink.preview(changes)
+        if isinstance(writer, RoutedWriter):
+            return _rows_in_routes(plan, writer, records)
+        decoder = Decoder(plan.settings, plan.settings["transform"], is_keyed=bool(plan.sink.key))
+        return _rows(plan, writer.sink, decoder, records)
+
+
+def _rows(plan: Plan, sink: Sink, decoder: Decoder, records: Sequence[Chunk]) -> list[Outcome]:
+    if sink.schema_store is None:
+        return [values_of(decoder, record) for record in records]
+    changes = RowBuilder(decoder, SchemaCopy(sink.schema_store)).build(numbered := Records(records))
+    if sink.key:
+        add_keys(changes, numbered, sink.key, plan.name, Checkpoint(epoch=""))
+    if isinstance(sink, StagedSink):
+        sink.preview(changes)
     return _outcomes(changes, len(records))
+
+
+def _rows_in_routes(plan: Plan, writer: RoutedWriter, records: Sequence[Chunk]) -> list[Outcome]:
+    batch = writer.dispatch(records, Checkpoint(epoch=""))
+    outcomes = _outcomes(batch.rest, len(records))
+    by_place = {(r.partition, r.positions[0]): outcome for r, outcome in zip(records, outcomes, strict=True)}
+    for route, its in batch.chunks.items():
+        opened = writer.sink.routes.writer(route)
+        for record, part in zip(its, _rows(plan, opened.sink, opened.decoder, its), strict=True):
+            whole = by_place[place := (record.partition, record.positions[0])]
+            whole.routes += [route.name] * len(part.results)
+            whole.results += part.results
+            whole.is_tombstone |= part.is_tombstone
+            whole.cause = whole.cause or (None if place in batch.sent_to else part.cause)
+    return [Outcome(cause=outcome.cause) if outcome.cause else outcome for outcome in outcomes]
 
 
 def _outcomes(changes: Changes, count: int) -> list[Outcome]:

@@ -3,7 +3,7 @@
 import argparse
 import asyncio
 import base64
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime, timedelta
 from itertools import islice
@@ -20,9 +20,12 @@ from headrace.contracts.options import moment
 from headrace.formats import FORMAT_OPTIONS
 from headrace.ingest import Ingest
 from headrace.ingest.options import INGEST_OPTIONS
+from headrace.routing.options import MAX_TABLES, ROUTES
 from headrace.sinks.handler import HANDLER_OPTIONS
-from headrace_checkpoint import ConfigError, format_position, parse_position
+from headrace.sinks.sql.binding import parse_table_label
+from headrace_checkpoint import ConfigError, Metastore, format_position, parse_position
 from headrace_checkpoint.metastore.dead_letters import Filter, StoredLetter
+from headrace_checkpoint.metastore.routes import ROUTED
 
 from .confirming import confirm, opened
 from .selection import add_selection, each_ingest, select, select_one
@@ -54,7 +57,9 @@ _ID = Option("id", "Only the one with this id. May be repeated.", _ids)
 _REPLAY_OPTIONS = (
     SOURCE,
     replace(SINK, help="The ingest's sink URL, or its handler. By default, METASTORE."),
-    *(option for option in INGEST_OPTIONS if option.name in ("transform", "allow_cleartext")),
+    *(option for option in INGEST_OPTIONS if option.name in ("transform", "allow_cleartext", "allow_repeat")),
+    MAX_TABLES,
+    ROUTES,
     *FORMAT_OPTIONS,
     *SINK_OPTIONS,
     *(option for option in HANDLER_OPTIONS if option.name not in ("on_error", "max_failures")),
@@ -179,8 +184,16 @@ def _ingest(settings: Settings) -> Ingest:
     options = settings.arguments(sink=sink)
     del options["metastore"]
     if "name" in options and Url.parse(sink).scheme in ("sqlite", "postgresql", "postgres"):
-        options.setdefault("table", options["name"])  # The reverse of the name's own default.
+        # The reverse of the name's own default.
+        options.setdefault("table", _template_of(settings, options["name"]) or options["name"])
     return settings.ingest(options)
+
+
+def _template_of(settings: Settings, name: str) -> str | None:
+    with closing(Metastore(settings.metastore_url(), read_only=True)) as metastore:
+        label = (metastore.identity(name) or {}).get("destination", "") if metastore.is_installed() else ""
+    parsed = parse_table_label(label.removesuffix(ROUTED)) if label.endswith(ROUTED) else None
+    return parsed[0] if parsed else None
 
 
 def _as_text(ingest: str, filed: StoredLetter) -> list[str]:

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from importlib.util import find_spec
+from itertools import zip_longest
 from typing import Any
 
 from headrace.admin.peek.decoding import (
@@ -169,6 +170,7 @@ def _fields(record: Chunk, outcome: Outcome, shows_rows: bool) -> dict[str, Any]
         "headers": [{"name": name, **_text_or_base64("value", value)} for name, value in envelope.headers],
         **_text_or_base64("payload", record.payloads[0]),
         "rows" if shows_rows else "values": outcome.results,
+        **({"routes": outcome.routes} if outcome.routes else {}),
         "tombstone": outcome.is_tombstone,
         "cause": outcome.cause,
     }
@@ -189,7 +191,9 @@ def _lines(record: Chunk, outcome: Outcome, shows_rows: bool) -> Iterator[str]:
         yield f"  key     {_quoted(envelope.key)}"
     for name, value in envelope.headers:
         yield f"  header  {name}: {_quoted(value)}"
-    for result in outcome.results:
+    for result, route in zip_longest(outcome.results, outcome.routes):
+        if route:
+            yield f"  route   {route}"
         yield f"  {'row  ' if shows_rows else 'value'}   {_cut(_json(result, is_ascii=False))}"
     if outcome.cause is not None:
         yield f"  payload {_quoted(record.payloads[0])}"

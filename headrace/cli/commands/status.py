@@ -1,6 +1,7 @@
 """`headrace status`."""
 
 import argparse
+import json
 import sys
 import time
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from headrace_checkpoint import HEARTBEAT_INTERVAL_S, ConfigError, HeadraceError
 
 from .selection import add_selection, each_ingest, select
 
-_MOST_PARTITIONS_SHOWN = 24
+_MOST_PARTITIONS_SHOWN = _MOST_ROUTES_SHOWN = 24
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 
@@ -85,6 +86,15 @@ def _lines(fields: dict[str, Any]) -> Iterator[str]:
         if runner["decision"]:
             yield f"    last decision: {runner['decision']}"
     yield from _partition_lines(fields["partitions"])
+    yield from _route_lines(fields["routes"])
+
+
+def _route_lines(routes: list[dict[str, Any]]) -> Iterator[str]:
+    rows = [(each["name"], json.dumps(each["values"])[1:-1]) for each in routes[:_MOST_ROUTES_SHOWN]]
+    if rows:
+        yield from table([("ROUTE", "FOR"), *rows])
+    if more := len(routes) - len(rows):
+        yield f"  and {more:,} more; --json lists them all"
 
 
 def _partition_lines(partitions: list[dict[str, Any]]) -> Iterator[str]:

@@ -94,7 +94,9 @@ class Binding:
                 continue
             if not (parsed := parse_table_label(writer.identity.get("destination", ""))):
                 continue
-            theirs, bound = open_table(parsed[0]), self._read(writer.ingest)
+            # Its own name may be that of a route.
+            theirs = open_table(parsed[0])
+            bound = self._read(self._ingest if writer.ingest == self._ingest else writer.ingest)
             in_scope = bound is not None and bound.scope == now.scope
             if bound and in_scope:
                 theirs.pin(bound.place)
