@@ -44,6 +44,9 @@ class KeyedStagedWriter(StagedWriter):
     def is_full(self) -> bool:
         return self._bytes >= _MOST_BYTES
 
+    def memory_bytes(self) -> int:
+        return self._bytes
+
     def prepare(self, chunks: Sequence[Chunk], checkpoint: Checkpoint, *, may_stream: bool = False) -> None:
         self._checkpoint = checkpoint
         if chunks:

@@ -76,6 +76,10 @@ _ADDED_TABLES = (
     # `deleted_at` is in minutes. In SQLite only the word INTEGER makes the slot the row's own id.
     """headrace_key_versions (
         slot {rowid} PRIMARY KEY, origin INTEGER NOT NULL, deleted_at INTEGER, version {bytes} NOT NULL)""",
+    """headrace_routes (
+        ingest_id TEXT NOT NULL, name TEXT NOT NULL, template TEXT NOT NULL, route_values TEXT NOT NULL,
+        options TEXT NOT NULL, destination TEXT, binding TEXT, has_published INTEGER NOT NULL,
+        PRIMARY KEY (ingest_id, name))""",
 )
 _ADDED = (
     _Column("headrace_ingests", "id", "TEXT"),

@@ -11,6 +11,8 @@ from headrace.contracts import Changes, Chunk, Reject, StagedSink
 from headrace.contracts.columns import DEFAULT, Column, Kind, Type
 from headrace.formats import FORMAT_OPTIONS, Decoder
 from headrace.ingest import Plan
+from headrace.routing.writers import RoutedWriter
+from headrace.writing.writer import SinkWriter
 from headrace_checkpoint import Checkpoint, Metastore
 
 # Those that say only how to read a payload. Any other option of the format shapes its values.
@@ -25,6 +27,7 @@ class Outcome:
     results: list[Any] = field(default_factory=list)
     cause: str | None = None
     is_tombstone: bool = False
+    routes: list[str] = field(default_factory=list)  # In a routed ingest, that of each row.
 
 
 def plain_decoder(settings: Mapping[str, Any]) -> Decoder:
@@ -45,17 +48,37 @@ def values_of(decoder: Decoder, record: Chunk) -> Outcome:
 
 def rows_in_sink(plan: Plan, records: Sequence[Chunk]) -> list[Outcome]:
     """By the destination's columns as they are. Nothing is written, so its constraints are not tried."""
-    decoder = Decoder(plan.settings, plan.settings["transform"], is_keyed=bool(plan.sink.key))
     with (
         closing(Metastore(plan.metastore_url, read_only=True)) as metastore,
         closing(plan.open_writer(metastore)) as writer,
     ):
-        if (sink := writer.sink).schema_store is None:
-            return [values_of(decoder, record) for record in records]
-        _, changes = writer.decode_for_preview(records, Checkpoint(epoch=""))
-        if isinstance(sink, StagedSink):
-            sink.preview(changes)
+        if isinstance(writer, RoutedWriter):
+            return _rows_in_routes(writer, records)
+        return _rows(writer, records)
+
+
+def _rows(writer: SinkWriter, records: Sequence[Chunk]) -> list[Outcome]:
+    if writer.sink.schema_store is None:
+        return [values_of(writer.decoder, record) for record in records]
+    _, changes = writer.decode_for_preview(records, Checkpoint(epoch=""))
+    if isinstance(writer.sink, StagedSink):
+        writer.sink.preview(changes)
     return _outcomes(changes, len(records))
+
+
+def _rows_in_routes(writer: RoutedWriter, records: Sequence[Chunk]) -> list[Outcome]:
+    batch = writer.dispatch(records, Checkpoint(epoch=""))
+    outcomes = _outcomes(batch.rest, len(records))
+    by_place = {(r.partition, r.positions[0]): outcome for r, outcome in zip(records, outcomes, strict=True)}
+    for route, its in batch.chunks.items():
+        opened = writer.sink.routes.writer(route)
+        for record, part in zip(its, _rows(opened, its), strict=True):
+            whole = by_place[place := (record.partition, record.positions[0])]
+            whole.routes += [route.name] * len(part.results)
+            whole.results += part.results
+            whole.is_tombstone |= part.is_tombstone
+            whole.cause = whole.cause or (None if place in batch.sent_to else part.cause)
+    return [Outcome(cause=outcome.cause) if outcome.cause else outcome for outcome in outcomes]
 
 
 def _outcomes(changes: Changes, count: int) -> list[Outcome]:
