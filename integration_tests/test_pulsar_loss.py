@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import math
 
 import pytest
 
 import headrace
+from headrace_pulsar import losses
+from headrace_pulsar._client.binding import Consumer
 from integration_tests.harness import Feed, create_table, losses_in, record, running
 from tests.support import catch_up, eventually, ids, operate, resolve, soon, stops
 
@@ -41,17 +44,28 @@ class Unretained(Feed):
         """As a TTL does: every subscription moves to the end, and then the ledgers go."""
         for name in self.broker.subscriptions(self.topic):
             self.broker.skip_backlog(self.topic, name)
-        eventually(lambda: self.roll_over() or not self.ask("GET", "internalStats")["numberOfEntries"])
+        self.broker.unload(self.topic)
+        self.trim_to(entries=0)
+
+    def trim_to(self, entries):
+        """Without loading the topic again, which makes the broker forget its last entry."""
+        eventually(
+            lambda: self.ask("POST", "trim") or self.ask("GET", "internalStats")["numberOfEntries"] <= entries
+        )
 
 
 @ADMIN
-@pytest.mark.parametrize("later", [0, 10], ids=["at the end", "before others"])
-async def test_unread_records_that_expired_are_loud(pulsar, store, admin, later):
+@pytest.mark.parametrize(
+    ("reloads", "later"), [(0, 0), (1, 0), (0, 10)], ids=["at the end", "and forgotten", "before others"]
+)
+async def test_unread_records_that_expired_are_loud(pulsar, store, admin, reloads, later):
     await catch_up(url := (feed := Unretained(pulsar)).source(admin), store)
     feed.send(10)
     await catch_up(url, store)
     feed.send(50)
     feed.expire()
+    for _ in range(reloads):
+        feed.roll_over()
     feed.send(later)
     await resolve(await stops(url, store, headrace.RecordsLost, f"records of {feed.topic} after"))
     feed.send(10)
@@ -88,11 +102,14 @@ async def test_rollovers_and_trimming_of_what_was_read_stop_nothing(pulsar, stor
         feed.roll_over()
         await catch_up(url, store)
     feed.audit(store).check()
-    assert len(feed.ask("GET", "internalStats")["ledgers"]) <= 2  # It holds back no more than it must.
+    feed.trim_to(entries=10)  # It holds back no more than the last ledger.
 
 
 @ADMIN
-async def test_expiry_of_what_was_read_stops_neither_a_running_ingest_nor_its_restart(pulsar, store, admin):
+async def test_expiry_of_what_was_read_stops_neither_a_running_ingest_nor_its_restart(
+    pulsar, store, admin, monkeypatch
+):
+    monkeypatch.setattr(losses, "WATCHED_FOR_S", 0)  # However late it looks.
     url = (feed := Unretained(pulsar)).source(admin)
     async with running(url, store):
         feed.send(10)
@@ -100,9 +117,45 @@ async def test_expiry_of_what_was_read_stops_neither_a_running_ingest_nor_its_re
         mark = store.checkpoint().marks[feed.topic]
         await asyncio.to_thread(feed.expire)
         await soon(lambda: store.checkpoint().marks[feed.topic] != mark)
+    feed.roll_over()
     feed.send(10)
     await catch_up(url, store)
     feed.audit(store).check()
+
+
+def during_an_outage(monkeypatch, act):
+    """The next look at a partition's end fails, which ends the reader, and `act` comes before the next."""
+
+    async def fail(consumer):
+        monkeypatch.setattr(Consumer, "last_position", original)
+        await asyncio.to_thread(act)
+        raise headrace.Unavailable("the topic is being unloaded")
+
+    original = Consumer.last_position
+    monkeypatch.setattr(Consumer, "last_position", fail)
+
+
+async def test_expiry_that_the_broker_forgets_during_a_short_outage_stops_nothing(pulsar, store, monkeypatch):
+    monkeypatch.setattr(losses, "WATCHED_FOR_S", math.inf)  # Short, however slow this machine is.
+    feed = Unretained(pulsar)
+    async with running(feed.url(), store) as service:
+        feed.send(10)
+        await soon(lambda: store.count() == 10)
+        mark = store.checkpoint().marks[feed.topic]
+        during_an_outage(monkeypatch, lambda: (feed.expire(), feed.roll_over()))
+        await soon(lambda: store.checkpoint().marks[feed.topic] != mark or service.status()["events"].error)
+        assert not service.status()["events"].error
+
+
+async def test_unread_records_that_expire_during_a_long_outage_are_loud(pulsar, store, monkeypatch):
+    monkeypatch.setattr(losses, "WATCHED_FOR_S", 0)
+    feed = Unretained(pulsar)
+    async with running(feed.url(), store) as service:
+        feed.send(10)
+        await soon(lambda: store.count() == 10)
+        during_an_outage(monkeypatch, lambda: (feed.send(50), feed.expire(), feed.roll_over()))
+        with pytest.raises(headrace.RecordsLost, match="may have been removed"):
+            await service.wait()
 
 
 async def test_a_ttl_that_has_passed_what_was_read_makes_no_alarm_of_a_later_rollover(pulsar, store):

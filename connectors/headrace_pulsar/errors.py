@@ -19,12 +19,18 @@ class InUse(Unavailable):
     """A subscription has consumers of another type, or an Exclusive one."""
 
 
+class Moving(Unavailable):
+    """A topic is being unloaded, and is about to have an owner again."""
+
+
 def failure(result: str, address: str, subject: str) -> HeadraceError:
     """The error for a result code, given by its name, that a request about `subject` ended in."""
     if result == "ConsumerBusy":
         return InUse(
             f"other consumers hold {subject} at {address}. Stop them, or name another with subscription=."
         )
+    if result == "ServiceUnitNotReady":
+        return Moving(f"Pulsar at {address} is not ready to serve {subject}. If that lasts, check its log.")
     if remedy := _REMEDIES.get(result):
         return ConfigError(f"Pulsar at {address} refused {subject} with {result}. {remedy}")
     return Unavailable(

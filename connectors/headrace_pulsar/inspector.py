@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from headrace import ConfigError, Position, Unavailable
 
-from .errors import failure
+from .errors import Moving, failure
 from .login import Login
 from .protocol import ERRORS, Command, Fields, connect_frame, decode, frame, parse
 from .topics import Topic
@@ -19,6 +19,7 @@ from .topics import Topic
 _MOST_FRAME_BYTES = 256 << 20
 _MOST_REDIRECTS = 20
 _MOST_PERMITS = 100
+_MOVING_PAUSE_S = 0.1
 _ASKS_WITHOUT_CREATING = 5  # Among the broker's feature flags.
 _CONNECT, _FAILED = 1, 2
 _EXCLUSIVE, _FAILOVER = 0, 2
@@ -136,13 +137,28 @@ class Inspector:
 
     @asynccontextmanager
     async def _subscribed(self, partition: str, request: Fields) -> AsyncIterator[_Connection]:
-        with (
-            self._translated(partition),
-            closing(await self._connect(*await self._lookup(partition))) as connection,
-        ):
+        with self._translated(partition), closing(await self._once_loaded(partition, request)) as connection:
+            yield connection
+
+    async def _once_loaded(self, partition: str, request: Fields) -> _Connection:
+        """A topic that moves is no outage, so wait for it as the client does."""
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + self._login.timeout_s
+        while clock() < deadline:
+            with suppress(Moving):
+                return await self._subscribe(partition, request)
+            await asyncio.sleep(_MOVING_PAUSE_S)
+        return await self._subscribe(partition, request)
+
+    async def _subscribe(self, partition: str, request: Fields) -> _Connection:
+        connection = await self._connect(*await self._lookup(partition))
+        try:
             connection.send(frame(Command.SUBSCRIBE, {1: _full(partition), 4: 0, 5: 0, 15: False} | request))
             await connection.receive(Command.SUCCESS, partition, self._login.address)
-            yield connection
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
     async def _lookup(self, partition: str) -> tuple[list[str], str | None]:
         """Where to connect for a partition, and the broker to name there if that is a proxy."""

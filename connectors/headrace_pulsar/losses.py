@@ -7,8 +7,13 @@ person has removed it, and perhaps more.
 A partition with no such entry, or whose entry has expired after it was read, is marked as empty, with its
 oldest ledger and the time. An empty ledger is dropped whenever a broker loads the topic, so there only a
 short absence can vouch that nothing came and went.
+
+The same goes for an entry that expires and is deleted before that mark is made. Once the broker has loaded
+the topic again, it looks the same whether or not others went with that entry. Then only a pipeline that saw
+the partition's end a moment ago can vouch.
 """
 
+import math
 import time
 from typing import NamedTuple
 
@@ -20,6 +25,28 @@ from .positions import end_of_entry, is_record, written
 _HELD, _EMPTY = "held", "empty"
 # How old the mark of an empty partition may grow under a running ingest, and how old it may be to vouch.
 RENEW_AFTER_S, _VOUCHES_FOR_S = 60.0, 900.0
+# A record cannot come, expire and be deleted within this time of a look that found nothing to read.
+WATCHED_FOR_S = 10.0
+
+
+class Watch:
+    """When a pipeline last saw the end of each partition.
+
+    It outlives the pipeline's readers, since the unloading that deletes a ledger can also end the reader.
+    """
+
+    def __init__(self) -> None:
+        self._seen: dict[str, tuple[Position, float]] = {}
+
+    def note(self, partition: str, position: Position, at_s: float) -> None:
+        """At that time, the partition had no record after `position`."""
+        then, then_s = self._seen.get(partition, ((), at_s))
+        self._seen[partition] = position, max(at_s, then_s) if then <= position else at_s
+
+    def vouches(self, partition: str, position: Position, now_s: float) -> bool:
+        """Not for an earlier position: what was read beyond that has been dropped, and may be gone."""
+        then, then_s = self._seen.get(partition, ((), -math.inf))
+        return then <= position and now_s - then_s < WATCHED_FOR_S
 
 
 class Empty(NamedTuple):

@@ -11,36 +11,31 @@ import logging
 import math
 import time
 from bisect import bisect_right
-from collections.abc import Awaitable, Callable
 from contextlib import aclosing
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import takewhile
 from operator import attrgetter, itemgetter
 from typing import Any
 
-from headrace import Chunk, Context, Mark, Position, SourceChanged, TopicReplaced, Unavailable
+from headrace import Chunk, Mark, Position, SourceChanged, TopicReplaced, Unavailable
 
-from ._client.binding import Client, Consumer, Received, Scan, envelope_of
-from .cluster import Cluster
+from ._client.binding import Consumer, Received, Scan, envelope_of
 from .inspector import Entry
 from .losses import RENEW_AFTER_S, Empty, empty_mark, held_mark, hidden
 from .positions import Run, follows, is_chunked, is_record, position_of, runs_of, written
-from .prefetch import Prefetch, PrefetchShare, Shape
+from .prefetch import Prefetch, Shape
+from .shared import Shared
 from .stall import Stall, Step
 from .subscriptions import hold_name, once_free
 from .topics import topic_of
 
 log = logging.getLogger("headrace")
 
-_IDLE_S = 0.5
 # Between looks at a partition that the last look found read to its end.
 _AT_END_S = 1.5
 # How long a busy partition goes without a look at its last record.
 _BUSY_S = 5.0
 _SAMPLE_TIMEOUT_S = 1.0
-# A record cannot come, expire and be deleted within this time of a look that found nothing to read.
-_WATCHED_FOR_S = 10.0
 # Asking where the second subscription is takes a connection, so only one look in so many does.
 _LOOKS_PER_HOLD = 10
 # Another runner's supervisor holds the subscription for a moment when it starts and when it ends.
@@ -49,35 +44,6 @@ _JOIN_TIMEOUT_S = 3.0
 _FAILOVER_DELAY_S = 1.0
 # More records than these in that time are a backlog, which can wait: a scan costs far more than a consumer.
 _MOST_BRIDGED = 5000
-
-
-@dataclass(slots=True, kw_only=True)
-class Shared:
-    """What the partitions of one pipeline have in common."""
-
-    cluster: Cluster
-    context: Context
-    most_prefetch: int
-    prefetch_bytes: int
-    reload: Callable[[], Awaitable[None]]
-    hand_over: Callable[[Chunk], Awaitable[None]]
-    partitions: int = 1
-    appetite: PrefetchShare = field(default_factory=PrefetchShare)
-    # Held from taking records until they are handed over, so that memory does not grow with the partitions.
-    turn: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
-
-    @property
-    def client(self) -> Client:
-        return self.cluster.client
-
-    @property
-    def share_bytes(self) -> int:
-        return int(self.prefetch_bytes * self.appetite.fraction) // self.partitions
-
-    @property
-    def idle_s(self) -> float:
-        """Each idle partition asks the broker a question this often, which makes 50 a second at most."""
-        return max(_IDLE_S, self.partitions / 50)
 
 
 class PartitionReader:
@@ -93,7 +59,7 @@ class PartitionReader:
         self._hold: Consumer | None = None
         self._scan: Scan | None = None
         self._mark: Mark | None = None
-        self._at_end_s = self._hold_due_s = -math.inf
+        self._hold_due_s = -math.inf
         self._has_own_entry = False
         self._prefetch: Prefetch
 
@@ -244,9 +210,8 @@ class PartitionReader:
         if await cluster.is_compacted(self._name):
             await self._read_compacted(await cluster.first_entry(self._name))
             return
-        find_loss = partial(
-            cluster.loss, self._name, is_watched=time.monotonic() - self._at_end_s < _WATCHED_FOR_S
-        )
+        is_watched = self._shared.watch.vouches(self._name, self._reached, time.monotonic())
+        find_loss = partial(cluster.loss, self._name, is_watched=is_watched)
         # Another pipeline may move the checkpoint, and let the ledgers go, while the broker is asked.
         while loss := await find_loss(*(asked := (self._reached, self._mark))):
             await self._shared.reload()
@@ -308,7 +273,7 @@ class PartitionReader:
             self._reached = positions[count - 1]
             # Whatever follows is no older than this record.
             age_s = max(time.time() - messages[count - 1].publish_timestamp() / 1000, 0)
-            self._at_end_s = max(self._at_end_s, time.monotonic() - age_s)
+            self._shared.watch.note(self._name, self._reached, time.monotonic() - age_s)
             await self._shared.hand_over(self._chunk(positions[:count], messages[:count], payloads[:count]))
         if count < len(positions):
             self._refuse_unsupported(messages[count])
@@ -338,10 +303,10 @@ class PartitionReader:
     async def _look_at_tail(self, consumer: Consumer) -> Position:
         """No later record will reveal a gap at the end of a quiet partition. This also shows an outage."""
         self._acknowledge()  # The last one may have gone down with its connection.
-        if (last := await self._last_position(consumer)) <= self._reached:
+        if (last := await self._last_position(consumer)) <= (reached := self._reached):
             if not last or await self._has_hold_expired():
-                await self._note_empty()
-            self._at_end_s = time.monotonic()
+                await self._note_empty(reached)
+            self._shared.watch.note(self._name, self._reached, time.monotonic())
         step = self._stall.step(reached=self._reached, last=last, now_s=time.monotonic())
         if step is Step.ASK_AGAIN:
             consumer.ask_again()
@@ -359,12 +324,14 @@ class PartitionReader:
         hold = hold_name(self._shared.context.subscription.name)
         return await self._shared.cluster.inspector.acknowledged(self._name, hold) >= self._reached[:2]
 
-    async def _note_empty(self) -> None:
-        empty = Empty.of(self._mark, self._reached)
+    async def _note_empty(self, reached: Position) -> None:
+        empty = Empty.of(self._mark, reached)
         if empty is None or time.time() - empty.at_s > RENEW_AFTER_S:
             await self._check_front()
             oldest = (await self._shared.cluster.inspector.bounds(self._name)).oldest
-            self._mark = mark = empty_mark(self._reached, oldest)
+            if reached != self._reached:  # Records have come meanwhile, so it is not empty.
+                return
+            self._mark = mark = empty_mark(reached, oldest)
             await self._shared.hand_over(Chunk(topic=topic_of(self._name), partition=self._name, mark=mark))
 
     async def _last_position(self, consumer: Consumer) -> Position:

@@ -14,7 +14,13 @@ _PROTOCOL_VERSION = 15
 _VARINT, _FIXED_64, _SIZED = 0, 1, 2
 _HAS_CHECKSUM = b"\x0e\x01"
 # The codes of the protocol's ServerError, by pulsar-client's names.
-ERRORS = {3: "AuthenticationError", 4: "AuthorizationError", 11: "TopicNotFound", 17: "InvalidTopicName"}
+ERRORS = {
+    3: "AuthenticationError",
+    4: "AuthorizationError",
+    6: "ServiceUnitNotReady",
+    11: "TopicNotFound",
+    17: "InvalidTopicName",
+}
 
 
 class Command(IntEnum):

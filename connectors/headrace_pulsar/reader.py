@@ -13,8 +13,10 @@ from itertools import accumulate
 from headrace import Checkpoint, Chunk, Context, Reader, Unavailable
 
 from .cluster import Cluster, Topology
-from .partition import PartitionReader, Shared
+from .losses import Watch
+from .partition import PartitionReader
 from .schemas import Schemas
+from .shared import Shared
 from .tasks import cancel, for_each
 
 _RELOAD_S = 1.0
@@ -23,7 +25,7 @@ _TOPOLOGY_S = 3.0
 
 class PulsarReader(Reader):
     def __init__(
-        self, cluster: Cluster, context: Context, *, most_prefetch: int, prefetch_bytes: int
+        self, cluster: Cluster, context: Context, watch: Watch, *, most_prefetch: int, prefetch_bytes: int
     ) -> None:
         self._cluster = cluster
         self._context = context
@@ -35,6 +37,7 @@ class PulsarReader(Reader):
         self._shared = Shared(
             cluster=cluster,
             context=context,
+            watch=watch,
             most_prefetch=most_prefetch,
             prefetch_bytes=prefetch_bytes,
             reload=self._reload,

@@ -24,6 +24,7 @@ from . import sampling, subscriptions
 from .admin import Admin, admin_url
 from .cluster import Cluster
 from .login import OPTIONS, Login
+from .losses import Watch
 from .reader import PulsarReader
 from .schemas import Schemas
 from .tasks import for_each
@@ -59,6 +60,7 @@ class PulsarSource(Source):
         self._admin = Admin(self.settings["admin_url"], self._login) if self.settings["admin_url"] else None
         self._cluster = Cluster(self._login, self._admin, self._topics)
         self._client = self._cluster.client
+        self._watch = Watch()
         self.request_timeout_s = self._login.timeout_s
 
     @property
@@ -163,6 +165,7 @@ class PulsarSource(Source):
             reader = PulsarReader(
                 cluster,
                 context,
+                self._watch,
                 most_prefetch=self.settings["prefetch"],
                 prefetch_bytes=self.settings["prefetch_size"],
             )

@@ -2,6 +2,7 @@
 
 import pytest
 
+from headrace_pulsar.losses import Watch
 from headrace_pulsar.prefetch import Prefetch, PrefetchShare, Shape
 from headrace_pulsar.source import estimate_lag
 from headrace_pulsar.stall import Stall, Step
@@ -29,6 +30,22 @@ def test_a_partition_that_another_pipeline_moves_is_left_alone():
 
 def test_a_partition_read_to_its_end_is_left_alone():
     assert steps(Stall(), range(60), reached=lambda now_s: (1, 500, 0, 1)) == {}
+
+
+VOUCHES = {
+    "a moment after it saw the end": ((1, 5, 0, 1), 109, True),
+    "not later": ((1, 5, 0, 1), 110, False),
+    "for what another pipeline has published since": ((1, 6, 0, 1), 109, True),
+    "not for what it had read and then dropped": ((1, 4, 0, 1), 100, False),
+}
+
+
+@pytest.mark.parametrize(("position", "now_s", "expected"), VOUCHES.values(), ids=list(VOUCHES))
+def test_a_pipeline_vouches(position, now_s, expected):
+    watch = Watch()
+    watch.note("orders", (1, 5, 0, 1), 100)
+    assert watch.vouches("orders", position, now_s) == expected
+    assert not watch.vouches("another", position, now_s)
 
 
 COUNTS = {
