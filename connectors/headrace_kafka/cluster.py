@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -42,17 +42,22 @@ class Topology:
 
 
 class Cluster:
-    def __init__(self, connection: Mapping[str, Any], topics: Sequence[str], timeout_s: float) -> None:
+    def __init__(self, connection: Mapping[str, Any], timeout_s: float) -> None:
         self._timeout_s = timeout_s
         self.address = ",".join(connection["bootstrap_servers"])
         self._connection = connection
-        self._topics = list(topics)
         self._client: Any = None
         self._lock = asyncio.Lock()
 
-    async def topology(self) -> Topology:
+    async def list_topics(self) -> list[str]:
+        """Those that this user may describe, but for the broker's own."""
         async with self._asking() as client:
-            answer = await _ask_any_broker(client, DescribeTopics(self._topics))
+            answer = await _ask_any_broker(client, DescribeTopics(None))
+        return [topic["topic"] for topic in answer["topics"] if not topic["is_internal"]]
+
+    async def topology(self, topics: Iterable[str]) -> Topology:
+        async with self._asking() as client:
+            answer = await _ask_any_broker(client, DescribeTopics(list(topics)))
             found = [
                 t for t in answer["topics"] if t["error_code"] != errors.UnknownTopicOrPartitionError.errno
             ]

@@ -44,7 +44,7 @@ class KafkaEmitter(Emitter):
     def __init__(self, url: Url) -> None:
         super().__init__(url)
         source = KafkaSource(url)  # It reads the options.
-        if len(source.topics) != 1:
+        if len(source.topics) != 1 or source.selection.patterns:
             raise ConfigError("a URL in emit names one topic, as in kafka://localhost:9092/bills")
         [self._topic] = source.topics
         self._connection: dict[str, Any] = {
@@ -52,12 +52,12 @@ class KafkaEmitter(Emitter):
             "client_id": "headrace",
             "login": Login(url, source.settings),
         }
-        self._cluster = Cluster(self._connection, source.topics, source.request_timeout_s)
+        self._cluster = Cluster(self._connection, source.request_timeout_s)
         self._producer: Any = None
         self._name = ""
 
     async def open(self, producer: str, mark: str) -> int:
-        topology = await self._cluster.topology()
+        topology = await self._cluster.topology([self._topic])
         if self._topic not in topology.topic_ids:
             raise ConfigError(
                 f"Kafka at {self._cluster.address} has no topic {self._topic!r} to emit to. Check the "

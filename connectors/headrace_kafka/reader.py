@@ -8,7 +8,7 @@ The callbacks do no I/O, since records flow while they run and their exceptions 
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
@@ -20,6 +20,7 @@ from headrace import (
     Reader,
     RecordsLost,
     TopicReplaced,
+    TopicSelection,
 )
 
 from ._client.consumer import answers_of, check_login, has_error_waiting
@@ -36,14 +37,21 @@ _MOST_PER_STEP = 512
 # How stale the topics' ids may be when records are handed over, and when none are.
 _VERIFY_BUSY_S, _VERIFY_IDLE_S = 0.5, 2.0
 _COMMIT_TIMEOUT_S = 2.0
+_RELOAD_S = 1.0
 
 
 class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(
-        self, consumer: AIOKafkaConsumer, cluster: Cluster, context: Context, meter: LoadMeter
+        self,
+        consumer: AIOKafkaConsumer,
+        cluster: Cluster,
+        selection: TopicSelection,
+        context: Context,
+        meter: LoadMeter,
     ) -> None:
         self._consumer = consumer
         self._cluster = cluster
+        self._selection = selection
         self._meter = meter
         self._measured_at = -SAMPLE_INTERVAL_S
         self._reload = context.reload
@@ -61,6 +69,14 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
         self._true_in: dict[TopicPartition, int] = {}
         self._commit_is_owed = False
         self._verified_at = -_VERIFY_IDLE_S
+        # Beside `read`, since a reload waits for any publish that is under way.
+        self._following = asyncio.create_task(self._follow_checkpoint()) if selection.patterns else None
+        self._subscribe(selection.followed(self._checkpoint))
+
+    async def aclose(self) -> None:
+        if self._following:
+            self._following.cancel()
+            await asyncio.gather(self._following, return_exceptions=True)
 
     def on_partitions_revoked(self, revoked: object) -> None:
         self._rebalances += 1
@@ -72,6 +88,8 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def read(self, max_bytes: int, timeout_s: float) -> Sequence[Chunk]:
         check_login(self._consumer)
+        if self._following and self._following.done():
+            self._following.result()
         with translated(self._cluster.address):
             if self._assigned.is_set() and not self._is_sought():
                 await self._seek()
@@ -88,13 +106,28 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
         if has_new_epoch or time.monotonic() - self._verified_at > (
             _VERIFY_BUSY_S if chunks else _VERIFY_IDLE_S
         ):
-            await self._verify_logs(await self._verify_topics(), before)
+            await self._verify_logs(topology := await self._verify_topics(), before)
+            self._subscribe(topology.topic_ids)
         self._measure_loads()
         return chunks
 
     async def ack(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         await self._commit()
+
+    async def _follow_checkpoint(self) -> None:
+        """That is where the topics that have begun to match show."""
+        while True:
+            await asyncio.sleep(_RELOAD_S)
+            self._checkpoint = await self._reload()
+
+    def _subscribe(self, topics: Collection[str]) -> None:
+        if self._consumer.subscription() != set(topics):
+            self.on_partitions_revoked(())  # aiokafka drops them at once, and says so only later.
+            if topics:
+                self._consumer.subscribe(list(topics), listener=self)
+            else:
+                self._consumer.unsubscribe()
 
     def _is_sought(self) -> bool:
         return self._sought_at == self._rebalances
@@ -201,10 +234,10 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _verify_topics(self) -> Topology:
         asked_at = time.monotonic()
-        topology = await self._cluster.topology()
-        for topic in self._consumer.subscription():
+        topology = await self._cluster.topology(topics := self._selection.followed(self._checkpoint))
+        for topic in topics:
             then, now = self._checkpoint.topics.get(topic), topology.topic_ids.get(topic)
-            if now is None:
+            if now is None and topic in self._selection.named:
                 raise TopicReplaced.of(topic, "it has been deleted")
             if then and now and then != now:
                 raise TopicReplaced.anew(topic, then, now)
@@ -221,7 +254,8 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _explain(self, partition: TopicPartition) -> None:
         """Raise the reason why a partition's next offset is out of range, unless it no longer is."""
-        topology = await self._verify_topics()
+        if partition not in (topology := await self._verify_topics()).leaders:
+            return
         needed = max(next_offset(await self._reload(), partition), self._next[partition])
         name = name_of(partition)
         if needed < (oldest := (await self._cluster.offsets(topology, OLDEST))[partition]):

@@ -1,8 +1,8 @@
-"""kafka://host:9092[,host:9092]/topic[,topic]"""
+"""kafka://host:9092[,host:9092]/topic[,topic], where * in a topic's name stands for any text"""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from datetime import datetime
 from typing import Any
 
@@ -10,6 +10,7 @@ from aiokafka import TopicPartition
 
 from headrace import (
     Baseline,
+    Checkpoint,
     Chunk,
     ConfigError,
     Context,
@@ -20,6 +21,7 @@ from headrace import (
     RecordsLost,
     Source,
     Subscription,
+    TopicSelection,
     Url,
 )
 
@@ -52,10 +54,12 @@ class KafkaSource(Source):
     # A hot partition gets a pipeline to itself, which scaling counts on.
     places_by_load = True
     client_loggers = ("aiokafka",)
+    selection: TopicSelection
     options = (
         # The least that a broker allows by default; after kill -9 of a whole runner, it is the pause.
         Option("session_timeout", "How long the group waits for a silent pipeline.", Option.duration, "6s"),
         Option("request_timeout", "How long to wait for a broker's answer.", Option.duration, "4s"),
+        TopicSelection.option,
         *OPTIONS,
     )
 
@@ -72,7 +76,11 @@ class KafkaSource(Source):
             "login": login,
         }
         self.request_timeout_s = self.settings["request_timeout"]
-        self._cluster = Cluster(self._connection, self.topics, self.request_timeout_s)
+        self.selection = TopicSelection(names=self.topics, max_topics=self.settings["max_topics"])
+        self._cluster = Cluster(self._connection, self.request_timeout_s)
+
+    async def list_topics(self) -> Sequence[str]:
+        return await self._cluster.list_topics() if self.selection.patterns else []
 
     async def describe(self) -> Description:
         topology = await self._topology()
@@ -93,7 +101,7 @@ class KafkaSource(Source):
         )
 
     async def losses(self, subscription: Subscription, description: Description) -> Sequence[RecordsLost]:
-        checkpoint, topology = subscription.checkpoint, await self._topology()
+        checkpoint, topology = subscription.checkpoint, await self._topology(subscription.checkpoint)
         evidence = {
             p: Evidence.of(mark) if (mark := checkpoint.marks.get(name_of(p))) else Evidence(offset - 1)
             for p in topology.leaders
@@ -105,7 +113,7 @@ class KafkaSource(Source):
         return [*rewinds, *(loss for loss in removed if loss.partition not in rewound)]
 
     async def baselines(self, subscription: Subscription) -> Mapping[str, Baseline]:
-        checkpoint, topology = subscription.checkpoint, await self._topology()
+        checkpoint, topology = subscription.checkpoint, await self._topology(subscription.checkpoint)
         return {
             name_of(p): Baseline(mark=evidence.mark())
             for p in topology.leaders
@@ -116,7 +124,8 @@ class KafkaSource(Source):
     async def sample(
         self, after: Mapping[str, Position], most: int, *, wants_schemas: bool
     ) -> Sequence[Chunk]:
-        partitions = {name_of(partition): partition for partition in (await self._topology()).leaders}
+        topology = await self._cluster.topology({*map(self.selection.topic_of, after)})
+        partitions = {name_of(partition): partition for partition in topology.leaders}
         offsets = {
             partitions[name]: at[0] + 1 if at else 0 for name, at in after.items() if name in partitions
         }
@@ -139,15 +148,16 @@ class KafkaSource(Source):
         return _positions(offsets)
 
     async def subscribe(self, subscription: Subscription) -> None:
-        partitions = (await self._topology()).leaders
-        offsets = {partition: next_offset(subscription.checkpoint, partition) for partition in partitions}
-        await self._cluster.commit(subscription.name, offsets)
+        partitions = (await self._topology(subscription.checkpoint)).leaders
+        if offsets := {p: next_offset(subscription.checkpoint, p) for p in partitions}:
+            await self._cluster.commit(subscription.name, offsets)
 
     async def unsubscribe(self, subscription: str) -> None:
         await self._cluster.delete_group(subscription)
 
     async def lag(self, subscription: Subscription) -> Mapping[str, int]:
-        ends = await self._cluster.offsets(await self._cluster.topology(), END)
+        topology = await self._cluster.topology(self.selection.followed(subscription.checkpoint))
+        ends = await self._cluster.offsets(topology, END)
         return {name_of(p): max(end - next_offset(subscription.checkpoint, p), 0) for p, end in ends.items()}
 
     async def evict(self, subscription: Subscription, consumer: str) -> None:
@@ -177,15 +187,18 @@ class KafkaSource(Source):
                     **tuning | (self.settings["client_options"] or {}),
                 )
         try:
-            reader = KafkaReader(consumer, self._cluster, context, meter)
-            consumer.subscribe(self.topics, listener=reader)
-            yield reader
+            async with aclosing(
+                KafkaReader(consumer, self._cluster, self.selection, context, meter)
+            ) as reader:
+                yield reader
         finally:
             await stop_consumer(consumer)
 
-    async def _topology(self) -> Topology:
-        topology = await self._cluster.topology()
-        if missing := [topic for topic in self.topics if topic not in topology.topic_ids]:
+    async def _topology(self, checkpoint: Checkpoint | None = None) -> Topology:
+        """Of the topics that are read under a checkpoint, or without one of all that match."""
+        known = checkpoint.topics if checkpoint else await self.list_topics()
+        topology = await self._cluster.topology(self.selection.among(known))
+        if missing := [topic for topic in self.selection.named if topic not in topology.topic_ids]:
             raise ConfigError(
                 f"Kafka at {self._cluster.address} has no topic {missing[0]!r}. Check the spelling, or "
                 "create it: Headrace never does."

@@ -1,11 +1,20 @@
 """What the topics hold, found without touching any subscription."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
-from headrace import Checkpoint, ConfigError, Mark, Position, RecordsLost, TopicReplaced, Unavailable
+from headrace import (
+    Checkpoint,
+    ConfigError,
+    Mark,
+    Position,
+    RecordsLost,
+    TopicReplaced,
+    TopicSelection,
+    Unavailable,
+)
 
 from ._client.binding import Client
 from .admin import Admin
@@ -30,47 +39,54 @@ class Topology:
 
 
 class Cluster:
-    def __init__(self, login: Login, admin: Admin | None, topics: Sequence[Topic]) -> None:
+    def __init__(self, login: Login, admin: Admin | None) -> None:
         self.client, self.inspector = Client(login), Inspector(login)
         self._may_leak = login.has_token and not login.tls.enabled
+        self._checked: set[str] = set()
         self._admin = admin
-        self._topics = topics
 
     async def close(self) -> None:
         self.inspector.close()
         await self.client.close()
 
-    async def topology(self) -> Topology:
+    async def list_topics(self, selection: TopicSelection) -> set[str]:
+        namespaces = {Topic.parse(pattern).namespace for pattern in selection.patterns}
+        return set().union(*(await for_each(namespaces, self.inspector.topics)).values())
+
+    async def topology(self, topics: Iterable[str]) -> Topology:
         admin = self._admin
-        found = await for_each(self._topics, (admin or self.inspector).partitions)
+        found = await for_each(map(Topic.parse, topics), (admin or self.inspector).partitions)
         counts = {topic: count for topic, count in found.items() if count is not None}
         ids = await for_each(counts, lambda topic: admin.topic_id(topic, counts[topic])) if admin else {}
         topology = Topology(counts, {topic.name: ids.get(topic, "") for topic in counts})
         if self._may_leak:
-            await for_each(topology.partitions, self.inspector.check_owner)
-            self._may_leak = False
+            await for_each({*topology.partitions} - self._checked, self.inspector.check_owner)
+            self._checked = {*topology.partitions}
         return topology
 
-    async def whole_topology(self) -> Topology:
-        topology = await self.topology()
-        if missing := [topic.name for topic in self._topics if topic not in topology.counts]:
+    async def whole_topology(self, selection: TopicSelection) -> Topology:
+        """Of all that is named or matches."""
+        topology = await self.topology(selection.among(await self.list_topics(selection)))
+        if missing := [topic for topic in selection.named if topic not in topology.topic_ids]:
             raise ConfigError(
                 f"Pulsar at {self.client.address} has no topic {missing[0]!r}. Check the spelling and "
                 "any admin_url, or create it: Headrace never does."
             )
         return topology
 
-    async def topology_for(self, checkpoint: Checkpoint) -> Topology:
+    async def topology_for(self, selection: TopicSelection, checkpoint: Checkpoint) -> Topology:
         """The topology, if its topics are still those that the checkpoint was made for."""
-        topology = await self.topology()
-        for topic in self._topics:
+        topology = await self.topology(topics := selection.followed(checkpoint))
+        partitioned = {topic_of(p) for p in checkpoint.positions if topic_of(p) != p}
+        for topic in map(Topic.parse, topics):
             then, now = checkpoint.topics.get(topic.name), topology.topic_ids.get(topic.name)
+            if now is None and selection.matches(topic.name):
+                continue
             if now is None:
                 raise TopicReplaced.of(topic.name, "it has been deleted")
             if then and now and then != now:
                 raise TopicReplaced.anew(topic.name, then, now)
-            had_partitions = any(p != topic.name == topic_of(p) for p in checkpoint.positions)
-            if self._admin is None and had_partitions and not topology.counts[topic]:
+            if self._admin is None and topic.name in partitioned and not topology.counts[topic]:
                 raise TopicReplaced.of(topic.name, "its partitions are gone")
         return topology
 
@@ -103,7 +119,7 @@ class Cluster:
         oldest, last = await self.inspector.bounds(partition)
         if not first and last:  # Its first record has just come.
             first = await self.first_entry(partition)
-        last_written = await self._admin.last_written(partition) if self._admin else ()
+        last_written = await (self._admin or self.inspector).last_written(partition)
         if not first and last_written[1:] >= (0,):
             first = await self.first_entry(partition)
         return find_loss(

@@ -16,7 +16,6 @@ from .cluster import Cluster
 from .login import Login
 from .source import PulsarSource
 from .tasks import for_each
-from .topics import topics_in
 
 _REFUSALS = ("MessageTooBig", "InvalidMessage")
 
@@ -26,16 +25,18 @@ class PulsarEmitter(Emitter):
 
     def __init__(self, url: Url) -> None:
         super().__init__(url)
-        if len(topics := topics_in(url.path)) != 1:
+        source = PulsarSource(url)
+        if len(source.topics) != 1 or source.selection.patterns:
             raise ConfigError("a URL in emit names one topic, as in pulsar://localhost:6650/bills")
-        self._cluster = Cluster(Login(url, PulsarSource(url).settings), None, topics)
+        self._cluster = Cluster(Login(url, source.settings), None)
+        self._selection = source.selection
         self._producers: dict[str, Producer] = {}
         self._name = ""
         self._last_sent: tuple[str, int] | None = None
 
     async def open(self, producer: str, mark: str) -> int:
         self._name = producer
-        partitions = (await self._cluster.whole_topology()).partitions
+        partitions = (await self._cluster.whole_topology(self._selection)).partitions
         opened = await for_each(partitions, self._open)
         self._producers = {partition: opened[partition] for partition in partitions}
         return max(0, *(each.last_sequence_id for each in opened.values()))

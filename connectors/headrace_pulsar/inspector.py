@@ -14,12 +14,15 @@ from headrace import ConfigError, Position, Unavailable
 from .errors import Moving, failure
 from .login import Login
 from .protocol import ERRORS, Command, Fields, connect_frame, decode, frame, parse
-from .topics import Topic
+from .topics import Topic, topic_of
 
 _MOST_FRAME_BYTES = 256 << 20
 _MOST_REDIRECTS = 20
 _MOST_PERMITS = 100
 _MOVING_PAUSE_S = 0.1
+_PAST_THE_END = ((1 << 63) - 1,) * 2
+# Older brokers list the topics that they keep for the transactions of a subscription.
+_PENDING_ACKS = "__transaction_pending_ack"
 _ASKS_WITHOUT_CREATING = 5  # Among the broker's feature flags.
 _CONNECT, _FAILED = 1, 2
 _EXCLUSIVE, _FAILOVER = 0, 2
@@ -55,6 +58,8 @@ class _Connection:
                     return fields, metadata
                 if command == Command.ERROR:
                     raise failure(_name(fields[2]), address, subject)
+                if command == Command.CLOSE_CONSUMER:  # Or the silence that follows would pass for the end.
+                    raise failure("ServiceUnitNotReady", address, subject)
                 if command == Command.PING:
                     self.send(frame(Command.PONG, {}))
         raise ValueError("not a frame of Pulsar's")
@@ -80,6 +85,13 @@ class Inspector:
         if (result := _name(answer.get(4, 0))) != "TopicNotFound":
             raise failure(result, self._login.address, topic.name)
         return None
+
+    async def topics(self, namespace: str) -> set[str]:
+        """The persistent ones."""
+        request = frame(Command.TOPICS, {1: 0, 2: namespace})
+        answer = await self._ask(request, Command.TOPICS_ANSWER, f"the topics of {namespace}")
+        names = (name.decode().split("/", 4)[-1] for name in answer[2])
+        return {topic_of(Topic(namespace, name).name) for name in names if not name.endswith(_PENDING_ACKS)}
 
     async def check_owner(self, partition: str) -> None:
         """Raise `ConfigError` if the client would send the token to the partition's broker in the clear."""
@@ -108,6 +120,15 @@ class Inspector:
         async with self._reading(partition, (), compacted=True) as connection:
             answer = await self._last_id(connection, partition)
         return Bounds(_cursor(answer), _position(answer))
+
+    async def last_written(self, partition: str) -> Position:
+        """The last entry that it was given, still there or not. The entry's number is -1 if unknown."""
+        # A cursor that starts past the end is put on that entry. A trim moves it off again, hence two tries.
+        for _ in range(2):
+            async with self._reading(partition, _PAST_THE_END) as connection:
+                if (entry := _cursor(await self._last_id(connection, partition)))[1] >= 0:
+                    break
+        return entry
 
     async def acknowledged(self, partition: str, subscription: str) -> Position:
         """The last entry that a Failover subscription has passed.

@@ -12,6 +12,7 @@ Fields: TypeAlias = dict[int, Any]
 
 _PROTOCOL_VERSION = 15
 _VARINT, _FIXED_64, _SIZED = 0, 1, 2
+_TOPICS = 2  # Among the fields of TOPICS_ANSWER.
 _HAS_CHECKSUM = b"\x0e\x01"
 # The codes of the protocol's ServerError, by pulsar-client's names.
 ERRORS = {
@@ -31,6 +32,7 @@ class Command(IntEnum):
     FLOW = 11
     SUCCESS = 13
     ERROR = 14
+    CLOSE_CONSUMER = 16
     PING = 18
     PONG = 19
     PARTITIONS = 21
@@ -39,6 +41,8 @@ class Command(IntEnum):
     LOOKUP_ANSWER = 24
     LAST_ID = 29
     LAST_ID_ANSWER = 30
+    TOPICS = 32
+    TOPICS_ANSWER = 33
 
 
 def frame(command: Command, fields: Fields) -> bytes:
@@ -58,7 +62,8 @@ def parse(content: bytes) -> tuple[int, Fields, Fields]:
     outer = decode(content[4:end])
     end += 6 * content.startswith(_HAS_CHECKSUM, end)
     metadata = content[end + 4 : end + 4 + int.from_bytes(content[end : end + 4])]
-    return outer[1], decode(outer.get(outer[1], b"")), decode(metadata)
+    repeated = _TOPICS if outer[1] == Command.TOPICS_ANSWER else None
+    return outer[1], decode(outer.get(outer[1], b""), repeated), decode(metadata)
 
 
 def verdict(answer: bytes) -> str | None:
@@ -75,9 +80,9 @@ def verdict(answer: bytes) -> str | None:
     return None
 
 
-def decode(data: bytes) -> Fields:
-    """Raises `ValueError` if it is cut short."""
-    fields: Fields = {}
+def decode(data: bytes, repeated: int | None = None) -> Fields:
+    """The `repeated` field is a list of all its values. Raises `ValueError` if the data is cut short."""
+    fields: Fields = {} if repeated is None else {repeated: []}
     stream = iter(data)
     while (tag := _read_varint(stream)) is not None:
         kind = tag & 7
@@ -85,7 +90,11 @@ def decode(data: bytes) -> Fields:
             number := _read_varint(stream) if kind in (_VARINT, _SIZED) else 8 if kind == _FIXED_64 else 4
         ) is None:
             raise ValueError("a field is cut short")
-        fields[tag >> 3] = number - (number >> 63 << 64) if kind == _VARINT else bytes(islice(stream, number))
+        value = number - (number >> 63 << 64) if kind == _VARINT else bytes(islice(stream, number))
+        if tag >> 3 == repeated:
+            fields[tag >> 3].append(value)
+        else:
+            fields[tag >> 3] = value
     return fields
 
 

@@ -8,9 +8,10 @@ import asyncio
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate
 
-from headrace import Checkpoint, Chunk, Context, Reader, Unavailable
+from headrace import Checkpoint, Chunk, Context, HeadraceError, Reader, TopicSelection, Unavailable
 
 from .cluster import Cluster, Topology
 from .losses import Watch
@@ -18,6 +19,7 @@ from .partition import PartitionReader
 from .schemas import Schemas
 from .shared import Shared
 from .tasks import cancel, for_each
+from .topics import topic_of
 
 _RELOAD_S = 1.0
 _TOPOLOGY_S = 3.0
@@ -25,9 +27,17 @@ _TOPOLOGY_S = 3.0
 
 class PulsarReader(Reader):
     def __init__(
-        self, cluster: Cluster, context: Context, watch: Watch, *, most_prefetch: int, prefetch_bytes: int
+        self,
+        cluster: Cluster,
+        selection: TopicSelection,
+        context: Context,
+        watch: Watch,
+        *,
+        most_prefetch: int,
+        prefetch_bytes: int,
     ) -> None:
         self._cluster = cluster
+        self._selection = selection
         self._context = context
         self._checkpoint = context.subscription.checkpoint
         # An error queues too, so that what was read before it is still published.
@@ -47,7 +57,7 @@ class PulsarReader(Reader):
         self._tasks: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
-        await self._join(await self._cluster.topology_for(self._checkpoint))
+        await self._join(await self._cluster.topology_for(self._selection, self._checkpoint))
         self._spawn(self._follow_checkpoint)
         self._spawn(self._follow_topology)
 
@@ -87,9 +97,21 @@ class PulsarReader(Reader):
         self._partitions |= added
         self._shared.partitions = len(self._partitions)
         self._cover(self._checkpoint)
-        await for_each(added.values(), PartitionReader.open)
-        for partition in added.values():
-            self._spawn(partition.run)
+        await for_each(added, lambda name: self._unless_deleted(name, added[name].open))
+        for name, partition in added.items():
+            if name in self._partitions:
+                self._spawn(partial(self._unless_deleted, name, partition.run))
+
+    async def _unless_deleted(self, partition: str, work: Callable[[], Awaitable[None]]) -> None:
+        """The deletion of a topic that only a pattern names is for the core to judge."""
+        try:
+            await work()
+        except HeadraceError:
+            topic = topic_of(partition)
+            if not self._selection.matches(topic) or (await self._cluster.topology([topic])).counts:
+                raise
+            await self._partitions[partition].close()
+            del self._partitions[partition]
 
     async def _follow_checkpoint(self) -> None:
         """That is how a standby tells a partition that another pipeline reads from one that is stalled."""
@@ -102,7 +124,7 @@ class PulsarReader(Reader):
             await asyncio.sleep(_TOPOLOGY_S)
             topology = None
             with suppress(Unavailable):  # If it is more than the admin API, the partitions will say so.
-                topology = await self._cluster.topology_for(self._checkpoint)
+                topology = await self._cluster.topology_for(self._selection, self._checkpoint)
             if topology is not None:
                 await self._join(topology)
 

@@ -17,6 +17,7 @@ from headrace import (
     RecordsLost,
     Source,
     Subscription,
+    TopicSelection,
     Url,
 )
 
@@ -28,7 +29,7 @@ from .losses import Watch
 from .reader import PulsarReader
 from .schemas import Schemas
 from .tasks import for_each
-from .topics import Topic, topic_of, topics_in
+from .topics import Topic, names_in, topic_of, topics_in
 
 _MAY_CREATE = (
     "this broker is too old to say that a topic is missing, so without admin_url a mistyped one is created"
@@ -38,6 +39,7 @@ _MAY_CREATE = (
 class PulsarSource(Source):
     scheme = "pulsar"
     offers_schemas = True
+    selection: TopicSelection
     options = (
         Option(
             "admin_url",
@@ -46,6 +48,7 @@ class PulsarSource(Source):
         ),
         Option("prefetch", "The most records to fetch ahead in each partition.", Option.count, 1000),
         Option("prefetch_size", "The memory for what a pipeline fetches ahead.", Option.size, "80MiB"),
+        TopicSelection.option,
         *OPTIONS,
     )
 
@@ -57,8 +60,14 @@ class PulsarSource(Source):
         url = self.url
         self._login = Login(url, self.settings)
         self._topics = topics_in(url.path)
+        self.selection = TopicSelection(
+            names=names_in(url.path),
+            max_topics=self.settings["max_topics"],
+            parse=names_in,
+            topic_of=topic_of,
+        )
         self._admin = Admin(self.settings["admin_url"], self._login) if self.settings["admin_url"] else None
-        self._cluster = Cluster(self._login, self._admin, self._topics)
+        self._cluster = Cluster(self._login, self._admin)
         self._client = self._cluster.client
         self._watch = Watch()
         self.request_timeout_s = self._login.timeout_s
@@ -67,8 +76,11 @@ class PulsarSource(Source):
     def topics(self) -> Sequence[str]:
         return [topic.local_name for topic in self._topics]
 
+    async def list_topics(self) -> set[str]:
+        return await self._cluster.list_topics(self.selection)
+
     async def describe(self) -> Description:
-        topology = await self._cluster.whole_topology()
+        topology = await self._cluster.whole_topology(self.selection)
         ends = await for_each(topology.partitions, self._cluster.end)
         return Description(
             identity={},  # A cluster has only a name, and most are called the same.
@@ -78,10 +90,10 @@ class PulsarSource(Source):
         )
 
     async def probe(self) -> str | None:
-        if self._admin is not None:
+        if self._admin is not None or not (named := self.selection.named):
             return None
         # Asking an old broker about a topic can create it. Asking about a partition of it cannot.
-        await self._cluster.inspector.partitions(Topic.parse(self._topics[0].partitions(1)[0]))
+        await self._cluster.inspector.partitions(Topic.parse(Topic.parse(named[0]).partitions(1)[0]))
         return None if self._cluster.inspector.can_tell_missing else _MAY_CREATE
 
     async def losses(self, subscription: Subscription, description: Description) -> Sequence[RecordsLost]:
@@ -96,7 +108,7 @@ class PulsarSource(Source):
         checkpoint = subscription.checkpoint
         unmarked = [
             p
-            for p in (await self._cluster.topology()).partitions
+            for p in (await self._cluster.topology(self.selection.followed(checkpoint))).partitions
             if p not in checkpoint.marks or checkpoint.marks[p].position < checkpoint.position(p)
         ]
         marks = await for_each(unmarked, lambda p: self._cluster.baseline(p, checkpoint.position(p)))
@@ -110,13 +122,13 @@ class PulsarSource(Source):
 
     async def locate(self, moment: datetime) -> Mapping[str, Position]:
         moment_ms = max(round(moment.timestamp() * 1000), 0)
-        partitions = (await self._cluster.whole_topology()).partitions
+        partitions = (await self._cluster.whole_topology(self.selection)).partitions
         return await for_each(partitions, lambda partition: self._cluster.locate(partition, moment_ms))
 
     async def committed(self, subscription: str) -> Mapping[str, Position]:
         if (admin := self._admin) is None:
             raise ConfigError("only Pulsar's admin API shows where a subscription is: set admin_url")
-        partitions = (await self._cluster.whole_topology()).partitions
+        partitions = (await self._cluster.whole_topology(self.selection)).partitions
         found = await for_each(partitions, lambda partition: admin.acknowledged(partition, subscription))
         if not (positions := {partition: at for partition, at in found.items() if at is not None}):
             raise ConfigError(
@@ -126,29 +138,39 @@ class PulsarSource(Source):
 
     async def subscribe(self, subscription: Subscription) -> None:
         name, checkpoint = subscription.name, subscription.checkpoint
-        partitions = (await self._cluster.topology_for(checkpoint)).partitions
+        partitions = (await self._cluster.topology_for(self.selection, checkpoint)).partitions
         await for_each(
             partitions, lambda p: subscriptions.ensure(self._client, p, name, checkpoint.position(p))
         )
 
     async def unsubscribe(self, subscription: str) -> None:
-        partitions = (await self._cluster.topology()).partitions
+        topics = self.selection.among(await self.list_topics())
+        partitions = (await self._cluster.topology(topics)).partitions
         await for_each(partitions, lambda p: subscriptions.delete(self._client, p, subscription))
 
     async def resubscribe(self, old: str, new: Subscription) -> None:
         if old != new.name:
             return await super().resubscribe(old, new)
         # Deleting it, even for a moment, would let the broker drop its backlog.
-        partitions = (await self._cluster.topology()).partitions
+        partitions = (await self._cluster.topology(self.selection.followed(new.checkpoint))).partitions
         await for_each(partitions, lambda p: subscriptions.rewind(self._client, p, old))
         return await self.subscribe(new)
 
     async def lag(self, subscription: Subscription) -> Mapping[str, int] | None:
         if (admin := self._admin) is None:
             return None
-        lag = {}
-        for topic in self._topics:
-            for partition, stats in (await admin.stats(topic, await admin.partitions(topic) or 0)).items():
+
+        async def stats_of(topic: Topic) -> dict[str, Any]:
+            count = await admin.partitions(topic)
+            return (
+                {}
+                if count is None and self.selection.matches(topic.name)
+                else await admin.stats(topic, count or 0)
+            )
+
+        lag, topics = {}, map(Topic.parse, self.selection.followed(subscription.checkpoint))
+        for found in (await for_each(topics, stats_of)).values():
+            for partition, stats in found.items():
                 if (records := estimate_lag(stats, subscription.name)) is None:
                     return None
                 lag[partition] = records
@@ -160,10 +182,11 @@ class PulsarSource(Source):
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[PulsarReader]:
         # A client of its own, since closing that also ends a request to subscribe that was given up.
-        cluster = Cluster(self._login, self._admin, self._topics)
+        cluster = Cluster(self._login, self._admin)
         try:
             reader = PulsarReader(
                 cluster,
+                self.selection,
                 context,
                 self._watch,
                 most_prefetch=self.settings["prefetch"],

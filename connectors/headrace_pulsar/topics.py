@@ -17,7 +17,10 @@ class Topic(NamedTuple):
     @classmethod
     def parse(cls, text: str, namespace: str = _DEFAULT_NAMESPACE) -> "Topic":
         if not (match := _NAME.fullmatch(text.removeprefix("persistent://"))):
-            raise ConfigError(f"{text!r} is not a Pulsar topic; write topic or tenant/namespace/topic")
+            raise ConfigError(
+                f"{text!r} is not a Pulsar topic; write topic or tenant/namespace/topic. Only the topic's "
+                "own name can have a *"
+            )
         return cls(match[1] or namespace, match[2])
 
     @property
@@ -40,6 +43,10 @@ def topics_in(path: str) -> list[Topic]:
     if not topics:
         raise ConfigError("a pulsar:// URL needs a topic, as in pulsar://localhost:6650/orders")
     return list(dict.fromkeys(topics))
+
+
+def names_in(path: str) -> list[str]:
+    return [topic.name for topic in topics_in(path)]
 
 
 def topic_of(partition: str) -> str:

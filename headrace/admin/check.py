@@ -21,6 +21,7 @@ from headrace_checkpoint import (
     format_position,
 )
 
+from .deleted_topics import check_deleted, deleted_topics
 from .ends import warnings_on_range
 from .home import is_outside
 from .identity import check_destination
@@ -101,6 +102,8 @@ async def _inspect(
     else:
         description = await source.describe()
         findings.partitions, findings.blind_spots = len(description.partitions), description.blind_spots
+        if not description.topics:
+            findings.warnings = [f"no topic matches {plan.url} yet"]
     await thread.call(plan.check_format)
     if type(plan.sink).create is Sink.create or is_outside(plan.sink.label):  # Else the sink makes its place.
         await thread.call(metastore.check_usable)
@@ -112,6 +115,7 @@ async def _inspect(
         return _note(await thread.call(writer.preview, (), Checkpoint(epoch="")), findings)
     stored, starts, _, end = await examine(plan, source, thread, writer, description)
     checkpoint = stored or Checkpoint(epoch="", topics=description.topics)
+    check_deleted(plan, deleted_topics(source, checkpoint, description.topics))
     for loss in await source.losses(plan.subscription(source, stored), description) if stored else ():
         if plan.settings["on_loss"] == "stop" or not can_skip(loss):
             raise loss

@@ -19,6 +19,7 @@ from headrace_checkpoint import (
     format_position,
 )
 
+from .deleted_topics import deleted_topics
 from .home import has_moved
 from .identity import check_identity, replaced_topics, source_identity
 
@@ -36,6 +37,8 @@ class Reset:
     skipping: Collection[str] = ()
     # The partitions whose logs were rewound, with the last position that is still the old log's.
     rewound: Mapping[str, Position] = field(default_factory=dict)
+    # The deleted topics that a pattern had matched, with their partitions. The checkpoint forgets them.
+    deleted: Mapping[str, Collection[str]] = field(default_factory=dict)
 
     def effect(self, partition: str) -> Literal["none", "skip", "repeat", "new_topic", "rewound"]:
         before, after = self.before.position(partition), self.positions[partition]
@@ -55,12 +58,14 @@ async def positions_at(
     """Per partition, the checkpoint position from which reading begins at `start`."""
     oldest = {partition: extent.oldest for partition, extent in description.partitions.items()}
     if not isinstance(start, str):
-        return oldest | dict(await source.locate(resolve(start)))
-    if start == "committed":
-        return oldest | dict(await source.committed(source.settings[source.subscription_word]))
-    if start == "latest":
-        return {partition: extent.end for partition, extent in description.partitions.items()}
-    return oldest
+        found = await source.locate(resolve(start))
+    elif start == "committed":
+        found = await source.committed(source.settings[source.subscription_word])
+    elif start == "latest":
+        found = {partition: extent.end for partition, extent in description.partitions.items()}
+    else:
+        found = {}
+    return {partition: found.get(partition, at) for partition, at in oldest.items()}
 
 
 async def plan_reset(
@@ -78,7 +83,9 @@ async def plan_reset(
     await thread.call(check_identity, thread.metastore, ingest, source_identity(source, description))
     await has_moved(thread, ingest, source)
     subscription = _subscription(source, ingest, before)
-    chosen = _choose(description, partitions, topics)
+    deleted = _deleted(source, before, description, topics if partitions or topics else before.topics)
+    others = [topic for topic in topics if topic not in deleted]
+    chosen = _choose(description, partitions, others) if partitions or others or not topics else set()
     if isinstance(to, tuple):
         if len(chosen) > 1:
             raise ConfigError("a position belongs to one partition: name it with --partition")
@@ -120,6 +127,7 @@ async def plan_reset(
         replaced=replaced,
         skipping=skipping,
         rewound=rewound,
+        deleted=deleted,
     )
 
 
@@ -167,6 +175,7 @@ async def carry_out(
         topics=reset.replaced,
         skipping=reset.skipping,
         truncating=reset.rewound,
+        forgetting=reset.deleted,
         loss=loss,
         epoch=reset.before.epoch if loss else None,
     )
@@ -210,6 +219,18 @@ def _subscription(source: Source, ingest: str, checkpoint: Checkpoint) -> Subscr
         max_pipelines=1,
         batch_bytes=LARGEST_BATCH_BYTES,
     )
+
+
+def _deleted(
+    source: Source, before: Checkpoint, description: Description, among: Collection[str]
+) -> dict[str, list[str]]:
+    if (selection := source.selection) is None:
+        return {}
+    return {
+        topic: [p for p in {*before.positions, *before.marks} if selection.topic_of(p) == topic]
+        for topic in deleted_topics(source, before, description.topics)
+        if topic in among
+    }
 
 
 def _cuts(rewinds: Sequence[LogRewound]) -> dict[str, Position]:

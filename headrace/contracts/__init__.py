@@ -24,6 +24,7 @@ from .retry import Retry
 from .sink import Buffer, Sink, SinkContext, Stage, StagedSink, TransactionalSink
 from .source import Baseline, Context, Description, Extent, Reader, Source, Subscription
 from .tls import Tls, is_loopback
+from .topics import TopicSelection
 from .urls import Url
 
 __all__ = [
@@ -59,6 +60,7 @@ __all__ = [
     "Subscription",
     "Tls",
     "TopicReplaced",
+    "TopicSelection",
     "TransactionalSink",
     "Url",
     "UserCodeError",

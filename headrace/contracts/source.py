@@ -18,6 +18,7 @@ from headrace_checkpoint import Checkpoint, ConfigError, Mark, Position, format_
 from .errors import RecordsLost
 from .options import Option, read_options, resolve, spell, text, when
 from .records import Chunk
+from .topics import TopicSelection, names_in
 from .urls import Url
 
 
@@ -167,6 +168,8 @@ class Source(ABC):
     client_loggers: ClassVar[Sequence[str]] = ()
     # How long it waits for one answer. The core allows a start a few times as long.
     request_timeout_s: float = 4.0
+    # Set by a connector that follows the topics that match a name with `*`. It also needs `list_topics`.
+    selection: TopicSelection | None = None
 
     def __init__(self, url: Url | str, options: Mapping[str, object] | None = None) -> None:
         self.url = url = Url.parse(url) if isinstance(url, str) else url
@@ -193,8 +196,11 @@ class Source(ABC):
 
     @property
     def topics(self) -> Sequence[str]:
-        """The topics or streams by the names that a person would use: one may become a table's name."""
-        return list(dict.fromkeys(filter(None, map(str.strip, self.url.path.split(",")))))
+        """The topics or streams by the names that a person would use: one may become a table's name.
+
+        A name with `*` is a pattern, which stands for any number of topics.
+        """
+        return names_in(self.url.path)
 
     @property
     def positions_count_records(self) -> bool:
@@ -213,6 +219,10 @@ class Source(ABC):
     @abstractmethod
     def open(self, context: Context) -> AbstractAsyncContextManager[Reader]:
         """Join the subscription. Leaving releases what is unacknowledged, and never deletes anything."""
+
+    async def list_topics(self) -> Collection[str]:
+        """The topics that exist where the selection's patterns may match. Asked often, so keep it cheap."""
+        return ()
 
     async def losses(self, subscription: Subscription, description: Description) -> Sequence[RecordsLost]:
         """The losses that can be seen without joining the subscription. Changes nothing.

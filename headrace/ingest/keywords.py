@@ -86,6 +86,7 @@ class Options(TypedDict, total=False):
     max_record_bytes: Size | None
     file_size: Size | None
     prefetch_size: Size | None
+    max_topics: int | None
     max_rejects: int | None
     max_stops: int | None
     max_depth: int | None

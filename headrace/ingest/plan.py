@@ -33,6 +33,7 @@ from headrace_checkpoint import Checkpoint, ConfigError, Metastore, Position, cl
 
 from .bounded import bounded
 from .commands import replay_command
+from .emitted_topics import without_emitted
 from .options import INGEST_OPTIONS
 from .plugins import emitter_class, sink_class, source_class
 from .scaling_options import SCALING_OPTIONS, check_scaling
@@ -80,6 +81,7 @@ class Plan:
             raise ConfigError(f"{idle[0]} is for a handler, and means nothing to {into}. Remove it.")
 
         self._source_options = _among(of_source, options) | (settings["source_options"] or {})
+        self._emit = settings["emit"]
         probe = self.source()
         if not probe.topics:
             raise ConfigError(f"the source {self.url} names no topic or stream; add one after the slash")
@@ -118,8 +120,10 @@ class Plan:
 
     def source(self) -> Source:
         if self._source is None:
-            return bounded(source_class(self.url.scheme)(self.url, self._source_options), self)
-        return bounded(_with_options(self._source, self._source_options), self)
+            source = source_class(self.url.scheme)(self.url, self._source_options)
+        else:
+            source = _with_options(self._source, self._source_options)
+        return bounded(without_emitted(source, self._emit), self)
 
     def metastore(self, client: str) -> Metastore:
         client = client_name(self.name, client)

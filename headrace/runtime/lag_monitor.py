@@ -58,4 +58,4 @@ class LagMonitor:
 
     def _count(self, partitions: int) -> None:
         if self._source.ordered:
-            self.partitions, self._counted_at_s = partitions, self._clock()
+            self.partitions, self._counted_at_s = max(partitions, 1), self._clock()

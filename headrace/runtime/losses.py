@@ -22,10 +22,8 @@ async def unnoticed_losses(
     checkpoint, found = subscription.checkpoint, []
     for loss in await source.losses(subscription, description):
         loss.seen, partition = checkpoint, loss.partition or ""
-        if (
-            isinstance(loss, LogRewound)
-            or checkpoint.position(partition) >= description.partitions[partition].end
-        ):
+        extent = description.partitions.get(partition)  # Another runner may just have added its topic.
+        if isinstance(loss, LogRewound) or (extent and checkpoint.position(partition) >= extent.end):
             found.append(loss)
     return found
 

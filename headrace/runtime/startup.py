@@ -3,6 +3,7 @@
 import logging
 from typing import NamedTuple
 
+from headrace.admin.deleted_topics import deleted_topics, judge_deleted
 from headrace.admin.ends import store_end, warnings_on_range
 from headrace.admin.home import settle_home
 from headrace.admin.identity import attach, check_identity, source_identity
@@ -16,7 +17,7 @@ from headrace.ingest import Plan
 from headrace.ingest.bounded import cut_at
 from headrace.writing.thread import MetastoreThread
 from headrace.writing.writer import SinkWriter
-from headrace_checkpoint import Checkpoint
+from headrace_checkpoint import Checkpoint, ConfigError
 
 from .losses import skip_losses, unnoticed_losses
 from .start_retry import StartRetry
@@ -46,6 +47,11 @@ async def _prepare(
     broker = f"{plan.url.scheme}://{plan.url.authority}"
     # The source first, so that a mistyped topic leaves nothing behind in the database.
     description = await retry.ask(broker, source.describe())
+    if not description.topics and plan.settings["until_caught_up"] and not await _is_stored(plan, thread):
+        raise ConfigError(
+            f"no topic matches {plan.url}, so there is nothing to catch up with. Check the spelling. A run "
+            "without until_caught_up or end waits for the first."
+        )
     await retry.ask("the schema registry", thread.call(plan.check_format))
     await thread.call(plan.sink.create)
     await retry.ask(metastore.database.label, thread.call(metastore.install))
@@ -56,6 +62,11 @@ async def _prepare(
     await thread.call(metastore.note_transform, name, has_one=plan.settings["transform"] is not None)
 
     skipped = 0
+    if found.checkpoint and deleted_topics(source, found.checkpoint, description.topics):
+        # Asked again, since another runner may have added a topic that is newer than the description.
+        existing = (await retry.ask(broker, source.describe())).topics
+        deleted = deleted_topics(source, found.checkpoint, existing)
+        skipped = await thread.call(judge_deleted, plan, metastore, found.checkpoint, deleted)
     subscription = plan.subscription(source, await thread.call(metastore.load, name))
     losses = await unnoticed_losses(source, subscription, description) if found.checkpoint else []
     if losses and (await thread.call(metastore.load, name)).positions == subscription.checkpoint.positions:
@@ -66,17 +77,23 @@ async def _prepare(
         losses = []  # Another runner is reading, and knows more.
     await settle_home(plan, source, thread)
     if losses:
-        skipped = await skip_losses(plan, source, thread, losses)
+        skipped += await skip_losses(plan, source, thread, losses)
     subscription = plan.subscription(source, await thread.call(metastore.load, name))
     await source.subscribe(subscription)
     await take_baselines(thread, source, name, subscription)
     checkpoint = await thread.call(metastore.load, name)
+    if not description.topics:
+        log.warning("%s: no topic matches %s yet; waiting for one", name, plan.url)
     if end is not None:
         log.info("%s: stores the records before %s, and then ends", name, end.at.isoformat())
         for sentence in warnings_on_range(source, description, found.starts, end):
             log.warning("%s: %s", name, sentence)
         plan.ends, description = end.positions, cut_at(description, end.positions)
     return Started(description, checkpoint, skipped)
+
+
+async def _is_stored(plan: Plan, thread: MetastoreThread) -> bool:
+    return plan.name in await thread.call(thread.metastore.ingests)
 
 
 async def _store(

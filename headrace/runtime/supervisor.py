@@ -30,6 +30,7 @@ from .pool import PipelinePool
 from .repeating import Repeater, Step, next_multiple
 from .shared_metastore import SharedMetastore
 from .startup import prepare
+from .topic_follower import LOOK_INTERVAL_S, TopicFollower
 
 log = logging.getLogger("headrace")
 
@@ -54,7 +55,6 @@ class Supervisor:
         self.plan = plan
         self._runner = secrets.token_hex(4)
         self._source = plan.source()
-        # Duck-typed, as few connectors have a say in which pipeline reads a partition.
         self._own_thread = self._thread = plan.metastore_thread(self._runner)
         self._shared: SharedMetastore | None = None
         self._idle_watch: IdleWatch | None = None
@@ -68,6 +68,7 @@ class Supervisor:
         self._wake = asyncio.Event()
         self._pool = PipelinePool(plan, self._runner, execute, evict=self._evict, on_change=self._wake.set)
         self._lag_monitor = LagMonitor(self._source)
+        self._topics = TopicFollower(plan, self._source, self._thread, self._pool.count_losses)
         self._scaler = Scaler(plan, self._runner, self._pool, self._thread)
         self._clock = asyncio.get_running_loop().time
         self._started_at = self._loaded_at = self._clock()
@@ -107,7 +108,7 @@ class Supervisor:
         log.info("%s: %s to %s, %s %s", name, self.plan.url, self.plan.sink.label, word, subscription)
         for sentence in (*description.blind_spots, *idle_options(self.plan.settings)):
             log.warning("%s: %s", name, sentence)
-        if self._source.ordered and bounds.min_pipelines > partitions:
+        if self._source.ordered and bounds.min_pipelines > partitions > 0:
             standbys = bounds.min_pipelines - partitions
             log.warning("%s: %d of the pipelines are standbys, with no partition to read", name, standbys)
 
@@ -127,6 +128,8 @@ class Supervisor:
             steps.append(Step(self._skip_losses, _CAUGHT_UP_POLL_S))
         if settings["pipelines"].min_pipelines < settings["pipelines"].max_pipelines:
             steps.append(Step(self._count_partitions, settings["scale_window"]))
+        if self._source.selection and self._source.selection.patterns:
+            steps.append(Step(self._topics.look, LOOK_INTERVAL_S, _IDLE_POLL_S))
         if self._idle_watch:
             steps.append(Step(self._look_for_work, _LOOK_INTERVAL_S, _LOOK_INTERVAL_S))
         watchers = [asyncio.create_task(self._repeater.repeat(step)) for step in steps]
@@ -275,7 +278,7 @@ class Supervisor:
             self._wake.set()
         self._checkpoint, self._loaded_at = stored, self._clock()
         if self.plan.settings["until_caught_up"] and all(
-            stored.position(partition) >= end for partition, end in self._ends.items()
+            stored.position(p) >= end or self._topics.is_deleted(p) for p, end in self._ends.items()
         ):
             self.stop()
 

@@ -237,6 +237,7 @@ class Metastore:
         topics: Mapping[str, str],
         skipping: Collection[str] = (),
         truncating: Mapping[str, Position] | None = None,
+        forgetting: Mapping[str, Collection[str]] | None = None,
         loss: str | None = None,
         epoch: str | None = None,
     ) -> Checkpoint:
@@ -244,14 +245,17 @@ class Metastore:
 
         For those among `skipping`, whatever is published beyond the new position stays published. The logs
         of those in `truncating` were rewound to the position given there, so what is published up to it stays
-        published. With a `loss`, the history has it as that and not as someone's act. Given an `epoch`, it
-        raises `Conflict` unless that is still the checkpoint's.
+        published. `forgetting` has the topics to take out of the checkpoint, with their partitions. With a
+        `loss`, the history has it as that and not as someone's act. Given an `epoch`, it raises `Conflict`
+        unless that is still the checkpoint's.
         """
         with self.database.transaction():
             before = self._lock(ingest)
             if epoch not in (None, before.epoch):
                 raise Conflict(before)
-            truncating = truncating or {}
+            truncating, forgetting = truncating or {}, forgetting or {}
+            kept = {topic: then for topic, then in before.topics.items() if topic not in forgetting}
+            gone = [partition for partitions in forgetting.values() for partition in partitions]
             cuts = {
                 **before.truncations,
                 **{part: [*before.truncations.get(part, ()), at] for part, at in truncating.items()},
@@ -261,12 +265,12 @@ class Metastore:
                 **{part: max(positions[part], before.position(part)) for part in skipping},
             }
             query = "UPDATE headrace_ingests SET epoch = ?, topics = ?, truncations = ? WHERE ingest = ?"
-            facts = map(json.dumps, ({**before.topics, **topics}, cuts))
+            facts = map(json.dumps, ({**kept, **topics}, cuts))
             self.database.run(query, (mint_epoch(), *facts, ingest))
             forgotten = [partition for partition in positions if partition not in skipping]
             for table, partitions in (("headrace_positions", positions), ("headrace_sequences", forgotten)):
                 query = f"DELETE FROM {table} WHERE ingest = ? AND part = ?"
-                self.database.run_many(query, ((ingest, partition) for partition in partitions))
+                self.database.run_many(query, ((ingest, partition) for partition in (*partitions, *gone)))
             self._seed(ingest, positions)
             for part in skipping:
                 if part in before.marks and positions[part] > before.position(part):
@@ -275,6 +279,7 @@ class Metastore:
                 if at and part in before.sequences and positions[part] == before.position(part):
                     store_sequences(self.database, ingest, part, before.sequences[part].through(at[0]))
             moves = {part: {"from": before.position(part), "to": to} for part, to in positions.items()}
+            moves |= {part: {"from": before.position(part), "to": ()} for part in gone}
             detail = {"partitions": moves, **({"cause": loss} if loss else {})}
             self.history.record(ingest, "loss" if loss else "reset", detail)
             return self._read(ingest)

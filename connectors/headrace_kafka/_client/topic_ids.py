@@ -80,10 +80,12 @@ class DescribeTopics(Request[MetadataRequest_v4 | _Request]):  # type: ignore[mi
 
     API_KEY = 3
 
-    def __init__(self, topics: list[str]) -> None:
+    def __init__(self, topics: list[str] | None) -> None:
+        """None asks for all."""
         self._topics = topics
 
     def build(self, request_struct_class: Any) -> Any:
         if request_struct_class is _Request:
-            return _Request([(_NO_ID, topic) for topic in self._topics], False, False, False)
+            topics = None if self._topics is None else [(_NO_ID, topic) for topic in self._topics]
+            return _Request(topics, False, False, False)
         return request_struct_class(self._topics, False)

@@ -69,6 +69,7 @@ async def _reset(arguments: argparse.Namespace, settings: Settings) -> None:
                 f"{error} If the original has ended, run `headrace checkpoint adopt` first."
             ) from None
         fields = {"ingest": name, "partitions": _moves(plan), "replaced_topics": sorted(plan.replaced)}
+        fields["deleted_topics"] = sorted(plan.deleted)
         await confirm(arguments, "Reset the checkpoint?", fields, list(_reset_lines(fields)))
         epoch = (await carry_out(thread, source, plan)).epoch
         done = f"{name}: reset, with the new epoch {epoch}"
@@ -100,6 +101,8 @@ def _moves(plan: Reset) -> list[dict[str, str | None]]:
 def _reset_lines(fields: dict[str, Any]) -> Iterator[str]:
     for topic in fields["replaced_topics"]:
         yield f"{topic}: was recreated, and from now on the new one counts"
+    for topic in fields["deleted_topics"]:
+        yield f"{topic}: was deleted, and is forgotten. A new topic of that name is read from its beginning"
     for move in fields["partitions"]:
         ends = {"before": move["from"] or "the beginning", "after": move["to"] or "the beginning"}
         yield f"{move['partition']}: {_EFFECTS[move['effect']].format_map(ends)}"

@@ -53,7 +53,7 @@ class TableSink(TransactionalSink):
         return table_label(self.default_name or "", self.key)
 
     def configure(self, topics: Sequence[str], metastore: str | None) -> str:
-        if self.default_name is None and len(topics) > 1:
+        if self.default_name is None and (len(topics) > 1 or "*" in topics[0]):
             raise ConfigError("with several topics the sink must name its table: add ?table=NAME")
         self.default_name = self.default_name or topics[0]
         if metastore is not None and absolute_database_url(metastore) != self._database_url:

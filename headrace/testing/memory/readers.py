@@ -4,13 +4,22 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 
-from headrace import RECORD_OVERHEAD_BYTES, Checkpoint, Chunk, Context, Reader, RecordsLost, TopicReplaced
+from headrace import (
+    RECORD_OVERHEAD_BYTES,
+    Checkpoint,
+    Chunk,
+    Context,
+    Reader,
+    RecordsLost,
+    TopicReplaced,
+    TopicSelection,
+)
 
 from .broker import Cursor, Group, Log, MemoryBroker
 
 
 class MemoryReader(Reader):
-    def __init__(self, broker: MemoryBroker, topics: Sequence[str], context: Context) -> None:
+    def __init__(self, broker: MemoryBroker, topics: TopicSelection, context: Context) -> None:
         self._broker = broker
         self._topics = topics
         self._context = context
@@ -34,6 +43,10 @@ class MemoryReader(Reader):
         loop = asyncio.get_running_loop()
         deadline = loop.time() + timeout_s
         self._room = max_bytes
+        if self._topics.patterns and not self._checkpoint.topics.keys() >= {
+            *self._topics.among(self._broker.topics())
+        }:
+            self._checkpoint = await self._context.reload()
         while True:
             change = self._broker.next_change()
             try:
@@ -49,8 +62,10 @@ class MemoryReader(Reader):
 
     def _logs(self) -> list[Log]:
         logs = []
-        for name in self._topics:
+        for name in self._topics.followed(self._checkpoint):
             if (topic := self._broker.stored.get(name)) is None:
+                if self._topics.matches(name):
+                    continue
                 raise TopicReplaced.of(name, "it has been deleted")
             if (then := self._checkpoint.topics.get(name, topic.id)) != topic.id:
                 raise TopicReplaced.anew(name, then, topic.id)
@@ -84,7 +99,7 @@ class MemoryReader(Reader):
 class OrderedReader(MemoryReader):
     """Partition i belongs to member i mod n."""
 
-    def __init__(self, broker: MemoryBroker, topics: Sequence[str], context: Context) -> None:
+    def __init__(self, broker: MemoryBroker, topics: TopicSelection, context: Context) -> None:
         super().__init__(broker, topics, context)
         self._next: dict[str, int] = {}
 
@@ -113,7 +128,7 @@ class OrderedReader(MemoryReader):
 class SharedReader(MemoryReader):
     """Any member gets the next records, and those that stay unacknowledged come again."""
 
-    def __init__(self, broker: MemoryBroker, topics: Sequence[str], context: Context) -> None:
+    def __init__(self, broker: MemoryBroker, topics: TopicSelection, context: Context) -> None:
         super().__init__(broker, topics, context)
         self._told: dict[str, int] = {}
 

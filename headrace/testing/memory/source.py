@@ -15,6 +15,7 @@ from headrace import (
     Reader,
     Source,
     Subscription,
+    TopicSelection,
     Url,
 )
 
@@ -23,6 +24,9 @@ from .readers import MemoryReader, OrderedReader, SharedReader, advance, release
 
 
 class MemorySource(Source):
+    options = (TopicSelection.option,)
+    selection: TopicSelection
+
     def __init__(self, url: Url, options: Mapping[str, object]) -> None:
         super().__init__(url, options)
         if (broker := BROKERS.get(url.authority)) is None:
@@ -32,12 +36,17 @@ class MemorySource(Source):
             )
         self._broker = broker
         self.ordered = not broker.shared
+        self.selection = TopicSelection(names=self.topics, max_topics=self.settings["max_topics"])
+
+    async def list_topics(self) -> Sequence[str]:
+        self._broker.check_up()
+        return list(self._broker.stored)
 
     async def describe(self) -> Description:
         logs = self._logs()
         return Description(
             identity={"broker": self._broker.address},
-            topics={name: self._broker.stored[name].id for name in self.topics},
+            topics={log.topic: self._broker.stored[log.topic].id for log in logs},
             partitions={
                 log.name: Extent(topic=log.topic, oldest=_before(log.oldest), end=_before(len(log.records)))
                 for log in logs
@@ -106,16 +115,18 @@ class MemorySource(Source):
             reader.leave()
 
     def _reader(self, context: Context) -> MemoryReader:
-        return (OrderedReader if self.ordered else SharedReader)(self._broker, self.topics, context)
+        return (OrderedReader if self.ordered else SharedReader)(self._broker, self.selection, context)
 
     def _group(self, subscription: Subscription) -> Group:
         return self._broker.groups.setdefault(subscription.name, Group())
 
     def _logs(self) -> list[Log]:
         self._broker.check_up()
-        if missing := [name for name in self.topics if name not in self._broker.stored]:
+        if missing := [name for name in self.selection.named if name not in self._broker.stored]:
             raise ConfigError(f"the in-memory broker has no topic {missing[0]!r}. Create it first.")
-        return [log for name in self.topics for log in self._broker.stored[name].logs]
+        with self._broker.lock:
+            stored = self._broker.stored
+            return [log for name in self.selection.among(stored) for log in stored[name].logs]
 
 
 def _before(index: int) -> Position:
