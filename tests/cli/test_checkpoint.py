@@ -27,6 +27,7 @@ def test_a_reset_says_what_it_does_and_is_recorded(cli, ran, source, store):
         "ingest": "events",
         "partitions": [{"partition": "events-1", "from": "4", "to": "2", "effect": "repeat"}],
         "replaced_topics": [],
+        "deleted_topics": [],
         "done": True,
         "epoch": store.checkpoint().epoch,
     }

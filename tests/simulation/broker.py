@@ -4,7 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from headrace import Unavailable
+from headrace import TopicSelection, Unavailable
 from headrace.testing.memory import MemoryBroker, MemorySource
 from headrace.testing.memory.readers import OrderedReader, SharedReader, release
 
@@ -44,7 +44,7 @@ class Broker(MemoryBroker):
 
 class _Unruly:
     def __init__(self, broker, judge, context):
-        super().__init__(broker, [TOPIC], context)
+        super().__init__(broker, TopicSelection(names=[TOPIC], max_topics=1), context)
         self.process = PROCESS.get()
         self.is_zombie = False
         self.returned = []
