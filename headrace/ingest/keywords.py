@@ -88,6 +88,8 @@ class Options(TypedDict, total=False):
     prefetch_size: Size | None
     max_topics: int | None
     max_rejects: int | None
+    max_tables: int | None
+    routes: Mapping[str, Mapping[str, Any]] | Names | None
     max_stops: int | None
     max_depth: int | None
     max_columns: int | None
