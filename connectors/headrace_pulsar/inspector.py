@@ -11,14 +11,18 @@ from typing import NamedTuple
 
 from headrace import ConfigError, Position, Unavailable
 
-from .errors import failure
+from .errors import Moving, failure
 from .login import Login
 from .protocol import ERRORS, Command, Fields, connect_frame, decode, frame, parse
-from .topics import Topic
+from .topics import Topic, topic_of
 
 _MOST_FRAME_BYTES = 256 << 20
 _MOST_REDIRECTS = 20
 _MOST_PERMITS = 100
+_MOVING_PAUSE_S = 0.1
+_PAST_THE_END = ((1 << 63) - 1,) * 2
+# Older brokers list the topics that they keep for the transactions of a subscription.
+_PENDING_ACKS = "__transaction_pending_ack"
 _ASKS_WITHOUT_CREATING = 5  # Among the broker's feature flags.
 _CONNECT, _FAILED = 1, 2
 _EXCLUSIVE, _FAILOVER = 0, 2
@@ -54,6 +58,8 @@ class _Connection:
                     return fields, metadata
                 if command == Command.ERROR:
                     raise failure(_name(fields[2]), address, subject)
+                if command == Command.CLOSE_CONSUMER:  # Or the silence that follows would pass for the end.
+                    raise failure("ServiceUnitNotReady", address, subject)
                 if command == Command.PING:
                     self.send(frame(Command.PONG, {}))
         raise ValueError("not a frame of Pulsar's")
@@ -79,6 +85,13 @@ class Inspector:
         if (result := _name(answer.get(4, 0))) != "TopicNotFound":
             raise failure(result, self._login.address, topic.name)
         return None
+
+    async def topics(self, namespace: str) -> set[str]:
+        """The persistent ones."""
+        request = frame(Command.TOPICS, {1: 0, 2: namespace})
+        answer = await self._ask(request, Command.TOPICS_ANSWER, f"the topics of {namespace}")
+        names = (name.decode().split("/", 4)[-1] for name in answer[2])
+        return {topic_of(Topic(namespace, name).name) for name in names if not name.endswith(_PENDING_ACKS)}
 
     async def check_owner(self, partition: str) -> None:
         """Raise `ConfigError` if the client would send the token to the partition's broker in the clear."""
@@ -108,6 +121,15 @@ class Inspector:
             answer = await self._last_id(connection, partition)
         return Bounds(_cursor(answer), _position(answer))
 
+    async def last_written(self, partition: str) -> Position:
+        """The last entry that it was given, still there or not. The entry's number is -1 if unknown."""
+        # A cursor that starts past the end is put on that entry. A trim moves it off again, hence two tries.
+        for _ in range(2):
+            async with self._reading(partition, _PAST_THE_END) as connection:
+                if (entry := _cursor(await self._last_id(connection, partition)))[1] >= 0:
+                    break
+        return entry
+
     async def acknowledged(self, partition: str, subscription: str) -> Position:
         """The last entry that a Failover subscription has passed.
 
@@ -136,13 +158,28 @@ class Inspector:
 
     @asynccontextmanager
     async def _subscribed(self, partition: str, request: Fields) -> AsyncIterator[_Connection]:
-        with (
-            self._translated(partition),
-            closing(await self._connect(*await self._lookup(partition))) as connection,
-        ):
+        with self._translated(partition), closing(await self._once_loaded(partition, request)) as connection:
+            yield connection
+
+    async def _once_loaded(self, partition: str, request: Fields) -> _Connection:
+        """A topic that moves is no outage, so wait for it as the client does."""
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + self._login.timeout_s
+        while clock() < deadline:
+            with suppress(Moving):
+                return await self._subscribe(partition, request)
+            await asyncio.sleep(_MOVING_PAUSE_S)
+        return await self._subscribe(partition, request)
+
+    async def _subscribe(self, partition: str, request: Fields) -> _Connection:
+        connection = await self._connect(*await self._lookup(partition))
+        try:
             connection.send(frame(Command.SUBSCRIBE, {1: _full(partition), 4: 0, 5: 0, 15: False} | request))
             await connection.receive(Command.SUCCESS, partition, self._login.address)
-            yield connection
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
     async def _lookup(self, partition: str) -> tuple[list[str], str | None]:
         """Where to connect for a partition, and the broker to name there if that is a proxy."""
