@@ -20,7 +20,6 @@ READ = {
     "lines ended by CR": (b'{"a": 1}\r{"a": 2}', [{"a": 1}, {"a": 2}]),
     "any other array is one value": (b"[1, {}]", [[1, {}]]),
     "scalar": (b'"x"', ["x"]),
-    "JSON null": (b"null", [None]),
     "doubles are floats": (b"[0.1, 0.10000000000000001, 1e22]", [[0.1, 0.1, 1e22]]),
     "other numbers keep their digits": (
         b"[0.100000000000000001, 1e999, 1e-999, 18446744073709551617]",
@@ -30,6 +29,7 @@ READ = {
     "brackets in text are not nesting": (b'"' + b"[" * 200 + b'"', ["[" * 200]),
 }
 REJECTED = {
+    "JSON null without a key": (b"null", "null, and the record has no key"),
     "null without a key": (None, "null, and the record has no key"),
     "empty without a key": (b"", "empty, and the record has no key"),
     "truncated": (b'{"a": ', "not valid JSON"),
