@@ -51,12 +51,13 @@ class TestActs(test_acts.TestActs):
 class TestRoutedTables(test_routed_tables.TestRoutedTables):
     async def test_only_the_template_chooses_a_schema(self, memory, source, store):
         store.execute("CREATE SCHEMA raw; CREATE SCHEMA secret; CREATE TYPE mood AS ENUM ('ok')")
-        test_routed_tables.produce(memory, ["secret.users", "pg_class", "mood"])
+        test_routed_tables.produce(memory, ["secret.users", "pg_class", "mood", "x" * 63])
         await catch_up(source, store.sink("{type}"))
         await catch_up(source, store.sink("raw.{type}"))
         query = "SELECT schemaname, count(*) FROM pg_tables WHERE tablename NOT LIKE 'headrace%' GROUP BY 1"
         counts = dict(store.execute(query))
-        assert (counts["public"], counts["raw"], counts.get("secret")) == (3, 3, None)
+        assert (counts["public"], counts["raw"], counts.get("secret")) == (4, 4, None)
+        assert ids(store, f"raw.{'x' * 63}") == [3]
 
 
 class TestTables(test_destinations.TestTables):

@@ -216,6 +216,10 @@ class Buffer:
         """For a routed ingest, which bounds all its buffers together. None means as much as its payloads."""
         return None
 
+    def spill(self) -> None:
+        """Move what it can from memory to disk. Unless that frees enough, the routes are published early."""
+        return
+
     def close(self) -> None:
         self._parts = []
 

@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
-from headrace.contracts import Option, Sink, TransactionalSink, Url
+from headrace.contracts import Option, Reject, Sink, TransactionalSink, Url
 from headrace.contracts.database_urls import absolute_database_url
-from headrace.contracts.options import function, read_options
+from headrace.contracts.options import function, read_options, suggest
 from headrace.contracts.sink import COMMIT_INTERVAL
 from headrace.formats import FORMAT_OPTIONS
 from headrace.formats.routing import FormatRouting
 from headrace_checkpoint import ConfigError
 
+from .names import plain
 from .template import Template, Values, has_placeholder
 
 _OF_THE_FORMAT = (*FORMAT_OPTIONS, Option("transform", "", function))
@@ -76,6 +78,7 @@ class Destinations:
                 "a transform has decoded a record by the time that its fields choose a route, so routes can "
                 "set only the sink's options. Do the rest in the transform."
             )
+        self._refuse_idle_entries()
         return self._metastore
 
     @property
@@ -116,20 +119,41 @@ class Destinations:
         sink.configure(self._topics, self._metastore)
         return sink, _of_the_format(given)
 
+    def lists(self, name: str, values: Values) -> bool:
+        """Whether `routes` has an entry for this very route."""
+        return any("*" not in route for route in self._entries(name, values))
+
     def _routes(self) -> Mapping[str, Mapping[str, Any]]:
         return self.settings.get("routes") or {}
 
     def _given(self, name: str, values: Values) -> dict[str, Any]:
-        """An entry is for a route's value or its name. One without * wins over one with it."""
+        """An entry without * wins over one with it."""
+        entries = sorted(self._entries(name, values), key=lambda route: ("*" not in route, route == name))
+        return {option: value for route in entries for option, value in self._routes()[route].items()}
+
+    def _entries(self, name: str, values: Values) -> list[str]:
+        """Those of `routes` that are for this route's values or its name."""
         texts = self.template.texts(values)
         spellings = {".".join(texts), ".".join([self.template.qualifier(values), *texts]), name}
-        merged: dict[str, Any] = {}
-        for route, given in sorted(
-            self._routes().items(), key=lambda each: ("*" not in each[0], each[0] == name)
-        ):
-            if any(re.fullmatch(".*".join(map(re.escape, route.split("*"))), each) for each in spellings):
-                merged |= given
-        return merged
+        patterns = {
+            route: re.compile(".*".join(map(re.escape, route.split("*"))), re.DOTALL)
+            for route in self._routes()
+        }
+        return [route for route, pattern in patterns.items() if any(map(pattern.fullmatch, spellings))]
+
+    def _refuse_idle_entries(self) -> None:
+        """Where the topics tell all routes. A mistyped name would leave a route without its `drop`."""
+        parts, names, used = self.template.parts, [], set[str]()
+        if any(part.source != "topic" for part in parts) or any("*" in topic for topic in self._topics):
+            return
+        for topic in self._topics:
+            with suppress(Reject):
+                values = tuple(part.value_of(topic) for part in parts)
+                names.append(self.template.fill([plain(text) for text in self.template.texts(values)]))
+                used |= {*self._entries(names[-1], values)}
+        for route in self._routes():
+            if route not in used and "*" not in route and re.sub("_[0-9a-f]{8}$", "", route) == route:
+                raise ConfigError(f"routes names {route!r}, which no topic leads to. {suggest(route, names)}")
 
     def _of_sink(self, given: Mapping[str, Any]) -> dict[str, Any]:
         return {

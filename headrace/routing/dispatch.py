@@ -1,5 +1,6 @@
 """Turns a batch into the chunks of each route, and accounts for the records that have none."""
 
+import shlex
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from headrace.contracts import Changes, Chunk, Reject
+from headrace.schema.remedies import spell_route
 from headrace_checkpoint import Checkpoint
 
 from .routes import Route
@@ -68,18 +70,29 @@ class Dispatcher:
             return
         routes.load()
         new = [values for values in split.indexes if values not in routes.known]
+        foreign: Mapping[Values, str] = {}
         if new and routes.has_room():
             found = {values: self._defaults(chunks, starts, split, values) for values in new}
-            routes.claim({values: options for values, options in found.items() if options is not None})
+            foreign = routes.claim(
+                {values: options for values, options in found.items() if options is not None}
+            )
         for values in new:
             if values not in routes.known:
-                cause = (
-                    f"it needs a new table for {dump_values(values)[1:-1][:200]}, and max_tables is "
-                    f"{self._max_tables:,}. To store it, raise that and run: {self._replay_command} "
-                    f"--max-tables {2 * max(self._max_tables, len(routes.known))}"
-                )
+                cause = self._cause(values, foreign.get(values))
                 for number, index in _each(split.indexes[values]):
                     split.causes.setdefault(starts[number] + index, cause)
+
+    def _cause(self, values: Values, foreign: str | None) -> str:
+        if foreign is not None:
+            return (
+                f"it names the table {foreign!r}, which is not this ingest's. If that is meant, "
+                f"run: {self._replay_command} {shlex.quote(f'--routes={spell_route(foreign, {})}')}"
+            )
+        return (
+            f"it needs a new table for {dump_values(values)[1:-1][:200]}, and max_tables is "
+            f"{self._max_tables:,}. To store it, raise that and run: {self._replay_command} "
+            f"--max-tables {2 * len(self._routes.known)}"
+        )
 
     def _defaults(
         self, chunks: Sequence[Chunk], starts: Sequence[int], split: Split, values: Values

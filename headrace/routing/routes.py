@@ -62,8 +62,11 @@ class Routes:
     def has_room(self) -> bool:
         return len(self.known) < int(self._destinations.settings["max_tables"])
 
-    def claim(self, wanted: Mapping[Values, Mapping[str, Any]]) -> None:
-        """Add these routes, each with its format's defaults, in their order and while there is room."""
+    def claim(self, wanted: Mapping[Values, Mapping[str, Any]]) -> dict[Values, str]:
+        """Add these routes, each with its format's defaults, in their order and while there is room.
+
+        Returns the names of those that were left out because they are someone else's tables.
+        """
         database, place = self._database, self._destinations.place
         with database.transaction(read_only=database.read_only):
             if not database.read_only:
@@ -75,14 +78,24 @@ class Routes:
             owners = {self._naming.fold(name): (name, values) for name, values in (*theirs, *ours)}
             names = {values: name for name, values in owners.values()}
             room = self._destinations.settings["max_tables"] - len(self.known)
-            added = []
-            for values in [each for each in wanted if each not in self.known][: max(room, 0)]:
+            added, foreign = list[StoredRoute](), {}
+            for values in (each for each in wanted if each not in self.known):
+                if len(added) >= room:
+                    break
                 name = names.get(text := dump_values(values)) or self._free_name(values, owners)
+                if (
+                    text not in names
+                    and not self._destinations.lists(name, values)
+                    and self._naming.is_foreign(name)
+                ):
+                    foreign[values] = name
+                    continue
                 owners[self._naming.fold(name)] = name, text
                 added.append(StoredRoute(name, text, wanted[values]))
                 if not database.read_only:
                     self.stored.add(place, added[-1])
         self._learn(added)
+        return foreign
 
     def writer(self, route: Route) -> SinkWriter:
         """Opened, but perhaps not bound yet."""

@@ -4,7 +4,6 @@ Routes are written in the order of their names, so two pipelines cannot deadlock
 of its routes or in none: if one refuses it, the batch is given up and taken again without that record.
 """
 
-import math
 from abc import ABC
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -25,8 +24,10 @@ from .routes import Route
 from .sink import RoutedSink
 from .splitter import Place, RouteDecoder, Splitter
 
-# Of all that one pipeline holds for staged sinks.
-MOST_HELD_BYTES = 64 << 20
+# Of all that one pipeline holds in memory for staged sinks.
+MOST_HELD_BYTES = 48 << 20
+# Of their payloads, which a drain has to encode and to store.
+_MOST_PAYLOAD_BYTES = 2 << 30
 _MOST_SENT_TOMBSTONES = 100_000
 
 
@@ -138,7 +139,7 @@ class TransactionalRoutedWriter(RoutedWriter):
 
 
 class _NoRows(Buffer):
-    most_payload_bytes = math.inf
+    most_payload_bytes = _MOST_PAYLOAD_BYTES
 
     def add(self, batch: Iterable[Changes], first: int) -> None:
         for _ in batch:
@@ -173,6 +174,7 @@ class StagedRoutedWriter(RoutedWriter):
                 raise BufferLost("a folder has refused a record that other folders have rows of")
             self._all = self._all or Held(_NoRows())
             unrouted = self._all.add(chunks, [batch.rest])
+            self._spill()
         except (BufferLost, Unavailable, OSError) as error:
             if isinstance(error, Unavailable) and not taken:
                 raise
@@ -185,12 +187,11 @@ class StagedRoutedWriter(RoutedWriter):
     def is_full(self) -> bool:
         if self._all is None:
             return False
-        writers = [cast(StagedWriter, writer) for writer in self._touched.values()]
         return (
             self._all.is_full()
             or len(self._sent_to) >= _MOST_SENT_TOMBSTONES
-            or any(writer.is_full() for writer in writers)
-            or self._all.memory_bytes() + sum(writer.memory_bytes() for writer in writers) >= MOST_HELD_BYTES
+            or any(writer.is_full() for writer in self._touched.values())
+            or self._memory_bytes() >= MOST_HELD_BYTES
         )
 
     def prepare(self, chunks: Sequence[Chunk], checkpoint: Checkpoint, *, may_stream: bool = False) -> None:
@@ -229,6 +230,24 @@ class StagedRoutedWriter(RoutedWriter):
         for route in sorted(waiting | self._unfinished, key=lambda each: each.name):
             self._routes.writer(route).finish_commits()
             self._unfinished.discard(route)
+
+    def _holders(self) -> list[StagedWriter]:
+        return cast(list[StagedWriter], list(self._touched.values()))
+
+    def _memory_bytes(self) -> int:
+        return sum(
+            map(StagedWriter.memory_bytes, self._holders()), self._all.memory_bytes() if self._all else 0
+        )
+
+    def _spill(self) -> None:
+        """Near the bound, have the largest buffers go to disk, since an early publish makes small files."""
+        if (excess := self._memory_bytes() - MOST_HELD_BYTES // 2) < MOST_HELD_BYTES // 4:
+            return
+        for writer in sorted(self._holders(), key=StagedWriter.memory_bytes, reverse=True):
+            before = writer.memory_bytes()
+            writer.spill()
+            if (excess := excess - before + writer.memory_bytes()) <= 0:
+                return
 
     def _try_spread(self, batch: Dispatched, checkpoint: Checkpoint) -> bool:
         """Find the records for several routes that one would refuse, before any has taken them."""

@@ -41,7 +41,7 @@ class HeldPositions:
         self._page_sizes.append(self._file.write(_ENCODE(page)))
 
     def memory_bytes(self) -> int:
-        return min(self._file.tell(), _MOST_BYTES_IN_MEMORY)
+        return size_bytes if (size_bytes := self._file.tell()) <= _MOST_BYTES_IN_MEMORY else 0
 
     def close(self) -> None:
         with suppress(OSError):  # It flushes what nobody will read.

@@ -129,6 +129,11 @@ class StagedWriter(SinkWriter):
         """About how much of what it holds is in memory."""
         return self._held.memory_bytes() if self._held else 0
 
+    def spill(self) -> None:
+        if self._held is not None:
+            with self._guarding_buffer(is_begun=True):
+                self._held.buffer.spill()
+
     def prepare(self, chunks: Sequence[Chunk], checkpoint: Checkpoint, *, may_stream: bool = False) -> None:
         if chunks:
             # Given outright, they are to be stored whatever the checkpoint covers: replayed dead letters.

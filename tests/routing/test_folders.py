@@ -9,9 +9,11 @@ import pytest
 
 import headrace
 from headrace import DestinationChanged
+from headrace.contracts import Buffer
 from headrace.ingest import plan_of
 from headrace.pipeline.publisher import Publisher
 from headrace.routing import writers
+from headrace.sinks.parquet.buffer import ParquetBuffer
 from tests.routing.test_tables import AWKWARD, chunk, produce, routes, with_lines
 from tests.support import Store, catch_up, operate, resolve, stops
 
@@ -92,14 +94,23 @@ async def test_what_another_has_published_is_trimmed_from_every_route(source, la
     assert [stored(lake / name) for name in "abc"] == [[0, 3], [1], [5]]
 
 
-async def test_all_buffers_together_are_bounded(source, sink, monkeypatch):
+@pytest.mark.parametrize("can_spill", [True, False])
+async def test_all_buffers_together_are_bounded(source, lake, sink, monkeypatch, can_spill):
     monkeypatch.setattr(writers, "MOST_HELD_BYTES", 100_000)
+    if not can_spill:
+        monkeypatch.setattr(ParquetBuffer, "spill", Buffer.spill)
     await catch_up(source, sink, name="events")
+    chunks = [
+        chunk([{"id": n, "type": "ab"[n % 2], f"text{n // 2}": "x" * 25_000}], first=n) for n in range(4)
+    ]
     with pipeline(source, sink, "only") as only:
-        for number, name in enumerate("abcd"):
+        for each in chunks:
             assert not only.writer.is_full()
-            only.hold([chunk([{"id": number, "type": name, "text": "x" * 25_000}], first=number)])
-        assert only.writer.is_full()
+            only.hold([each])
+        assert only.writer.is_full() != can_spill
+        only.publish(chunks)
+        only.writer.finish_commits()
+    assert (stored(lake / "a"), stored(lake / "b"), len(list(lake.rglob("*.parquet")))) == ([0, 2], [1, 3], 2)
 
 
 async def test_a_record_for_several_folders_is_in_all_or_none_and_can_be_replayed(memory, source, lake, sink):

@@ -153,9 +153,19 @@ class TestRoutedTables:
             calls.append(order["id"])
             return with_lines(order)
 
-        status = await catch_up(source, store.sink("{type}"), transform=transform)
+        status = await catch_up(source, store.sink("{type}"), transform=transform, routes={"lines": {}})
         assert (ids(store, "orders"), ids(store, "lines")) == ([1, 3], [10, 11, 30])
         assert (calls, status.dead_letters) == ([1, 2, 3], 1)
+
+    async def test_a_bare_field_names_an_existing_table_only_with_consent(self, memory, source, store):
+        for table in ("users", "ev_users"):
+            store.execute(f"CREATE TABLE {table} (id BIGINT, type TEXT)")
+        produce(memory, ["users", "new"])
+        await catch_up(source, store.sink("ev_{type}"))
+        await catch_up(source, store.sink("{type}"), name="events")
+        assert [ids(store, table) for table in ("ev_users", "users", "new")] == [[0], [], [1]]
+        await operate(*command_in(*store.dead_letters()))
+        assert ids(store, "users") == [0]
 
     async def test_an_array_is_taken_apart(self, memory, source, store):
         memory.produce("events", [b'{"type":"a","id":0}', b'[{"type":"a","id":1},{"type":"b","id":2}]'])

@@ -21,6 +21,7 @@ REFUSED = {
     "a route without options": ("{type}", {"routes": "a"}, r"orders\?key=id"),
     "a misspelt option": ("{type}", {"routes": "a?kye=id"}, "route 'a' has no option 'kye'"),
     "a wrong value": ("{type}", {"routes": {"a": {"new_fields": "x"}}}, "new_fields"),
+    "a misspelt topic": ("t_{topic}", {"routes": "t_event?drop=x"}, "Did you mean 't_events'"),
     "a table for a route": ("{type}", {"routes": "a?table=b"}, "no option 'table'"),
     "shaping after a transform": ("{type}", {"routes": "a?drop=x", "transform": dict}, "only the sink's"),
 }

@@ -67,13 +67,19 @@ class Files:
         arrays = table.num_columns * table.column(0).num_chunks
         self._buffered_bytes += table.get_total_buffer_size() + arrays * _ARRAY_OVERHEAD_BYTES
         if self._buffered_bytes >= min(_BUFFER_BYTES, self._file_size_bytes):
-            for folder, rows, their_numbers in self._split_by_folder():
-                waiting_bytes = self._spilled_bytes.get(folder, 0) + rows.nbytes
-                if not folder or waiting_bytes >= min(_SMALLEST_ROW_GROUP_BYTES, self._file_size_bytes):
-                    self._write(folder, [rows], [their_numbers])
-                else:
-                    self._spill(folder, rows, their_numbers)
-                    self._spilled_bytes[folder] = waiting_bytes
+            self.flush(is_early=False)
+
+    def flush(self, *, is_early: bool) -> None:
+        """Move the buffer to disk."""
+        for folder, rows, numbers in self._split_by_folder():
+            waiting_bytes = self._spilled_bytes.get(folder, 0) + rows.nbytes
+            if not (folder or is_early) or waiting_bytes >= min(
+                _SMALLEST_ROW_GROUP_BYTES, self._file_size_bytes
+            ):
+                self._write(folder, [rows], [numbers])
+            else:
+                self._spill(folder, rows, numbers)
+                self._spilled_bytes[folder] = waiting_bytes
 
     def is_full(self) -> bool:
         return (

@@ -98,5 +98,8 @@ class ParquetBuffer(Buffer):
     def memory_bytes(self) -> int:
         return self.files.memory_bytes()
 
+    def spill(self) -> None:
+        self.files.flush(is_early=True)
+
     def close(self) -> None:
         self.files.close()
