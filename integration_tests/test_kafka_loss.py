@@ -1,9 +1,9 @@
 """A Kafka log that was cut, restored, compacted or damaged: every record once, or a stop that says why."""
 
+import contextlib
 import json
 import os
 import shutil
-import struct
 import subprocess
 from pathlib import Path
 
@@ -28,6 +28,13 @@ def store(sqlite_store):
 
 def segments(feed):
     return sorted((data_of(feed.broker) / f"{feed.topic}-0").glob("*.log"))
+
+
+def first_segment(feed):
+    """Nothing while the cleaner replaces it."""
+    with contextlib.suppress(IndexError, FileNotFoundError):
+        return segments(feed)[0].read_bytes()
+    return b""
 
 
 def start_again(kafka):
@@ -129,9 +136,7 @@ async def test_a_compacted_topic_after_a_transaction_of_the_java_producer(kafka,
 
     def has_empty_marker():
         feed.send(1, keys=[b"%d" % len(feed.sent) if feed.sent else b"old"])  # Or nothing is cleaned.
-        data = segments(feed)[0].read_bytes()
-        counts = [struct.unpack_from(">i", data, batch.start + 57)[0] for batch in headers_in(data)]
-        return 0 in counts
+        return any(batch.records == 0 for batch in headers_in(first_segment(feed)))
 
     await soon(has_empty_marker)
     await catch_up(feed.url(), store)
@@ -145,7 +150,7 @@ async def test_what_compaction_has_superseded_is_no_loss(kafka, store):
 
     def is_compacted():
         feed.send(1, keys=[b"k"])
-        return next(headers_in(segments(feed)[0].read_bytes())).last > 2
+        return min((batch.last for batch in headers_in(first_segment(feed))), default=0) > 2
 
     await soon(is_compacted)
     await catch_up(feed.url(), store)

@@ -1,12 +1,13 @@
-"""A stream replicated on three servers, which loses its leaders in turn."""
+"""Streams in a cluster of three servers, which go down in turn."""
 
 import contextlib
 
 import pytest
 
+import headrace
 from chaos.brokers.nats import ask, start_cluster
 from integration_tests.harness import Feed, create_table
-from tests.support import eventually
+from tests.support import catch_up, eventually, resolve, stops
 
 
 def leader(node, subject):
@@ -40,4 +41,21 @@ def test_outlasts_killed_leaders(command, nodes, sqlite_store, retention):
         victim.start()
     runner.until(lambda: store.checkpoint().floor(feed.topic) == len(feed.sent))
     runner.drain()
+    feed.audit(store).check()
+
+
+async def test_a_restart_under_a_memory_stream_with_one_replica_is_loud(nodes, sqlite_store):
+    """The cluster remembers the stream and its time of creation, and its sequences start again."""
+    create_table(store := sqlite_store)
+    feed = Feed(first := next(iter(nodes.values())), storage="memory", num_replicas=1)
+    stream = f"STREAM.INFO.{feed.topic}"
+    host = nodes[leader(first, stream)]
+    feed.broker = witness = next(node for node in nodes.values() if node is not host)
+    feed.send(100)
+    await catch_up(feed.url(), store)
+    host.restart()
+    eventually(lambda: ask(witness, stream).get("state", {}).get("last_seq") == 0)
+    feed.send(150)
+    await resolve(await stops(feed.url(), store, headrace.RecordsLost, f"{feed.topic} was rewound"))
+    await catch_up(feed.url(), store)
     feed.audit(store).check()

@@ -9,7 +9,7 @@ from nats import connect
 
 import headrace
 from headrace.testing import Nats
-from headrace_nats import floor
+from headrace_nats import floor, losses
 from integration_tests.harness import Feed, create_table, data_of, losses_in, record, running
 from tests.support import catch_up, ids, resolve, soon, stops
 
@@ -158,8 +158,9 @@ async def test_skipping_messages_of_a_work_queue_needs_consent(nats, store, capl
 
 
 @pytest.mark.parametrize("retention", ["limits", "interest", "workqueue"])
-async def test_a_filter_with_rare_matches_stops_nothing(nats, store, retention):
+async def test_a_filter_with_rare_matches_stops_nothing(nats, store, retention, monkeypatch):
     """Other subjects turn the stream over several times, and the ingest is restarted promptly."""
+    monkeypatch.setattr(losses, "_LONGEST_PAUSE_S", 600)  # A slow machine is not to pass for a freeze.
     feed = Feed(nats, partitions=2, max_msgs=400, retention=retention)
     url, ours = feed.url(subject=f"{feed.topic}.0"), []
 
@@ -182,11 +183,15 @@ async def test_a_filter_with_rare_matches_stops_nothing(nats, store, retention):
 
 
 async def test_expiry_of_what_was_read_and_a_restart_stop_nothing(nats, store):
-    feed = Feed(nats, max_age=2)
+    feed = Feed(nats, max_age=3600)
     async with running(feed.url(), store):
         feed.send(10)
         await soon(lambda: store.count() == 10)
+    # Only now, so that no message can expire before it is read.
+    config = nats.api(f"STREAM.INFO.{feed.topic}")["config"]
+    nats.api(f"STREAM.UPDATE.{feed.topic}", **config | {"max_age": 10**8, "duplicate_window": 10**8})
     await soon(lambda: not nats.api(f"STREAM.INFO.{feed.topic}")["state"]["messages"])
+    nats.api(f"STREAM.UPDATE.{feed.topic}", **config)
     nats.restart()
     async with running(feed.url(), store):
         feed.send(10)

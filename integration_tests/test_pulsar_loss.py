@@ -7,6 +7,7 @@ import math
 import pytest
 
 import headrace
+from headrace.testing.rig import Rig
 from headrace_pulsar import losses
 from headrace_pulsar._client.binding import Consumer
 from integration_tests.harness import Feed, create_table, losses_in, record, running
@@ -42,7 +43,7 @@ class Unretained(Feed):
 
     def expire(self):
         """As a TTL does: every subscription moves to the end, and then the ledgers go."""
-        for name in self.broker.subscriptions(self.topic):
+        for name in self.broker.subscriptions(self.topic).keys() - {"__compaction"}:
             self.broker.skip_backlog(self.topic, name)
         self.broker.unload(self.topic)
         self.trim_to(entries=0)
@@ -71,6 +72,21 @@ async def test_unread_records_that_expired_are_loud(pulsar, store, admin, reload
     feed.send(10)
     await catch_up(url, store)
     assert ids(store) == [*range(10), *range(60, 70 + later)]
+
+
+async def test_expiry_just_ahead_of_records_that_are_yet_to_be_published_is_loud(pulsar, monkeypatch):
+    monkeypatch.setattr(losses, "WATCHED_FOR_S", 0)
+    feed = Unretained(pulsar)
+    async with Rig.on(feed.url(prefetch=1)) as rig, rig.pipeline() as pipeline:
+        await asyncio.to_thread(feed.send, 200, batching_enabled=False)
+        await pipeline.settle(await pipeline.take(1))
+        read = await pipeline.take(1)
+        await asyncio.to_thread(feed.expire)
+        await asyncio.to_thread(feed.send, 1)
+        with pytest.raises(headrace.RecordsLost, match=f"records of {feed.topic} after"):
+            while not read or json.loads(read[-1].payloads[-1])["id"] < 200:
+                await pipeline.reader.ack((), rig.checkpoint)
+                read = await pipeline.read()
 
 
 async def test_on_loss_skip_records_it_and_goes_on(pulsar, store):
@@ -156,6 +172,15 @@ async def test_unread_records_that_expire_during_a_long_outage_are_loud(pulsar, 
         during_an_outage(monkeypatch, lambda: (feed.send(50), feed.expire(), feed.roll_over()))
         with pytest.raises(headrace.RecordsLost, match="may have been removed"):
             await service.wait()
+
+
+async def test_what_expired_before_the_first_start_is_no_loss(pulsar, store):
+    (feed := Unretained(pulsar)).send(10)
+    feed.expire()
+    await catch_up(feed.url(), store)
+    feed.send(10)
+    await catch_up(feed.url(), store)
+    assert ids(store) == list(range(10, 20))
 
 
 async def test_a_ttl_that_has_passed_what_was_read_makes_no_alarm_of_a_later_rollover(pulsar, store):

@@ -1,5 +1,6 @@
 """aiokafka's records as chunks."""
 
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -26,6 +27,10 @@ class Taken:
         self._payloads += payloads
         beside = RECORD_OVERHEAD_BYTES + _envelope(records[0]).size_bytes() if records else 0
         return sum(map(len, filter(None, payloads))) + len(records) * beside
+
+    @property
+    def records(self) -> Sequence[Any]:
+        return self._records
 
     @property
     def last(self) -> Any:

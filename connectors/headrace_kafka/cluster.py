@@ -10,7 +10,7 @@ from typing import Any
 
 from aiokafka import TopicPartition, errors
 from aiokafka.client import CoordinationType
-from aiokafka.protocol.admin import DeleteGroupsRequest, DescribeGroupsRequest
+from aiokafka.protocol.admin import DeleteGroupsRequest, DescribeConfigsRequest, DescribeGroupsRequest
 from aiokafka.protocol.commit import OffsetCommitRequest, OffsetFetchRequest
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.group import LeaveGroupRequest
@@ -27,6 +27,7 @@ OLDEST, END = -2, -1
 # A question may try a broker that is down before one that answers.
 REQUESTS_PER_QUESTION = 2.5
 _UNCOMMITTED, _COMMITTED = 0, 1
+_TOPIC = 2  # Among the kinds of resource that have settings.
 # What a group answers to an outsider's commit while it has members.
 _HAS_MEMBERS = (errors.UnknownMemberIdError, errors.RebalanceInProgressError, errors.IllegalGenerationError)
 
@@ -70,6 +71,17 @@ class Cluster:
             leaders={partition: facts["leader"] for partition, facts in partitions.items()},
             epochs={partition: facts.get("leader_epoch", -1) for partition, facts in partitions.items()},
         )
+
+    async def settings(self, topic: str, names: list[str]) -> dict[str, str]:
+        """Nothing if this user may not see them, or the broker does not say."""
+        async with self._asking() as client:
+            with suppress(errors.IncompatibleBrokerVersion, NotImplementedError):
+                answer = await _ask_any_broker(client, DescribeConfigsRequest([(_TOPIC, topic, names)]))
+                entries = (entry for each in answer["resources"] for entry in each["config_entries"])
+                return {
+                    entry["config_names"]: entry["config_value"] for entry in entries if entry["config_value"]
+                }
+        return {}
 
     async def offsets(
         self, topology: Topology, at: int, isolation: int = _COMMITTED
@@ -193,9 +205,13 @@ async def _ask_any_broker(client: Any, request: Any) -> dict[str, Any]:
     # Those that we are connected to first, so that a dead one costs its time-out once and not at random.
     nodes.sort(key=lambda node: (not is_connected(client, node), random.random()))
     for node in nodes:
-        with suppress(errors.KafkaError):
+        try:
             answer: dict[str, Any] = (await client.send(node, request)).to_object()
-            return answer
+        except errors.IncompatibleBrokerVersion:
+            raise
+        except errors.KafkaError:
+            continue
+        return answer
     raise errors.NodeNotReadyError
 
 

@@ -8,7 +8,7 @@ The callbacks do no I/O, since records flow while they run and their exceptions 
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
@@ -27,6 +27,7 @@ from ._client.consumer import answers_of, check_login, has_error_waiting
 from ._client.group import request_rebalance
 from .chunks import Taken
 from .cluster import OLDEST, Cluster, Topology
+from .deletes import DeleteWatch
 from .errors import translated
 from .loads import SAMPLE_INTERVAL_S, LoadMeter, Offsets
 from .partitions import name_of, next_offset
@@ -67,6 +68,9 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
         # in.
         self._evidence: dict[TopicPartition, Evidence] = {}
         self._true_in: dict[TopicPartition, int] = {}
+        self._deletes = DeleteWatch(cluster, self._answers) if context.subscription.needs_deletes else None
+        # The evidence as of the last `read` that returned. One that is cancelled has got further.
+        self._returned: Mapping[TopicPartition, Evidence] = {}
         self._commit_is_owed = False
         self._verified_at = -_VERIFY_IDLE_S
         # Beside `read`, since a reload waits for any publish that is under way.
@@ -107,9 +111,18 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
             _VERIFY_BUSY_S if chunks else _VERIFY_IDLE_S
         ):
             await self._verify_logs(topology := await self._verify_topics(), before)
+            if deletes := self._deletes:
+                chunks += self._renew_marks(
+                    [p for p, e in self._evidence.items() if await deletes.is_due(p, e)]
+                )
             self._subscribe(topology.topic_ids)
         self._measure_loads()
+        self._returned = self._evidence.copy()
         return chunks
+
+    async def finish(self) -> Sequence[Chunk]:
+        self._evidence = dict(self._returned)
+        return self._renew_marks(self._evidence)
 
     async def ack(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
@@ -128,6 +141,21 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
                 self._consumer.subscribe(list(topics), listener=self)
             else:
                 self._consumer.unsubscribe()
+
+    def _renew_marks(self, partitions: Iterable[TopicPartition]) -> list[Chunk]:
+        """Note that they still had nothing new a moment ago."""
+        chunks = []
+        for partition in partitions:
+            evidence = self._evidence[partition]
+            if (
+                self._deletes
+                and (since_ms := self._deletes.since_ms(partition, evidence)) > evidence.since_ms
+            ):
+                self._evidence[partition] = evidence = evidence._replace(since_ms=since_ms)
+                chunks.append(
+                    Chunk(topic=partition.topic, partition=name_of(partition), mark=evidence.mark())
+                )
+        return chunks
 
     def _is_sought(self) -> bool:
         return self._sought_at == self._rebalances
@@ -174,19 +202,26 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
             return []
         if not self._is_sought():
             return []
-        chunks = []
-        for partition in self._consumer.assignment():
-            if partition not in taken and has_error_waiting(self._consumer, partition):
-                continue  # aiokafka steps over a record that it cannot read, before it says so.
-            # It passes transaction markers, aborted records and compacted gaps too.
-            reached = await self._consumer.position(partition)
-            if reached > self._next[partition]:
-                self._next[partition] = reached
-                records, epoch = taken.get(partition, Taken()), self._answers.epoch_at(partition, reached - 1)
-                evidence = self._evidence[partition]._replace(reached=reached - 1, epoch=epoch)
-                self._evidence[partition] = evidence.with_record(records.last) if records.last else evidence
-                chunks.append(records.chunk(partition, reached, self._evidence[partition].mark()))
-        return chunks
+        # They pass transaction markers, aborted records and compacted gaps too.
+        positions = {
+            partition: await self._consumer.position(partition)
+            for partition in self._consumer.assignment()
+            # aiokafka steps over a record that it cannot read, before it says so.
+            if partition in taken or not has_error_waiting(self._consumer, partition)
+        }
+        return [await self._advance(p, taken[p], at) for p, at in positions.items() if at > self._next[p]]
+
+    async def _advance(self, partition: TopicPartition, taken: Taken, reached: int) -> Chunk:
+        before, epoch = self._evidence[partition], self._answers.epoch_at(partition, reached - 1)
+        evidence = before._replace(reached=reached - 1, epoch=epoch)
+        if taken.last:
+            evidence = evidence.with_record(taken.last)
+        if self._deletes:
+            await self._deletes.check(partition, before, taken.records, range(self._next[partition], reached))
+            since_ms = self._deletes.since_ms(partition, evidence, has_records=bool(taken.records))
+            evidence = evidence._replace(since_ms=since_ms)
+        self._next[partition], self._evidence[partition] = reached, evidence
+        return taken.chunk(partition, reached, evidence.mark())
 
     async def _await_assignment(self, timeout_s: float) -> None:
         # Polling shows the group's errors, and tells aiokafka that we are alive and want to rejoin.

@@ -19,13 +19,17 @@ UNKNOWN = -1
 
 
 class Evidence(NamedTuple):
-    """The log has `epoch` at `reached`, and the record at `offset` has that `timestamp` and `checksum`."""
+    """The log has `epoch` at `reached`, and the record at `offset` has that `timestamp` and `checksum`.
+
+    `since_ms` is for a sink that needs deletes: see `deletes`.
+    """
 
     reached: int
     epoch: int = UNKNOWN
     offset: int = UNKNOWN
     timestamp: int = UNKNOWN
     checksum: int = UNKNOWN
+    since_ms: int = UNKNOWN
 
     @classmethod
     def of(cls, mark: Mark) -> "Evidence":
@@ -90,7 +94,7 @@ async def _discrepancy(
         return f"it ends at offset {end}, and the checkpoint is at {then.reached}"
     # A record that is gone says nothing: compaction and retention remove what was read.
     now = await evidence_at(cluster, topology, partition, then.offset) if then.offset >= 0 else None
-    if now and now.offset == then.offset and now[2:] != then[2:]:
+    if now and now.offset == then.offset and (now.timestamp, now.checksum) != (then.timestamp, then.checksum):
         return f"the record at offset {then.offset} is not the one that was read there"
     return None
 

@@ -28,13 +28,14 @@ from headrace import (
 from . import sampling
 from ._client.consumer import start_consumer, stop_consumer
 from .assignor import LoadAssignor
+from .clock import now_ms
 from .cluster import END, OLDEST, REQUESTS_PER_QUESTION, Cluster, Topology
 from .errors import translated
 from .loads import LoadMeter
 from .login import OPTIONS, Login
 from .partitions import name_of, next_offset, position_before
 from .reader import KafkaReader
-from .rewinds import Evidence, evidence_at, find_rewinds
+from .rewinds import UNKNOWN, Evidence, evidence_at, find_rewinds
 
 _FETCH_TIMEOUT_S = 40.0  # aiokafka's own.
 _TUNING: dict[str, Any] = {
@@ -114,7 +115,8 @@ class KafkaSource(Source):
 
     async def baselines(self, subscription: Subscription) -> Mapping[str, Baseline]:
         checkpoint, topology = subscription.checkpoint, await self._topology(subscription.checkpoint)
-        return {
+        renewed = await self._renewed_marks(checkpoint, topology) if subscription.needs_deletes else {}
+        return renewed | {
             name_of(p): Baseline(mark=evidence.mark())
             for p in topology.leaders
             if name_of(p) not in checkpoint.marks and (offset := next_offset(checkpoint, p))
@@ -193,6 +195,16 @@ class KafkaSource(Source):
                 yield reader
         finally:
             await stop_consumer(consumer)
+
+    async def _renewed_marks(self, checkpoint: Checkpoint, topology: Topology) -> dict[str, Baseline]:
+        """Of the partitions that have nothing new. A run that is caught up may end before it has a reader."""
+        asked_ms, ends = now_ms(), await self._cluster.log_ends(topology)
+        return {
+            name_of(p): Baseline(mark=evidence._replace(since_ms=asked_ms).mark(), is_renewal=True)
+            for p, end in ends.items()
+            if end == next_offset(checkpoint, p) and (mark := checkpoint.marks.get(name_of(p)))
+            if (evidence := Evidence.of(mark)).since_ms != UNKNOWN
+        }
 
     async def _topology(self, checkpoint: Checkpoint | None = None) -> Topology:
         """Of the topics that are read under a checkpoint, or without one of all that match."""

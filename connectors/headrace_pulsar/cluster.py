@@ -1,5 +1,6 @@
 """What the topics hold, found without touching any subscription."""
 
+import time
 from collections.abc import Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -20,8 +21,8 @@ from ._client.binding import Client
 from .admin import Admin
 from .inspector import Inspector
 from .login import Login
-from .losses import empty_mark, find_loss, held_mark
-from .positions import end_of_entry, position_of
+from .losses import Empty, find_loss, held_mark, missed_deletes
+from .positions import end_of_entry, is_record, position_of
 from .tasks import for_each
 from .topics import Topic, topic_of
 
@@ -109,20 +110,30 @@ class Cluster:
         return not first or position_of(message.message_id())[:2] < first
 
     async def loss(
-        self, partition: str, position: Position, mark: Mark | None, *, is_watched: bool = False
+        self,
+        partition: str,
+        position: Position,
+        mark: Mark | None,
+        *,
+        needs_deletes: bool,
+        is_watched: bool = False,
     ) -> RecordsLost | None:
         if mark is None and not position:
             return None
         first = await self.first_entry(partition)
-        if (first and position and first[0] <= position[0]) or await self.is_compacted(partition):
+        if first and position and first[0] <= position[0]:
+            return None
+        if (is_compacted := await self.is_compacted(partition)) and not (
+            needs_deletes and is_record(position)
+        ):
             return None
         oldest, last = await self.inspector.bounds(partition)
         if not first and last:  # Its first record has just come.
             first = await self.first_entry(partition)
-        last_written = await (self._admin or self.inspector).last_written(partition)
+        last_written = await self._last_written(partition)
         if not first and last_written[1:] >= (0,):
             first = await self.first_entry(partition)
-        return find_loss(
+        loss = find_loss(
             partition,
             position,
             mark,
@@ -130,12 +141,21 @@ class Cluster:
             oldest=oldest,
             last_written=last_written,
             is_watched=is_watched,
+            is_compacted=is_compacted,
         )
+        return missed_deletes(partition, position) if loss and is_compacted else loss
 
     async def baseline(self, partition: str, position: Position) -> Mark:
-        oldest = (await self.inspector.bounds(partition)).oldest
+        empty = await self.emptiness(partition)
         first = await self.first_entry(partition, position)
-        return held_mark(max(first, position)) if first else empty_mark(position, oldest)
+        return held_mark(max(first, position)) if first else empty.mark(position)
+
+    async def emptiness(self, partition: str) -> Empty:
+        """What to note of a partition in which no subscription holds an entry."""
+        last_written = await self._last_written(partition)
+        oldest = (await self.inspector.bounds(partition)).oldest
+        is_gone = last_written[1] >= 0 and not await self.first_entry(partition)
+        return Empty(oldest[0], round(time.time()), last_written if is_gone else ())
 
     async def locate(self, partition: str, moment_ms: int) -> Position:
         """The position that covers everything sent before the moment."""
@@ -156,6 +176,9 @@ class Cluster:
                 if message.publish_timestamp() >= moment_ms:
                     return position_of(message.message_id())[:2]
         raise Unavailable(f"Pulsar has a record in {partition} that it did not deliver. Check its log.")
+
+    async def _last_written(self, partition: str) -> Position:
+        return await (self._admin or self.inspector).last_written(partition)
 
     async def _last_message(self, partition: str) -> Any:
         async with aclosing(await self.client.scan(partition, None)) as from_end:

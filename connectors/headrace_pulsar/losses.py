@@ -50,22 +50,25 @@ class Watch:
 
 
 class Empty(NamedTuple):
+    """`gone` is the last entry that the broker remembered, if it had been deleted by then."""
+
     ledger: int
     at_s: int
+    gone: Position = ()
 
     @classmethod
     def of(cls, mark: Mark | None, position: Position) -> "Empty | None":
-        if mark is None or mark.position != position or not mark.value.startswith(_EMPTY):
+        if mark is None or mark.position < position or not mark.value.startswith(_EMPTY):
             return None
-        return cls(*map(int, mark.value.split()[1:]))
+        ledger, at_s, *gone = map(int, mark.value.split()[1:])
+        return cls(ledger, at_s, tuple(gone))
+
+    def mark(self, position: Position) -> Mark:
+        return Mark(position, " ".join(map(str, (_EMPTY, self.ledger, self.at_s, *self.gone))))
 
 
 def held_mark(position: Position) -> Mark:
     return Mark(position, _HELD)
-
-
-def empty_mark(position: Position, oldest: Position) -> Mark:
-    return Mark(position, f"{_EMPTY} {oldest[0]} {time.time():.0f}")
 
 
 def find_loss(
@@ -77,13 +80,15 @@ def find_loss(
     oldest: Position,
     last_written: Position,
     is_watched: bool = False,
+    is_compacted: bool = False,
 ) -> RecordsLost | None:
     """For a partition whose `first` entry, if it has any, lies in a later ledger than `position`.
 
     `oldest` is the entry before that, and `last_written` the last that the broker remembers, if known. A
-    partition `is_watched` if it was read to its end a moment ago.
+    partition `is_watched` if it was read to its end a moment ago. One that `is_compacted` still has the rest
+    of an entry that was read in part.
     """
-    if is_record(position) and position < (last := end_of_entry(position)):
+    if is_record(position) and position < (last := end_of_entry(position)) and not is_compacted:
         lost = (*position[:2], position[2] + 1, position[3])
         return RecordsLost(
             f"records {written(lost)} to {written(last)} of {partition}"
@@ -104,11 +109,17 @@ def find_loss(
     )
     if remembered and is_record(position) and remembered == position[:2]:
         return None
+    empty = Empty.of(mark, position)
+    if empty and remembered and remembered == empty.gone:
+        return None
     is_certain = bool(remembered) and remembered >= anchor[:2]
     if is_watched and not is_certain:
         return None
-    empty = None if is_certain else Empty.of(mark, position)
-    if empty and ((first or oldest)[0] <= empty.ledger or time.time() - empty.at_s < _VOUCHES_FOR_S):
+    if (
+        empty
+        and not is_certain
+        and ((first or oldest)[0] <= empty.ledger or time.time() - empty.at_s < _VOUCHES_FOR_S)
+    ):
         return None
     to = first or ((remembered[0], remembered[1] + 1) if is_certain else position)
     return RecordsLost(
@@ -118,6 +129,18 @@ def find_loss(
         "Backfill them from their origin if you can.",
         partition=partition,
         last=to,
+    )
+
+
+def missed_deletes(partition: str, position: Position) -> RecordsLost:
+    """Its remedy moves nothing, since the partition's compacted form is yet to be read."""
+    return RecordsLost(
+        f"deletes may have been missed in {partition}: a TTL or a backlog quota has removed what came after "
+        f"{written(position)}, and the topic's compacted form keeps no deletes. Rows that were deleted at "
+        "their origin may still be in the sink. To be rid of them, load the topic into an empty table under "
+        "a new name.",
+        partition=partition,
+        last=position,
     )
 
 

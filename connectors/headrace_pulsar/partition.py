@@ -12,6 +12,7 @@ import math
 import time
 from bisect import bisect_right
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from operator import attrgetter, itemgetter
@@ -21,7 +22,7 @@ from headrace import Chunk, Mark, Position, SourceChanged, TopicReplaced, Unavai
 
 from ._client.binding import Consumer, Received, Scan, envelope_of
 from .inspector import Entry
-from .losses import RENEW_AFTER_S, Empty, empty_mark, held_mark, hidden
+from .losses import RENEW_AFTER_S, Empty, held_mark, hidden
 from .positions import Run, follows, is_chunked, is_record, position_of, runs_of, written
 from .prefetch import Prefetch, Shape
 from .shared import Shared
@@ -65,7 +66,9 @@ class PartitionReader:
 
     def cover(self, published: Position, mark: Mark | None) -> None:
         """Learn from the checkpoint, whoever moved it, and acknowledge that."""
-        self._mark = mark
+        # An older mark would pass for that of a skip, and hide a loss beyond what is yet to be published.
+        if max(published, mark.position if mark else ()) >= self._reached:
+            self._mark = mark
         if published > self._reached:
             self._reached, self._overtaken = published, True
         if published > self._published:
@@ -205,21 +208,21 @@ class PartitionReader:
         return (*entry, 0) > self._reached
 
     async def _check_front(self) -> None:
-        """When the entry at `reached` is gone: read what compaction has kept, or raise the loss."""
-        cluster = self._shared.cluster
-        if await cluster.is_compacted(self._name):
-            await self._read_compacted(await cluster.first_entry(self._name))
-            return
+        """When the entry at `reached` is gone: raise any loss, and read what compaction has kept."""
+        cluster, needs_deletes = self._shared.cluster, self._shared.context.subscription.needs_deletes
         is_watched = self._shared.watch.vouches(self._name, self._reached, time.monotonic())
-        find_loss = partial(cluster.loss, self._name, is_watched=is_watched)
+        find_loss = partial(cluster.loss, self._name, needs_deletes=needs_deletes, is_watched=is_watched)
         # Another pipeline may move the checkpoint, and let the ledgers go, while the broker is asked.
         while loss := await find_loss(*(asked := (self._reached, self._mark))):
             await self._shared.reload()
             if asked == (self._reached, self._mark):
                 raise loss
+        if await cluster.is_compacted(self._name):
+            await self._read_compacted(await cluster.first_entry(self._name))
 
     async def _read_compacted(self, until: Position) -> None:
         """Up to that entry, or without one to the end. Its gaps are records that were superseded."""
+        empty = await self._shared.cluster.emptiness(self._name)
         opening = self._shared.client.scan(
             self._name, self._reached, prefetch=self._prefetch.count, compacted=True
         )
@@ -232,7 +235,7 @@ class PartitionReader:
                 for run in runs_of((received := await scan.take()).messages):
                     if until and run.positions[0] >= until:
                         return
-                    await self._hand_over(received, run)
+                    await self._hand_over(received, run, compacted=empty)
 
     async def _receive_scanned(self, scan: Scan) -> int:
         """Returns how many records came."""
@@ -260,8 +263,11 @@ class PartitionReader:
                     raise hidden(self._name, unseen)
             await self._hand_over(received, run)
 
-    async def _hand_over(self, received: Received, run: Run) -> None:
-        """Hand over the part of a run that is new, given that nothing lies between `reached` and it."""
+    async def _hand_over(self, received: Received, run: Run, *, compacted: Empty | None = None) -> None:
+        """Hand over the part of a run that is new, given that nothing lies between `reached` and it.
+
+        No subscription holds records of the `compacted` form, so they get the mark of an empty partition.
+        """
         skip = bisect_right(run.positions, self._reached)
         positions = run.positions[skip:]
         new = slice(run.start + skip, run.start + len(run.positions))
@@ -274,7 +280,9 @@ class PartitionReader:
             # Whatever follows is no older than this record.
             age_s = max(time.time() - messages[count - 1].publish_timestamp() / 1000, 0)
             self._shared.watch.note(self._name, self._reached, time.monotonic() - age_s)
-            await self._shared.hand_over(self._chunk(positions[:count], messages[:count], payloads[:count]))
+            self._mark = compacted.mark(self._reached) if compacted else held_mark(self._reached)
+            chunk = self._chunk(positions[:count], messages[:count], payloads[:count])
+            await self._shared.hand_over(_without_blanks(chunk) if compacted else chunk)
         if count < len(positions):
             self._refuse_unsupported(messages[count])
 
@@ -289,7 +297,7 @@ class PartitionReader:
             payloads=values,
             messages=messages,
             open_envelope=envelope_of,
-            mark=held_mark(positions[-1]),
+            mark=self._mark,
         )
 
     def _adapt_prefetch(self, received: Received, runs: list[Run]) -> bool:
@@ -328,10 +336,10 @@ class PartitionReader:
         empty = Empty.of(self._mark, reached)
         if empty is None or time.time() - empty.at_s > RENEW_AFTER_S:
             await self._check_front()
-            oldest = (await self._shared.cluster.inspector.bounds(self._name)).oldest
+            empty = await self._shared.cluster.emptiness(self._name)
             if reached != self._reached:  # Records have come meanwhile, so it is not empty.
                 return
-            self._mark = mark = empty_mark(reached, oldest)
+            self._mark = mark = empty.mark(reached)
             await self._shared.hand_over(Chunk(topic=topic_of(self._name), partition=self._name, mark=mark))
 
     async def _last_position(self, consumer: Consumer) -> Position:
@@ -356,3 +364,9 @@ class PartitionReader:
             partition=self._name,
             resume=position,
         )
+
+
+def _without_blanks(chunk: Chunk) -> Chunk:
+    """Compaction leaves a blank for each record that it removes from a batch, and the client delivers it."""
+    kept = [index for index, payload in enumerate(chunk.payloads) if payload]
+    return replace(chunk.select(kept), through=chunk.positions[-1])

@@ -8,6 +8,7 @@ import asyncio
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
@@ -140,9 +141,11 @@ class PulsarReader(Reader):
 
 def _split(chunk: Chunk, max_bytes: int) -> tuple[Chunk, Chunk | None]:
     """The records that fill `max_bytes`, at least one, and the rest."""
-    if (size_bytes := chunk.size_bytes()) <= max_bytes:
+    if (size_bytes := chunk.size_bytes()) <= max_bytes or not chunk:
         return chunk, None
     beside = (size_bytes - chunk.payload_bytes()) // len(chunk)
     sizes = accumulate(len(payload or b"") + beside for payload in chunk.payloads)
     count = min(bisect_left(list(sizes), max_bytes) + 1, len(chunk))
-    return chunk.select(range(count)), chunk.select(range(count, len(chunk))) or None
+    if count == len(chunk):
+        return chunk, None
+    return replace(chunk.select(range(count)), through=()), chunk.select(range(count, len(chunk)))

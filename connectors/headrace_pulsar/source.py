@@ -100,7 +100,9 @@ class PulsarSource(Source):
         checkpoint = subscription.checkpoint
         found = await for_each(
             description.partitions,
-            lambda p: self._cluster.loss(p, checkpoint.position(p), checkpoint.marks.get(p)),
+            lambda p: self._cluster.loss(
+                p, checkpoint.position(p), checkpoint.marks.get(p), needs_deletes=subscription.needs_deletes
+            ),
         )
         return list(filter(None, found.values()))
 

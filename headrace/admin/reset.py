@@ -200,7 +200,14 @@ async def take_baselines(
     for partition, found in (await source.baselines(subscription)).items():
         absent = Sequences.of(found.absent)
         await thread.call(
-            thread.metastore.set_baseline, ingest, epoch, partition, found.mark, found.through, absent
+            thread.metastore.set_baseline,
+            ingest,
+            epoch,
+            partition,
+            found.mark,
+            found.through,
+            absent,
+            is_renewal=found.is_renewal,
         )
 
 

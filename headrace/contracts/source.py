@@ -52,11 +52,13 @@ class Baseline:
     """A partition as it is when an ingest begins to watch it for losses.
 
     Up to `through`, and on a shared stream at the sequences in `absent`, there was no record to read by then.
+    A mark that `is_renewal` replaces one of the same position.
     """
 
     mark: Mark
     through: Position = ()
     absent: Collection[int] = ()
+    is_renewal: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,12 +68,15 @@ class Subscription:
     `checkpoint` is as it was stored a moment ago. Each of up to `max_pipelines` holds two batches at most,
     of about `batch_bytes` each, with `RECORD_OVERHEAD_BYTES` counted for every record. With a sink that
     holds batches, it leaves more unacknowledged: see `Reader.max_unacknowledged`.
+
+    A sink that `needs_deletes` keeps one row for a key, so a delete that compaction removes unread is a loss.
     """
 
     name: str
     checkpoint: Checkpoint
     max_pipelines: int
     batch_bytes: int
+    needs_deletes: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

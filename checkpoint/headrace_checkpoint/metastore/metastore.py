@@ -161,16 +161,23 @@ class Metastore:
             self.database.run(query, (json.dumps(identity), ingest))
 
     def set_baseline(
-        self, ingest: str, epoch: str, partition: str, mark: Mark, through: Position, absent: Sequences
+        self,
+        ingest: str,
+        epoch: str,
+        partition: str,
+        mark: Mark,
+        through: Position,
+        absent: Sequences,
+        *,
+        is_renewal: bool = False,
     ) -> None:
         """Give a partition its first mark, or one after a skip, and cover the positions that never had a
-        record to read.
+        record to read. A renewal only replaces a mark that is still there.
         """
         with self.database.transaction():
             stored = self._lock(ingest)
-            if stored.epoch != epoch or (
-                partition in stored.marks and mark.position <= stored.marks[partition].position
-            ):
+            is_marked = partition in stored.marks and mark.position <= stored.marks[partition].position
+            if stored.epoch != epoch or is_marked != is_renewal:
                 return
             if through > stored.position(partition):
                 skip_to(self.database, ingest, partition, through)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.util import decode_varint
 
-# The base offset, the length of the rest, the leader epoch, the format, the checksum and attributes, and the
-# last offset's distance from the first.
-_HEADER = struct.Struct(">qiib6xi")
+# The base offset, the length of the rest, the leader epoch, the format, the attributes, the last offset's
+# distance from the first, and the number of records.
+_HEADER = struct.Struct(">qiib4xhi30xi")
+_TRANSACTIONAL, _CONTROL = 0x10, 0x20
 _BEFORE_THE_REST = 12
 _FORMAT = 2
 
@@ -20,6 +21,14 @@ class Header(NamedTuple):
     epoch: int
     start: int
     stop: int
+    attributes: int
+    records: int
+
+    @property
+    def may_be_skipped(self) -> bool:
+        """Whether a reader may get no record of it, though compaction has removed none."""
+        is_whole = self.records == self.last - self.first + 1
+        return bool(self.attributes & _CONTROL or (self.attributes & _TRANSACTIONAL and is_whole))
 
 
 class Record(NamedTuple):
@@ -34,12 +43,12 @@ def headers_in(data: bytes) -> Iterator[Header]:
     """Of the whole batches. The format before Kafka 0.11 has none."""
     at = 0
     while at + _HEADER.size <= len(data):
-        first, length, epoch, version, distance = _HEADER.unpack_from(data, at)
+        first, length, epoch, version, attributes, distance, records = _HEADER.unpack_from(data, at)
         stop = at + _BEFORE_THE_REST + length
         if stop > len(data) or length <= 0:
             return
         if version == _FORMAT:
-            yield Header(first, first + distance, epoch, at, stop)
+            yield Header(first, first + distance, epoch, at, stop, attributes, records)
         at = stop
 
 

@@ -7,11 +7,12 @@ use. An answer of any shape but the one we know is left to the public path.
 """
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, islice
 from operator import attrgetter, itemgetter, length_hint
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import proxy
 
 from aiokafka import TopicPartition, errors
@@ -20,6 +21,7 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
 from headrace import HeadraceError
+from headrace_kafka.clock import now_ms
 from headrace_kafka.errors import RETRIABLE, fetch_failure, unreadable
 from headrace_kafka.partitions import name_of
 
@@ -30,6 +32,13 @@ _offset = attrgetter("offset")
 _RAISED = (errors.OffsetOutOfRangeError.errno, errors.TopicAuthorizationFailedError.errno)
 _DAMAGED = errors.CorruptRecordException.errno
 _EPOCHS_KEPT = 64
+
+
+class LogEnd(NamedTuple):
+    """At that time, the log had nothing at this offset or beyond."""
+
+    offset: int
+    at_ms: int
 
 
 class Answers(dict[Any, Any]):
@@ -44,6 +53,10 @@ class Answers(dict[Any, Any]):
         self._fetched: dict[TopicPartition, bytes] = {}
         # The first offset of each leader epoch that was fetched.
         self._epochs: dict[TopicPartition, list[tuple[int, int]]] = {}
+        self.ends: dict[TopicPartition, LogEnd] = {}
+        # If set, `take_skipped` must be called for all that is read.
+        self.notes_skipped = False
+        self._skipped: dict[TopicPartition, dict[int, range]] = defaultdict(dict)
         client.send = partial(self._send, client.send)
 
     def epoch_at(self, partition: TopicPartition, offset: int) -> int:
@@ -51,15 +64,27 @@ class Answers(dict[Any, Any]):
         index = bisect_right(epochs, offset, key=itemgetter(0))
         return epochs[index - 1][1] if index else -1
 
+    def take_skipped(self, partition: TopicPartition, span: range) -> list[range]:
+        """The offsets of the markers, and of the batches that may have been aborted, up to the span's end."""
+        batches = self._skipped[partition]
+        self._skipped[partition] = {
+            first: batch for first, batch in batches.items() if batch.stop > span.stop
+        }
+        return [batch for first, batch in batches.items() if first < span.stop]
+
     def __setitem__(self, partition: Any, answer: Any) -> None:
         records, data = getattr(answer, "_partition_records", None), self._fetched.pop(partition, b"")
         if type(records) is PartitionRecords and hasattr(records, "_consumer_record"):
             self._note_epochs(partition, data)
+            if self.notes_skipped:
+                headers = filter(attrgetter("may_be_skipped"), headers_in(data))
+                self._skipped[partition] |= {h.first: range(h.first, h.last + 1) for h in headers}
             answer._partition_records = _Unpacked(records, data, partial(self._fail, partition))
             answer.getall = partial(_take, proxy(answer))
         super().__setitem__(partition, answer)
 
     async def _send(self, send: Callable[..., Any], node: int, request: Any, **how: Any) -> Any:
+        asked_ms = now_ms()
         response = await send(node, request, **how)
         if isinstance(request, FetchRequest):
             asked = {
@@ -67,9 +92,11 @@ class Answers(dict[Any, Any]):
             }
             self._fetched = {}  # The fetcher stores this answer before it awaits anything.
             for topic, partitions in response.topics:
-                for number, code, *_, data in partitions:
+                for number, code, end, *_, data in partitions:
                     partition, offset = TopicPartition(topic, number), asked[topic, number]
                     self._fetched[partition] = data
+                    if not code:
+                        self.ends[partition] = LogEnd(end, asked_ms)
                     if code == _DAMAGED or (code and code not in RETRIABLE and code not in _RAISED):
                         self.failures[partition] = offset, fetch_failure(code, name_of(partition), offset)
         return response
