@@ -58,6 +58,8 @@ class Type:
     holds_nul: bool = True
     holds_nan: bool = True
     holds_numerals: bool = True  # False if text such as "007" would be turned into a number.
+    holds_outliers: bool = False  # Such as an infinite date. A row has them as text.
+    source_type: str = ""  # Of another database's column, in PostgreSQL's words: smallint, interval.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -16,6 +16,8 @@ from zoneinfo import ZoneInfo
 from headrace.contracts import Reject
 from headrace.contracts.columns import Kind, Type
 
+from . import logical
+from .errors import Malformed
 from .fitting import SPELLED, DoesNotFit, Fit, fitter, spell_scalar
 from .json.parser import parse_exactly
 
@@ -29,10 +31,12 @@ EPOCHS = {
 # What each kind can be converted from.
 SOURCES = {
     Kind.TIMESTAMP: (*EPOCHS, "text"),
+    Kind.LOCAL_TIMESTAMP: tuple(EPOCHS),
     Kind.DATE: ("epoch_days", "text"),
     Kind.BYTES: ("base64",),
     Kind.TEXT: ("number",),
-    **dict.fromkeys((Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL, Kind.BOOLEAN, Kind.JSON), ("text",)),
+    **dict.fromkeys((Kind.INTEGER, Kind.FLOAT, Kind.BOOLEAN, Kind.JSON), ("text",)),
+    Kind.DECIMAL: ("text", "base64"),
 }
 TRUNCATABLE = (Kind.TIMESTAMP, Kind.TIME, Kind.LOCAL_TIMESTAMP, Kind.DECIMAL, Kind.INTEGER)
 
@@ -58,15 +62,21 @@ class Conversion:
     def fitter(self, declared: Type, stored: Type) -> Fit:
         """Like `fitting.fitter` for the stored type, with the conversion first."""
         fit, to = fitter(stored), stored if stored.kind is declared.kind else declared
+        if self.source == "base64":
+            to = declared  # Its scale is the writer's, whatever the column's is.
         return lambda value: None if (value := self.convert(to, value)) is None else fit(value)
 
     def convert(self, to: Type, value: Any) -> Any:
         if self.source in EPOCHS or self.source == "epoch_days":
-            value = self._from_epoch(value)
+            given, value = value, self._from_epoch(value)
+            if to.kind is Kind.LOCAL_TIMESTAMP and isinstance(value, datetime) and value is not given:
+                value = value.replace(tzinfo=None)
         elif self.source == "text" and isinstance(value, str):
             value = _from_text(to.kind, value)
         elif self.source == "base64" and isinstance(value, str):
             value = _from_base64(value)
+            if to.kind is Kind.DECIMAL:
+                value = _unscaled(value, to.scale or 0)
         elif self.source == "number" and isinstance(value, int | float | Decimal):
             value = spell_scalar(value)
         if self.truncated:
@@ -133,6 +143,13 @@ def _from_base64(text: str) -> bytes:
         return base64.b64decode(packed + "=" * (-len(packed) % 4), altchars=b"-_", validate=True)
     except (binascii.Error, ValueError):
         raise DoesNotFit("is not base64") from None
+
+
+def _unscaled(raw: bytes, scale: int) -> Decimal:
+    try:
+        return logical.decimal(raw, scale=scale)
+    except Malformed:
+        raise DoesNotFit("is out of range for a decimal") from None
 
 
 def _truncated(to: Type, value: Any) -> object:

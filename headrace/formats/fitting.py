@@ -4,7 +4,7 @@ import base64
 import math
 import re
 from collections.abc import Callable, Mapping
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import lru_cache, partial
 from typing import Annotated, Any
@@ -15,6 +15,7 @@ from msgspec import Meta
 
 from headrace.contracts.columns import NESTED, Kind, Type
 
+from .source_values import JsonText, Outlier, SourceArray, SourceNaN
 from .values import SchemaDecimal, as_double, is_single, show
 
 Fit = Callable[[Any], Any]
@@ -40,7 +41,7 @@ _NUMERAL = re.compile(r"\s*[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?\s*"
 _ESCAPED_NUL = re.compile(r"(?<!\\)(\\\\)*\\u0000")
 # PostgreSQL's bounds on either side of the point. They also keep 1e999999999 from being written out.
 _MOST_WHOLE_DIGITS, _MOST_FRACTION_DIGITS = 131072, 16383
-_JSON_SCALARS = (str, int, type(None), date, time, UUID)
+_JSON_SCALARS = (str, int, type(None), date, time, UUID, msgspec.Raw)
 _JSON = msgspec.json.Encoder(decimal_format="number", enc_hook=Decimal)  # The hook is for a `SchemaDecimal`.
 
 
@@ -62,6 +63,13 @@ def fitter(to: Type) -> Fit:
         return lambda value: value if type(value) is int and least <= value <= most else fit(value)
     if to.kind is Kind.TEXT and to.length is None:
         return lambda value: value if type(value) is str and value.isprintable() else fit(value)
+    if to.kind in (Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP) and to.scale in (None, 6):
+        zone, keep = UTC if to.kind is Kind.TIMESTAMP else None, not to.as_text
+        return lambda value: (
+            (value if keep else value.isoformat())
+            if type(value) is datetime and value.tzinfo is zone
+            else fit(value)
+        )
     return fit
 
 
@@ -115,7 +123,7 @@ def _integer(to: Type, value: Any) -> int:
     return int(value)
 
 
-def _float(to: Type, value: object) -> float:
+def _float(to: Type, value: object) -> Any:
     double = float(value) if isinstance(value, float) else as_double(_exactly(value, "a number"))
     # Past 2^53 an integer is an id or a count, and its neighbours would not be told apart.
     if double is None or (isinstance(value, int) and abs(value) > 1 << (53 if to.bits == 64 else 24)):
@@ -126,19 +134,24 @@ def _float(to: Type, value: object) -> float:
     if to.bits == 32 and not is_single(double):
         raise DoesNotFit("would be rounded in a 32-bit float")
     if not to.holds_nan and math.isnan(double):
+        if isinstance(value, SourceNaN):
+            return "NaN"
         raise DoesNotFit("would be stored as null")
     return double
 
 
-def _number(to: Type, value: object) -> int | float:
+def _number(to: Type, value: object) -> Any:
     if isinstance(value, int) and not isinstance(value, bool):
         return _integer(to, value)
-    double = _float(to, value)
+    if isinstance(double := _float(to, value), str):
+        return double
     # Such a column stores a whole double as an integer: the one that was written, not the double's own.
     return _integer(to, value) if 2**53 < abs(double) < 2**63 else double
 
 
 def _decimal(to: Type, value: object) -> Decimal | str:
+    if isinstance(value, Outlier):
+        return _outlier(to, value)
     # Money often travels as text. Where someone chose the type, they meant that to be read.
     spelled = isinstance(value, str) and not to.numbers_only and _PLAIN_DECIMAL.fullmatch(value)
     number = Decimal(spelled[0]) if spelled else _exactly(value, "a number")
@@ -192,7 +205,15 @@ def _within_scale(to: Type, text: str) -> str:
     return text
 
 
+def _outlier(to: Type, value: Outlier) -> str:
+    if not (to.holds_outliers or to.as_text):
+        raise DoesNotFit(f"is out of range for the column's {to.kind}")
+    return _within_scale(to, str(value))
+
+
 def _spelled(to: Type, value: object) -> object:
+    if isinstance(value, Outlier):
+        return _outlier(to, value)
     read, expected = SPELLED[to.kind]
     try:
         text = _text(to, value)
@@ -204,8 +225,13 @@ def _spelled(to: Type, value: object) -> object:
 
 
 def _json(to: Type, value: object) -> str:
+    if isinstance(value, Outlier | SourceArray):
+        value = value.for_json() if isinstance(value, SourceArray) else str(value)
     try:
-        text = _JSON.encode(_with_base64(value) if _require_json(value) else value).decode()
+        if isinstance(value, JsonText):
+            text = str(value)
+        else:
+            text = _JSON.encode(_with_base64(value) if _require_json(value) else value).decode()
     except DoesNotFit:
         raise
     except (TypeError, ValueError, msgspec.EncodeError) as error:
@@ -265,7 +291,10 @@ def _part(fit: Fit, value: object, name: str | None = None) -> object:
 def _array(fit: Fit, value: object) -> list[Any]:
     if not isinstance(value, list | tuple):
         raise DoesNotFit("is not an array")
-    return [_part(fit, item) for item in value]
+    items = [_part(fit, item) for item in value]
+    if isinstance(value, SourceArray) and Outlier in map(type, value):  # A list has items of one type.
+        return [None if item is None else str(item) for item in items]
+    return items
 
 
 def _map(fit: Fit, value: object) -> dict[str, Any]:

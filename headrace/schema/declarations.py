@@ -77,6 +77,8 @@ def _declaration(field: str, written: str) -> Declaration:
     if source and source not in (known := SOURCES.get(to.kind, ())):
         choices = suggest(source, known) if known else "It has no conversions."
         raise ValueError(f"a conversion that exists, unlike {to.kind} from {source} for {field!r}. {choices}")
+    if source == "base64" and to.kind is Kind.DECIMAL and to.length is None:
+        raise ValueError(f"the scale of a decimal in base64, as in {field}:decimal(12,2) from base64")
     if zone and (to.kind is not Kind.TIMESTAMP or source not in (None, "text")):
         raise ValueError(f"a zone only for a timestamp that is written as text, unlike {field!r}")
     if zone:

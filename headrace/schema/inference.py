@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from decimal import Decimal
 from itertools import repeat
@@ -44,9 +44,15 @@ class Capabilities:
     nests: bool = False  # Whether it has structs, lists and maps. Otherwise they are JSON.
     infers_structs: bool = False
     retypes_keys: bool = True
+    # Its type for one that has a `source_type`, if it can come closer than with `types`.
+    replica_type: Callable[[Type], Type] | None = None
 
     def storable(self, to: Type) -> Type:
         """The destination's own type for one that was declared, or is a writer's."""
+        if (to.item or to).source_type:
+            if self.replica_type:
+                return self.replica_type(to)
+            to = replace(to, source_type="")
         if to.kind in NESTED:
             fields = tuple((name, self.storable(its_type)) for name, its_type in to.fields)
             if not (self.nests and self.are_field_names([name for name, _ in fields])):
@@ -60,7 +66,8 @@ class Capabilities:
     def adopt(self, types: Mapping[str, Type], *, but: str | None) -> dict[str, Type]:
         """Those types of a writer's schema that a new column can have."""
         own = {field: self.storable(to) for field, to in types.items() if field != but}
-        return {field: to for field, to in own.items() if to.kind in (*self.types, *NESTED, Kind.DECIMAL)}
+        kinds = (*self.types, *NESTED, Kind.DECIMAL)
+        return {field: to for field, to in own.items() if to.source_type or to.kind in kinds}
 
     def exact_decimal(self) -> Type:
         """For decimals of any precision: text, where the destination has no such type."""

@@ -8,6 +8,7 @@ from typing import Any
 from headrace.contracts.columns import Kind, Type
 from headrace.formats.fitting import Fit, fits, fitter
 from headrace.formats.json.parser import parse_exactly
+from headrace.formats.source_values import Outlier
 from headrace.formats.values import SchemaDecimal, is_deeper
 
 from .inference import MOST_NESTING, Capabilities
@@ -31,7 +32,7 @@ def widens_to(old: Type, new: Type) -> bool:
     if old.kind is Kind.DECIMAL and new.length is not None:
         return old.length is not None and _digits(_both(old, new)) == _digits(new)
     fields = dict(new.fields)
-    return all(name in fields and widens_to(to, fields[name]) for name, to in old.fields)
+    return old.bits <= new.bits and all(name in fields and widens_to(to, fields[name]) for name, to in old.fields)
 
 
 def leaves(to: Type) -> int:
@@ -151,6 +152,10 @@ class Widening:
 
     def _candidates(self, to: Type, misfits: Sequence[Any], known: Type | None) -> Iterator[Type]:
         capabilities = self._capabilities
+        if known and known.kind is to.kind and known.bits > to.bits:
+            yield known
+        if not (to.holds_outliers or to.as_text) and any(isinstance(value, Outlier) for value in misfits):
+            yield capabilities.types[Kind.TEXT]
         # Only a finer fraction: a stray "n/a" is not to turn a column of times into text.
         if to.kind in _TIMES and any(fits(replace(to, scale=None), value) for value in misfits):
             yield capabilities.types[Kind.TEXT]

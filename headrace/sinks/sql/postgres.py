@@ -23,10 +23,10 @@ from headrace_checkpoint import Busy, ConfigError, Database
 
 from .postgres_access import Access, Target, without_denied
 from .postgres_catalog import COLUMNS, FIND, ORDERING
-from .postgres_copy import write_binary
+from .postgres_copy import can_be_binary, write_binary
 from .postgres_parsing import find_altered, may_alter
 from .postgres_retyping import Retyping
-from .postgres_types import INFERRED, base_name, sql_type_of, type_of
+from .postgres_types import INFERRED, base_name, replica_type, sql_type_of, type_of
 from .table import MARK, Catalog, Ordering, Table, on_conflict, quote, table_changed, without_defaults
 
 # Bad data, a constraint, a view's check option, a value too large for an index, a trigger's RAISE.
@@ -72,6 +72,7 @@ class PostgresTable(Table):
         max_columns=1600,
         max_name_bytes=63,
         reserved_names=frozenset(("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")),
+        replica_type=replica_type,
     )
     streams = True
 
@@ -311,7 +312,7 @@ class PostgresTable(Table):
 
     def _copy(self, table: str, columns: Sequence[Column], runs: Iterable[Sequence[Row]]) -> int:
         names = ", ".join(quote(column.name) for column in columns)
-        binary = not any(column.type.kind in (Kind.ARRAY, Kind.OTHER) for column in columns)
+        binary = can_be_binary(columns, runs)
         cursor = psycopg.RawCursor(self.database.connection)
         cursor.adapters.register_dumper(None, _JsonbText)
         statement = f"COPY {table} ({names}) FROM STDIN (FORMAT {'binary' if binary else 'text'})"

@@ -3,10 +3,11 @@
 from collections import deque
 from collections.abc import Iterable, Sequence
 from itertools import repeat
+from operator import itemgetter
 
 import psycopg
 
-from headrace.contracts.columns import Row
+from headrace.contracts.columns import Column, Kind, Row
 
 try:
     from psycopg._copy_base import format_row_binary
@@ -15,6 +16,15 @@ except ImportError:
 
 # Few enough for the server to be at work on these while the next are formatted.
 _ROWS_PER_WRITE = 256
+
+
+def can_be_binary(columns: Sequence[Column], runs: Iterable[Sequence[Row]]) -> bool:
+    """Outliers are text. Runs that are made on demand come from a fast path, which gives none."""
+    if any(column.type.kind in (Kind.ARRAY, Kind.OTHER) for column in columns):
+        return False
+    places = [at for at, column in enumerate(columns) if column.type.holds_outliers]
+    ready = runs if isinstance(runs, Sequence) else ()
+    return not any(str in map(type, map(itemgetter(at), rows)) for rows in ready for at in places)
 
 
 def write_binary(copy: psycopg.Copy, runs: Iterable[Sequence[Row]]) -> None:

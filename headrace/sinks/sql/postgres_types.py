@@ -24,9 +24,15 @@ SQL_TYPES: Mapping[Kind, str] = {
 
 _MODIFIER = re.compile(r"\((\d+)(?:,(-?\d+))?\)")
 _TIMES = (Kind.TIMESTAMP, Kind.LOCAL_TIMESTAMP, Kind.TIME)
+WITH_OUTLIERS = (*_TIMES, Kind.DATE, Kind.DECIMAL)
 _TYPES: Mapping[str, Type] = {
     **{
-        name: Type(kind=kind, holds_nul=False, scale=6 if kind in _TIMES else None)
+        name: Type(
+            kind=kind,
+            holds_nul=False,
+            holds_outliers=kind in WITH_OUTLIERS,
+            scale=6 if kind in _TIMES else None,
+        )
         for kind, name in SQL_TYPES.items()
         if kind is not Kind.UNKNOWN
     },
@@ -64,12 +70,20 @@ def type_of(sql_type: str) -> Type:
 
 
 def sql_type_of(to: Type) -> str:
-    return SQL_TYPES[to.kind] + (f"({to.length},{to.scale})" if to.length else "")
+    if to.item:
+        return f"{sql_type_of(to.item)}[]"
+    return to.source_type or SQL_TYPES[to.kind] + (f"({to.length},{to.scale})" if to.length else "")
+
+
+def replica_type(to: Type) -> Type:
+    if to.item:
+        return Type(kind=Kind.ARRAY, item=replica_type(to.item))
+    return replace(type_of(to.source_type), source_type=to.source_type)
 
 
 INFERRED: Mapping[Kind, Type] = {
     **{kind: type_of(name) for kind, name in SQL_TYPES.items()},
     Kind.UNKNOWN: Type(kind=Kind.UNKNOWN),
-    Kind.DECIMAL: Type(kind=Kind.DECIMAL, numbers_only=True),
+    Kind.DECIMAL: Type(kind=Kind.DECIMAL, numbers_only=True, holds_outliers=True),
     Kind.FLOAT: Type(kind=Kind.FLOAT, shortest_only=True),  # For as long as it can become a decimal.
 }

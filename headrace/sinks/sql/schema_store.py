@@ -123,7 +123,8 @@ class TableSchemaStore(SchemaStore):
                 column = replace(column, field=note.field)
                 untouched = (same or catalog.marked) and note.sql_type == catalog.sql_types[column.name]
                 if note.inferred and untouched:
-                    own = None if column.type.length else self._table.capabilities.types.get(note.inferred)
+                    is_sized = column.type.length or column.type.bits < 64
+                    own = None if is_sized else self._table.capabilities.types.get(note.inferred)
                     column = replace(column, type=own or column.type, inferred=True)
                 elif note.spells and untouched:
                     column = replace(column, type=replace(column.type, spells=True))

@@ -82,6 +82,10 @@ def _sql_type(to: Type) -> str:
     return _SQL_TYPES[to.kind] + (f"({to.length},{to.scale})" if to.length else "")
 
 
+def _replica_type(to: Type) -> Type:
+    return _of(Kind.JSON) if to.item else replace(_type(_sql_type(to)), source_type=to.source_type)
+
+
 def _definition(column: Column) -> str:
     return f"{quote(column.name)} {_sql_type(column.type)}".rstrip()
 
@@ -94,6 +98,7 @@ class SqliteTable(Table):
         max_name_bytes=1000,
         fold=_fold,
         retypes_keys=False,  # A primary key cannot be dropped.
+        replica_type=_replica_type,
     )
 
     _is_view = False
