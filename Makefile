@@ -8,12 +8,17 @@ PYTEST := $(BIN)/pytest --numprocesses=6 --dist=loadgroup
 # Even where a container engine answers. `test-containers` makes its own choice.
 export HEADRACE_TEST_BACKEND := process
 
-.PHONY: demo test test-unit test-long test-containers test-ray test-oldest chaos soak simulation lint docs bench servers
+.PHONY: demo demo-cdc test test-unit test-long test-containers test-ray test-oldest chaos soak simulation lint docs bench servers
 
 ## Ingest real flights into SQLite, with a kill -9 half way. BROKER=kafka|pulsar|nats|memory
 demo: $(VENV)/installed
 	-@scripts/system-packages $(BROKER)
 	@$(BIN)/python -m examples.demo $(BROKER)
+
+## Replicate a busy PostgreSQL through Debezium into PostgreSQL and SQLite, while Headrace and Connect are killed
+demo-cdc: $(VENV)/installed
+	@scripts/system-packages kafka postgres
+	@$(BIN)/python -m examples.cdc
 
 ## The unit tests, and the integration tests on real servers
 test: servers

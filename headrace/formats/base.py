@@ -48,6 +48,8 @@ class Format(ABC):
     needs_writer_schemas = False
     # Whether its records are another database's changes, which `event` describes.
     has_events = False
+    # Whether `parse_record` gets every record, and says for itself what a tombstone means.
+    reads_whole_records = False
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.settings = settings
@@ -59,6 +61,14 @@ class Format(ABC):
     def parse_for_storage(self, payload: bytes) -> list[Any]:
         """The same, for a format that can keep more of a value when no user's code has to work with it."""
         return self.parse(payload)
+
+    def parse_record(self, chunk: Chunk, index: int, *, for_storage: bool) -> list[Any]:
+        """In place of the two above, for a format that `reads_whole_records`."""
+        raise NotImplementedError
+
+    def aim_at(self, columns: Mapping[str, Type | None], key: Sequence[str]) -> None:
+        """Be told the destination's key, and its fields' types: None where `columns` declares a conversion."""
+        return
 
     def fast_path(self, reads: Sequence[Read]) -> FastPath | None:
         return None

@@ -1,5 +1,6 @@
 """One record's payload to its values: the size limit, the format, shaping, then the user's transform."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from headrace_checkpoint import Checkpoint, ConfigError
 
 from .avro.codec import avro
 from .base import Format
+from .debezium.format import DEBEZIUM_OPTIONS, Debezium
+from .debezium.recognition import ADVICE, is_change_event
 from .json.framed import json
 from .plain import Bytes, Text
 from .protobuf.format import protobuf
@@ -23,6 +26,7 @@ FORMATS: Mapping[str, Callable[[Mapping[str, Any]], Format]] = {
     "json": json,
     "avro": avro,
     "protobuf": protobuf,
+    "debezium": Debezium,
     "text": Text,
     "bytes": Bytes,
 }
@@ -44,12 +48,14 @@ FORMAT_OPTIONS: Sequence[Option] = (
     Option("max_record_bytes", "A larger payload is a dead letter.", size, "16MiB"),
     Option("max_depth", "A value that is nested deeper is a dead letter.", count, 128),
     *SHAPING_OPTIONS,
+    *DEBEZIUM_OPTIONS,
 )
 _ONLY_FOR = {
     "schema_file": ("avro", "protobuf"),
-    "schema_registry": ("avro", "protobuf", "json"),
+    "schema_registry": ("avro", "protobuf", "json", "debezium"),
     "message_type": ("protobuf",),
-    **{option.name: ("json", "avro", "protobuf") for option in SHAPING_OPTIONS},
+    **{option.name: ("json", "avro", "protobuf", "debezium") for option in SHAPING_OPTIONS},
+    **{option.name: ("debezium",) for option in DEBEZIUM_OPTIONS},
 }
 
 
@@ -70,9 +76,12 @@ class Decoder:
         # For the ids of the records that a transform gets.
         self.checkpoint = Checkpoint(epoch="")
         self.max_record_bytes: int = settings["max_record_bytes"]
+        self._has_stored = False
 
     def is_tombstone(self, chunk: Chunk, index: int) -> bool:
         """Whether the payload holds no value. In a keyed table, empty text deletes its key too."""
+        if self.format.reads_whole_records:
+            return False
         if (payload := chunk.payloads[index]) is None or payload:
             return payload is None
         return not (
@@ -101,6 +110,13 @@ class Decoder:
             return self._shaped(values)
         for value in values:
             self._require_object(value)
+        if values and not self._has_stored:
+            self._has_stored = True
+            if is_change_event(values[0]):
+                log = logging.getLogger("headrace")
+                log.warning(
+                    "%s has Debezium's change events, which are stored as they are. %s", chunk.topic, ADVICE
+                )
         return values
 
     def field_types(self) -> Mapping[str, Type]:
@@ -114,7 +130,10 @@ class Decoder:
 
     def parse(self, chunk: Chunk, index: int, *, for_storage: bool) -> list[Any]:
         """The values as the payload has them."""
-        if (payload := chunk.payloads[index]) is None or self.is_tombstone(chunk, index):
+        payload = chunk.payloads[index]
+        if self.format.reads_whole_records and len(payload or b"") <= self.max_record_bytes:
+            return self.format.parse_record(chunk, index, for_storage=for_storage)
+        if payload is None or self.is_tombstone(chunk, index):
             if chunk.envelope(index).key is None:
                 state = "null" if payload is None else "empty"
                 raise Reject(f"the payload is {state}, and the record has no key that it could delete")

@@ -51,6 +51,8 @@ class Options(TypedDict, total=False):
     table: str | None
     key: str | None
     new_fields: str | None
+    cdc: Literal["replica", "history"] | None
+    unavailable_value_placeholder: str | None
     message_type: str | None
     schema_registry: str | None
     group: str | None

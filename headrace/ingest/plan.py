@@ -23,6 +23,7 @@ from headrace.contracts.options import function, read_options
 from headrace.contracts.records import LARGEST_BATCH_BYTES
 from headrace.formats import FORMAT_OPTIONS, Decoder
 from headrace.formats.base import Format
+from headrace.formats.debezium.format import choose_cdc
 from headrace.integrations.layers import find_layer, plain_url
 from headrace.routing.destinations import Routing
 from headrace.routing.routes import Routes
@@ -84,6 +85,9 @@ class Plan:
             given_sink = HandlerSink(handler, settings)
         elif idle := [option.name for option in ONLY_FOR_A_HANDLER if settings[option.name]]:
             raise ConfigError(f"{idle[0]} is for a handler, and means nothing to {into}. Remove it.")
+
+        has_keys = any(option.name == "key" for option in of_sink) or bool(getattr(given_sink, "key", None))
+        settings["cdc"] = choose_cdc(settings, has_handler=self.has_handler, has_keys=has_keys, into=into)
 
         self._source_options = _among(of_source, options) | (settings["source_options"] or {})
         probe = self.source()

@@ -90,6 +90,10 @@ class RowBuilder:
             is_flattened = self._decoder.shape.depth > 0
             self._layout = Layout(schema, self._options, self._field_types, is_flattened=is_flattened)
             self._projection = Projection(self._decoder, self._layout)
+            types = {column.field: column.type for column in schema.columns}
+            declared = self._options.declarations.items()
+            given = {field: None if how else types.get(field, to) for field, (to, how) in declared}
+            self._decoder.format.aim_at({**types, **given}, self._options.key)
         return self._layout
 
     @property

@@ -32,7 +32,9 @@ def widens_to(old: Type, new: Type) -> bool:
     if old.kind is Kind.DECIMAL and new.length is not None:
         return old.length is not None and _digits(_both(old, new)) == _digits(new)
     fields = dict(new.fields)
-    return old.bits <= new.bits and all(name in fields and widens_to(to, fields[name]) for name, to in old.fields)
+    return old.bits <= new.bits and all(
+        name in fields and widens_to(to, fields[name]) for name, to in old.fields
+    )
 
 
 def leaves(to: Type) -> int:

@@ -19,7 +19,15 @@ from headrace.schema.store import SchemaCopy
 from headrace_checkpoint import Checkpoint, Metastore
 
 # Those that say only how to read a payload. Any other option of the format shapes its values.
-_FOR_READING = ("format", "schema_file", "schema_registry", "message_type", "max_record_bytes", "max_depth")
+_FOR_READING = (
+    "format",
+    "schema_file",
+    "schema_registry",
+    "message_type",
+    "max_record_bytes",
+    "max_depth",
+    "unavailable_value_placeholder",
+)
 SHAPING_OPTIONS = tuple(option for option in FORMAT_OPTIONS if option.name not in _FOR_READING)
 
 
@@ -35,7 +43,10 @@ class Outcome:
 
 def plain_decoder(settings: Mapping[str, Any]) -> Decoder:
     """One that reads payloads as these settings say, and does not shape them."""
-    return Decoder({**settings, **{option.name: option.read(None) for option in SHAPING_OPTIONS}}, None)
+    plain = {option.name: option.read(None) for option in SHAPING_OPTIONS}
+    # A replica has no value for a delete.
+    plain["cdc"] = "history" if settings["format"] == "debezium" else None
+    return Decoder({**settings, **plain}, None)
 
 
 def values_of(decoder: Decoder, record: Chunk) -> Outcome:

@@ -31,6 +31,7 @@ from headrace.cli.output import many, printable
 from headrace.contracts import Chunk, Option, Source
 from headrace.contracts.source import END, START
 from headrace.formats import FORMAT_OPTIONS, Decoder
+from headrace.formats.debezium.recognition import ADVICE, is_change_event
 from headrace.ingest import Plan, plan_of
 from headrace.sinks.parquet import ParquetSink
 from headrace_checkpoint import ConfigError, Position, Unavailable, format_position, parse_position
@@ -151,6 +152,8 @@ async def _read(source: Source, query: Query) -> list[Chunk]:
 def _notes(source: Source, records: Sequence[Chunk], values: Sequence[Outcome], format: str) -> Iterator[str]:
     if not records:
         yield f"{source.url} has no records there"
+    if any(is_change_event(value) for outcome in values for value in outcome.results):
+        yield f"These are Debezium's change events. {ADVICE}"
     unread = [record.payloads[0] for record, outcome in zip(records, values, strict=True) if outcome.cause]
     guesses = Counter(guess(payload, offers_schemas=source.offers_schemas) for payload in unread if payload)
     for (what, advice), count in guesses.most_common(_MOST_GUESSES):

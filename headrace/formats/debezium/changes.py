@@ -76,7 +76,9 @@ class ChangeReader:
         return change
 
     def _read(self, chunk: Chunk, index: int, payload: bytes | None, position: Position) -> Change | None:
-        described, value = self._values.read(payload, chunk.topic, (chunk, index)) if payload else (None, None)
+        described, value = (
+            self._values.read(payload, chunk.topic, (chunk, index)) if payload else (None, None)
+        )
         if value is None:
             return self._tombstone(chunk, index, position)
         if type(value) is not Enveloped:
@@ -84,7 +86,7 @@ class ChangeReader:
                 raise Reject(f"expected a change event of Debezium, but the payload is {show(value)}")
             if _is_no_change(value):
                 return None
-            if described.is_envelope if described else is_envelope(value):
+            if described.is_envelope if described else _is_envelope(value):
                 value = _enveloped(value)
         envelope = chunk.envelope(index)
         if isinstance(value, Enveloped):
@@ -151,7 +153,7 @@ class ChangeReader:
                     change.other_key = other
 
 
-def is_envelope(value: Mapping[str, Any]) -> bool:
+def _is_envelope(value: Mapping[str, Any]) -> bool:
     return "op" in value and isinstance(value.get("source"), dict)
 
 
@@ -168,7 +170,9 @@ def _is_no_change(value: Mapping[str, Any]) -> bool:
 
 def _enveloped(value: Mapping[str, Any]) -> Enveloped:
     if isinstance(value.get("after"), str):
-        raise Reject("its 'after' is a document of MongoDB, not a row; unwrap it with ExtractNewDocumentState")
+        raise Reject(
+            "its 'after' is a document of MongoDB, not a row; unwrap it with ExtractNewDocumentState"
+        )
     try:
         return msgspec.convert(value, Enveloped)
     except msgspec.ValidationError as error:

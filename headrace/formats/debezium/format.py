@@ -15,6 +15,7 @@ from headrace.formats.json.parser import parse_exactly
 from headrace.formats.routing import FormatRouting
 from headrace.formats.source_values import JsonText, SourceArray
 from headrace.formats.values import show
+from headrace_checkpoint import ConfigError
 
 from .change_ids import ChangeIds
 from .changes import Change, ChangeReader
@@ -79,7 +80,7 @@ class _Router(FormatRouting):
 
 
 class Debezium(Format):
-    reads_tombstones = True
+    reads_whole_records = True
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         super().__init__(settings)
@@ -110,7 +111,8 @@ class Debezium(Format):
         return self._types
 
     def parse(self, payload: bytes) -> list[Any]:
-        raise NotImplementedError("a change needs its whole record, which parse_record gets")
+        alone = Chunk(topic="", partition="", positions=[(0,)], payloads=[payload])
+        return self.parse_record(alone, 0, for_storage=False)
 
     def parse_record(self, chunk: Chunk, index: int, *, for_storage: bool) -> list[Any]:
         if (change := self._router.reader.read(chunk, index)) is None:
@@ -215,7 +217,9 @@ class Debezium(Format):
         elif change.key:
             values = self._typed_key(change.key, change)
         if taken := values.keys() & _HISTORY_TYPES.keys():
-            raise Reject(f"field {show(min(taken))}: a history fills that column itself; rename it in Connect")
+            raise Reject(
+                f"field {show(min(taken))}: a history fills that column itself; rename it in Connect"
+            )
         unchanged = [field for field, value in values.items() if value is KEEP]
         order = change.order
         return {
@@ -228,6 +232,21 @@ class Debezium(Format):
             "_unchanged": unchanged or None,
             CHANGE_ID: self._router.ids.of(change, chunk, index),
         }
+
+
+def choose_cdc(settings: Mapping[str, Any], *, has_handler: bool, has_keys: bool, into: str) -> str | None:
+    """The setting `cdc` for an ingest's sink. Raises `ConfigError` if that cannot hold a replica."""
+    cdc: str | None = settings["cdc"]
+    if settings["format"] != "debezium" or cdc == "history":
+        return cdc
+    if has_handler and cdc is None:
+        return "history"
+    if has_handler or not has_keys:
+        raise ConfigError(
+            f"{into} cannot update or delete a row, so it cannot be a replica. Set cdc=history to keep "
+            "every change as a row."
+        )
+    return cdc
 
 
 def _moment(milliseconds: int | None) -> datetime | str | None:

@@ -16,7 +16,19 @@ _ADDED = frozenset(
     f"__{name}"
     for names in (
         Source.__struct_fields__,
-        ("deleted", "op", "ts_us", "ts_ns", "version", "txId", "xmin", "server_id", "gtid", "thread", "query"),
+        (
+            "deleted",
+            "op",
+            "ts_us",
+            "ts_ns",
+            "version",
+            "txId",
+            "xmin",
+            "server_id",
+            "gtid",
+            "thread",
+            "query",
+        ),
     )
     for name in names
 )

@@ -64,6 +64,10 @@ class Connect(Server):
         return jvm.java(name, f"<dependencies>{listed}</dependencies>")
 
     def _launch(self) -> Launch:
+        return self.launch()
+
+    def launch(self) -> Launch:
+        """Its files and its command, for whoever wants to run it in another way."""
         worker = {
             "bootstrap.servers": self._kafka.address,
             "listeners": f"http://{self.address}",

@@ -1,0 +1,1 @@
+"""A replica of a busy PostgreSQL database, through Debezium: `make demo-cdc`."""
