@@ -48,7 +48,7 @@ class Run(NamedTuple):
 def changes(
     table: Table, count: int, rows: dict[int, dict[str, Any]]
 ) -> Iterator[tuple[bytes, bytes | None]]:
-    """Inserts, updates and deletes, 5:4:1, which leave `rows`. As in Debezium, a tombstone follows a delete."""
+    """Inserts, updates and deletes, 5:4:1, which leave `rows`. A tombstone follows a delete."""
     chance, live = random.Random(table.name), list[int]()
     for lsn in range(1, count + 1):
         op = chance.choices("cud", (5, 4, 1))[0] if live else "c"

@@ -73,7 +73,7 @@ def main() -> int:
     arguments = parser.parse_args()
     with ExitStack() as stack:
         say(
-            f"Starting Kafka, PostgreSQL and Debezium (the first time, they are fetched). Seed {arguments.seed}"
+            f"Starting Kafka, PostgreSQL and Debezium (fetched the first time). Seed {arguments.seed}"
         )
         kafka = stack.enter_context(Kafka(backend="process"))
         postgres = stack.enter_context(LogicalPostgres())
@@ -102,7 +102,7 @@ def main() -> int:
             replica.start()
         say(f"headrace {shlex.join(replicas['SQLite'].words)}, and the same into PostgreSQL")
         disturb(shop, connect, list(replicas.values()), rounds=arguments.rounds, per_s=arguments.rate)
-        return int(not all([report(name, shop, replica.store) for name, replica in replicas.items()]))
+        return sum(not report(name, shop, replica.store) for name, replica in replicas.items())
 
 
 def disturb(shop: Shop, connect: Connect, replicas: list[Replica], *, rounds: int, per_s: int) -> None:

@@ -1,6 +1,6 @@
 """Compares a replica with its source, value for value.
 
-The source's server parses each value of the replica as the source column's type, and prints both the same way.
+The source's server parses each value of the replica as the source column's type, and prints both alike.
 """
 
 import json

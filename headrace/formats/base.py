@@ -67,7 +67,7 @@ class Format(ABC):
         raise NotImplementedError
 
     def aim_at(self, columns: Mapping[str, Type | None], key: Sequence[str]) -> None:
-        """Be told the destination's key, and its fields' types: None where `columns` declares a conversion."""
+        """Be told the destination's key, and its fields' types: None for one that `columns` converts."""
         return
 
     def fast_path(self, reads: Sequence[Read]) -> FastPath | None:

@@ -257,7 +257,7 @@ def _moment(milliseconds: int | None) -> datetime | str | None:
 
 
 def _opened(value: Any, for_storage: bool) -> object:
-    """With JSON parsed, for users' code or for a path to reach into. It shares nothing that they may alter."""
+    """With JSON parsed, for users' code or for a path to reach into."""
     if isinstance(value, JsonText):
         parsed = parse_exactly(value.encode())
         return value if for_storage and not isinstance(parsed, dict | list) else parsed

@@ -1,4 +1,4 @@
-"""Debezium's numbers, bytes and documents, from JSON or from Avro. Each raises for a value of another type."""
+"""Debezium's numbers, bytes and documents, from JSON or Avro. Each raises for a value of another type."""
 
 import binascii
 import math

@@ -33,7 +33,7 @@ class _Ambiguous(Exception):
 
 
 class Untyped:
-    """`columns` has None for a field that a declared conversion reads. Without any, values stay as they are."""
+    """`columns` has None for a field that a declared conversion reads. A handler has no `columns`."""
 
     def __init__(self, placeholder: Placeholder) -> None:
         self._unchanged = placeholder.all
