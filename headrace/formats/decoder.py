@@ -83,7 +83,7 @@ class Decoder:
         if self.format.reads_whole_records:
             return False
         if (payload := chunk.payloads[index]) is None or payload:
-            return payload is None
+            return payload is None or self.format.is_null(payload)
         return not (
             (self.format.bare_field and not self._is_keyed) or self.format.is_empty_a_value(chunk, index)
         )
@@ -135,7 +135,7 @@ class Decoder:
             return self.format.parse_record(chunk, index, for_storage=for_storage)
         if payload is None or self.is_tombstone(chunk, index):
             if chunk.envelope(index).key is None:
-                state = "null" if payload is None else "empty"
+                state = "empty" if payload == b"" else "null"
                 raise Reject(f"the payload is {state}, and the record has no key that it could delete")
             return []
         if len(payload) > self.max_record_bytes:

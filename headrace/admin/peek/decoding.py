@@ -7,15 +7,12 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from headrace.contracts import Changes, Chunk, Reject, Sink, StagedSink
+from headrace.contracts import Changes, Chunk, Reject, StagedSink
 from headrace.contracts.columns import DEFAULT, Column, Kind, Type
 from headrace.formats import FORMAT_OPTIONS, Decoder
 from headrace.ingest import Plan
 from headrace.routing.writers import RoutedWriter
-from headrace.schema.builder import RowBuilder
-from headrace.schema.keys import add_keys
-from headrace.schema.records import Records
-from headrace.schema.store import SchemaCopy
+from headrace.writing.writer import SinkWriter
 from headrace_checkpoint import Checkpoint, Metastore
 
 # Those that say only how to read a payload. Any other option of the format shapes its values.
@@ -67,29 +64,26 @@ def rows_in_sink(plan: Plan, records: Sequence[Chunk]) -> list[Outcome]:
         closing(plan.open_writer(metastore)) as writer,
     ):
         if isinstance(writer, RoutedWriter):
-            return _rows_in_routes(plan, writer, records)
-        decoder = Decoder(plan.settings, plan.settings["transform"], is_keyed=bool(plan.sink.key))
-        return _rows(plan, writer.sink, decoder, records)
+            return _rows_in_routes(writer, records)
+        return _rows(writer, records)
 
 
-def _rows(plan: Plan, sink: Sink, decoder: Decoder, records: Sequence[Chunk]) -> list[Outcome]:
-    if sink.schema_store is None:
-        return [values_of(decoder, record) for record in records]
-    changes = RowBuilder(decoder, SchemaCopy(sink.schema_store)).build(numbered := Records(records))
-    if sink.key:
-        add_keys(changes, numbered, sink.key, plan.name, Checkpoint(epoch=""))
-    if isinstance(sink, StagedSink):
-        sink.preview(changes)
+def _rows(writer: SinkWriter, records: Sequence[Chunk]) -> list[Outcome]:
+    if writer.sink.schema_store is None:
+        return [values_of(writer.decoder, record) for record in records]
+    _, changes = writer.decode_for_preview(records, Checkpoint(epoch=""))
+    if isinstance(writer.sink, StagedSink):
+        writer.sink.preview(changes)
     return _outcomes(changes, len(records))
 
 
-def _rows_in_routes(plan: Plan, writer: RoutedWriter, records: Sequence[Chunk]) -> list[Outcome]:
+def _rows_in_routes(writer: RoutedWriter, records: Sequence[Chunk]) -> list[Outcome]:
     batch = writer.dispatch(records, Checkpoint(epoch=""))
     outcomes = _outcomes(batch.rest, len(records))
     by_place = {(r.partition, r.positions[0]): outcome for r, outcome in zip(records, outcomes, strict=True)}
     for route, its in batch.chunks.items():
         opened = writer.sink.routes.writer(route)
-        for record, part in zip(its, _rows(plan, opened.sink, opened.decoder, its), strict=True):
+        for record, part in zip(its, _rows(opened, its), strict=True):
             whole = by_place[place := (record.partition, record.positions[0])]
             whole.routes += [route.name] * len(part.results)
             whole.results += part.results
