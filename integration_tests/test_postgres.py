@@ -10,6 +10,7 @@ from headrace.testing import MemoryBroker
 from headrace_checkpoint import Metastore, Unavailable, client_name
 from tests.admin import test_acts, test_replay
 from tests.checkpoint import test_metastore
+from tests.formats.debezium import test_replicas
 from tests.routing import test_tables as test_routed_tables
 from tests.sinks import test_destinations, test_handlers
 from tests.support import Store, catch_up, ids, send, soon, stops
@@ -46,6 +47,10 @@ class TestActs(test_acts.TestActs):
             return copy
 
         return clone
+
+
+class TestReplicas(test_replicas.TestReplicas):
+    pass
 
 
 class TestRoutedTables(test_routed_tables.TestRoutedTables):

@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 # The key of a table whose source has none. It is a digest of the change, so a repeated change has the same.
 CHANGE_ID = "_change_id"
+# The key of a table that has had only truncates, which do not tell its key.
+UNKNOWN_KEY = "_unknown_key"
 
 
 class Event(NamedTuple):

@@ -6,6 +6,9 @@ from typing import Any
 
 from headrace.contracts import Chunk
 
+# Among a route's options: they only do for such records as the one that was asked.
+PROVISIONAL = "provisional"
+
 
 class FormatRouting(ABC):
     """What `Format.routing` returns. Each pipeline has its own.
@@ -39,8 +42,9 @@ class FormatRouting(ABC):
     def route_options(self, chunk: Chunk, index: int) -> Mapping[str, Any]:
         """Defaults for the sink's options of this record's route, such as {"key": ["id"]}, as JSON values.
 
-        They are stored with the route and never asked for again. The user's options win, and one that the
-        sink lacks is left out. `Reject` makes a dead letter of the record, and the route's next is asked.
+        They are stored with the route and never asked for again, unless they have `PROVISIONAL`. The user's
+        options win, and one that the sink lacks is left out. `Reject` makes a dead letter of the record, and
+        the route's next is asked.
         """
         return {}
 

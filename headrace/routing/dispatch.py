@@ -7,7 +7,8 @@ from itertools import accumulate
 from typing import Any
 
 from headrace.contracts import Changes, Chunk, Reject
-from headrace_checkpoint import Checkpoint
+from headrace.formats.routing import PROVISIONAL
+from headrace_checkpoint import Busy, Checkpoint
 
 from .routes import Route
 from .sink import RoutedSink
@@ -64,11 +65,11 @@ class Dispatcher:
 
     def _claim(self, chunks: Sequence[Chunk], starts: Sequence[int], split: Split) -> None:
         routes = self._routes
-        if split.indexes.keys() <= routes.known.keys():
+        if not self._unsettled(split):
             return
         routes.load()
-        new = [values for values in split.indexes if values not in routes.known]
-        if new and routes.has_room():
+        new = self._unsettled(split)
+        if new and (routes.has_room() or not routes.known.keys().isdisjoint(new)):
             found = {values: self._defaults(chunks, starts, split, values) for values in new}
             routes.claim({values: options for values, options in found.items() if options is not None})
         for values in new:
@@ -78,8 +79,26 @@ class Dispatcher:
                     f"{self._max_tables:,}. To store it, raise that and run: {self._replay_command} "
                     f"--max-tables {2 * max(self._max_tables, len(routes.known))}"
                 )
-                for number, index in _each(split.indexes[values]):
-                    split.causes.setdefault(starts[number] + index, cause)
+            elif not (cause := self._objection(routes.known[values])):
+                continue
+            for number, index in _each(split.indexes[values]):
+                split.causes.setdefault(starts[number] + index, cause)
+
+    def _unsettled(self, split: Split) -> list[Values]:
+        known = self._routes.known
+        return [values for values in split.indexes if values not in known or known[values].is_provisional]
+
+    def _objection(self, route: Route) -> str:
+        """Provisional options do only until there is a table."""
+        try:
+            if route.is_provisional and (store := self._routes.writer(route).sink.schema_store):
+                store.forget()
+                store.schema()
+        except Busy as error:
+            self._routes.load()
+            if route.is_provisional:
+                return f"{error}. Replay it once a row has come, or give the route a key."
+        return ""
 
     def _defaults(
         self, chunks: Sequence[Chunk], starts: Sequence[int], split: Split, values: Values
@@ -87,12 +106,14 @@ class Dispatcher:
         """None if the format refuses all records of the route."""
         if (router := self._splitter.router) is None:
             return {}
+        options = None
         for number, index in _each(split.indexes[values]):
             try:
-                return router.route_options(chunks[number], index)
+                if PROVISIONAL not in (options := router.route_options(chunks[number], index)):
+                    break
             except Reject as reject:
                 split.causes[starts[number] + index] = str(reject)
-        return None
+        return options
 
     def _send_tombstones(
         self, chunks: Sequence[Chunk], starts: Sequence[int], split: Split

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from headrace.contracts import Sink, StagedSink, TransactionalSink
+from headrace.formats.routing import PROVISIONAL
 from headrace.writing.writer import SinkWriter
 from headrace_checkpoint import CheckpointGone, ConfigError, HeadraceError, Metastore, StoredIngest
 from headrace_checkpoint.metastore.bindings import IngestRoute, rename_destination
@@ -32,6 +33,11 @@ class Route:
     @property
     def name(self) -> str:
         return self.stored.name
+
+    @property
+    def is_provisional(self) -> bool:
+        """Its sink may yet get other options, so it is not bound to its destination."""
+        return PROVISIONAL in self.stored.options
 
 
 class Routes:
@@ -63,7 +69,10 @@ class Routes:
         return len(self.known) < int(self._destinations.settings["max_tables"])
 
     def claim(self, wanted: Mapping[Values, Mapping[str, Any]]) -> None:
-        """Add these routes, each with its format's defaults, in their order and while there is room."""
+        """Add these routes, each with its format's defaults, in their order and while there is room.
+
+        One that is there with provisional defaults gets these instead.
+        """
         database, place = self._database, self._destinations.place
         with database.transaction(read_only=database.read_only):
             if not database.read_only:
@@ -82,6 +91,11 @@ class Routes:
                 added.append(StoredRoute(name, text, wanted[values]))
                 if not database.read_only:
                     self.stored.add(place, added[-1])
+            for route in filter(None, map(self.known.get, wanted)):
+                if route.is_provisional:
+                    added.append(route.stored._replace(options=wanted[route.values]))
+                    if not database.read_only:
+                        self.stored.set_options(route.name, wanted[route.values])
         self._learn(added)
 
     def writer(self, route: Route) -> SinkWriter:
@@ -97,7 +111,7 @@ class Routes:
     def ready(self, route: Route) -> SinkWriter:
         """Bound to its destination, which a pipeline that was killed may have left undone."""
         writer = self.writer(route)
-        if not route.is_ready:
+        if not (route.is_ready or route.is_provisional):
             if route.stored.destination != writer.sink.label:
                 self._check(route)
                 if not self._database.read_only:
@@ -107,7 +121,8 @@ class Routes:
 
     def check(self) -> None:
         for route in (routes := self.load()):
-            self._check(route)
+            if not route.is_provisional:
+                self._check(route)
         # Not for tables with a placeholder: a user who may create none can have made them all beforehand.
         if not routes and not (self._naming.is_table and self._destinations.template.placeholders):
             name = IngestRoute.of(self._ingest, "")
@@ -118,8 +133,9 @@ class Routes:
         with self._database.transaction():
             self.stored.forget_published()
         for route in self.load():
-            self._check_label(route)
-            self._attach(route)
+            if not route.is_provisional:
+                self._check_label(route)
+                self._attach(route)
 
     def follow(self, own: StoredIngest, known: Sequence[StoredIngest]) -> bool:
         """Whether the folder that holds all routes was moved, or the only route has another name."""
@@ -147,7 +163,10 @@ class Routes:
     def _learn(self, routes: Iterable[StoredRoute]) -> None:
         for stored in routes:
             values = load_values(stored.values)
-            self.known.setdefault(values, Route(stored, values)).stored = stored
+            route = self.known.setdefault(values, Route(stored, values))
+            if route.stored.options != stored.options:
+                route.writer = None
+            route.stored = stored
 
     def _free_name(self, values: Values, owners: Mapping[str, object]) -> str:
         for name in self._naming.candidates(values):

@@ -60,6 +60,10 @@ class StoredRoutes:
             (route.name, json.dumps(template), route.values, json.dumps(route.options), self._ingest),
         )
 
+    def set_options(self, name: str, options: Mapping[str, Any]) -> None:
+        query = f"UPDATE headrace_routes SET options = ? {OF_ROUTE}"
+        self._database.run(query, (json.dumps(options), self._ingest, name))
+
     def relabel(self, name: str, template: str, destination: str) -> None:
         query = f"UPDATE headrace_routes SET template = ?, destination = ? {OF_ROUTE}"
         self._database.run(query, (json.dumps(template), destination, self._ingest, name))

@@ -103,7 +103,7 @@ def _outcomes(changes: Changes, count: int) -> list[Outcome]:
 def _named(columns: Sequence[Column], row: Sequence[Any]) -> dict[str, Any]:
     """A column that would take its default is left out."""
     cells = zip(columns, row, strict=True)
-    return {column.name: _value(column.type, cell) for column, cell in cells if cell is not DEFAULT}
+    return {column.name: _value(column.type, cell) for column, cell in cells if cell is not DEFAULT and cell is not KEEP}
 
 
 def _value(to: Type, cell: Any) -> Any:

@@ -1,5 +1,6 @@
 """Debezium's changes as the rows of a replica, or of a history."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
@@ -10,9 +11,9 @@ from headrace.contracts.options import choice, text
 from headrace.formats import logical
 from headrace.formats.base import Format
 from headrace.formats.errors import Malformed
-from headrace.formats.events import CHANGE_ID, Event
+from headrace.formats.events import CHANGE_ID, UNKNOWN_KEY, Event
 from headrace.formats.json.parser import parse_exactly
-from headrace.formats.routing import FormatRouting
+from headrace.formats.routing import PROVISIONAL, FormatRouting
 from headrace.formats.source_values import JsonText, SourceArray
 from headrace.formats.values import show
 from headrace_checkpoint import ConfigError
@@ -73,6 +74,8 @@ class _Router(FormatRouting):
             return {"key": [CHANGE_ID], "key_from": "value", "on_conflict": "ignore"}
         change = self.reader.read(chunk, index)
         assert change is not None
+        if change.op == "t":
+            return {"key": [UNKNOWN_KEY], PROVISIONAL: True}
         return {"key": list(change.key or [CHANGE_ID])}
 
     def release(self) -> None:
@@ -88,6 +91,7 @@ class Debezium(Format):
         self._router = _Router(settings)
         self._untyped = Untyped(self._router.reader.placeholder)
         self._is_shaped = any(settings[name] for name in ("where", "select", "drop", "flatten"))
+        self._where = settings["where"]
         self._key: tuple[str, ...] = ()
         self._types: dict[str, Type] = {} if self.has_events else dict(_HISTORY_TYPES)
         self._schema: RowSchema | None = None
@@ -128,9 +132,15 @@ class Debezium(Format):
             row = self._typed(change.after, change)
             if self._key == (CHANGE_ID,):
                 row = {**row, **self._key_of(change, chunk, index)}
-        if for_storage and not self._is_shaped:
-            return [row]
-        return [{field: _opened(value, for_storage) for field, value in row.items()}]
+        if not self._is_shaped:
+            return [row if for_storage else _opened_row(row, for_storage=False)]
+        for field in (field for field, value in row.items() if value is KEEP):
+            if option := self._option_reading(field):
+                raise Reject(
+                    f"{option} needs field {show(field)}, which Debezium left out because it is large and "
+                    "did not change. Set REPLICA IDENTITY FULL on the source's table."
+                )
+        return [_opened_row(row, for_storage=for_storage)]
 
     def event(self, chunk: Chunk, index: int) -> Event | None:
         if (change := self._router.reader.read(chunk, index)) is None:
@@ -139,12 +149,17 @@ class Debezium(Format):
         if op == "t":
             key = {}
         elif key and (tuple(key) == self._key or not self._key or key.keys() == set(self._key)):
+            if change.schema is None and (change.after or not change.key_schema):
+                self._untyped.require_types()  # Or its key alone would make the table.
             if change.key_schema is None:
                 key = self._typed_key(key, change)
                 other = other and self._untyped.convert(other, may_keep=False)
         else:
             key, other = self._key_of(change, chunk, index), None
         action: Any = "truncate" if op == "t" else "delete" if op == "d" else "upsert"
+        if self._where and op in ("u", "r", "") and change.after and CHANGE_ID not in key:
+            row = _opened_row(self._typed(change.after, change), for_storage=True)
+            action = action if self._where.holds(row) else "delete"  # It may have matched until now.
         return Event(
             action,
             key,
@@ -156,6 +171,17 @@ class Debezium(Format):
             other if op == "d" else None,
             None if op == "d" else other,
         )
+
+    def _option_reading(self, field: str) -> str | None:
+        """One that would look into the field's value, rather than only pass it on."""
+        word = re.compile(rf"(?<!\w){re.escape(field)}(?!\w)")
+        if self._where and word.search(self._where.text):
+            return "where"
+        for each in (self.settings["select"] or {}).values():
+            if each.path != (field,) and word.search(each.text):
+                return "select"
+        is_document = field not in self._types or self._types[field].kind is Kind.JSON
+        return "flatten" if self.settings["flatten"] and is_document else None
 
     def _typed(self, row: dict[str, Any], change: Change) -> dict[str, Any]:
         if change.schema:
@@ -256,8 +282,12 @@ def _moment(milliseconds: int | None) -> datetime | str | None:
         raise error.in_field("source.ts_ms").reject() from None
 
 
-def _opened(value: Any, for_storage: bool) -> object:
+def _opened_row(row: Mapping[str, Any], *, for_storage: bool) -> dict[str, Any]:
     """With JSON parsed, for users' code or for a path to reach into."""
+    return {field: _opened(value, for_storage) for field, value in row.items()}
+
+
+def _opened(value: Any, for_storage: bool) -> object:
     if isinstance(value, JsonText):
         parsed = parse_exactly(value.encode())
         return value if for_storage and not isinstance(parsed, dict | list) else parsed

@@ -10,9 +10,10 @@ from dataclasses import replace
 import msgspec
 
 from headrace.contracts.columns import Column, Kind, Schema
+from headrace.formats.events import UNKNOWN_KEY
 from headrace.schema import SchemaOptions, SchemaStore
 from headrace.schema.declarations import spell
-from headrace_checkpoint import ConfigError
+from headrace_checkpoint import Busy, ConfigError
 from headrace_checkpoint.metastore.key_versions import forget_versions
 from headrace_checkpoint.metastore.schemas import read_definition, write_definition
 
@@ -129,6 +130,8 @@ class TableSchemaStore(SchemaStore):
                 elif note.spells and untouched:
                     column = replace(column, type=replace(column.type, spells=True))
             columns.append(column)
+        if UNKNOWN_KEY in self._key:  # Most likely another pipeline has just learnt it, and made the table.
+            raise Busy(f"the key of table {self._table.name!r} is not known yet, and a truncate needs it")
         names = frozenset(column.name for column in columns if column.field in self._key)
         if self._key and (len(names) < len(self._key) or names not in catalog.unique):
             what, it = (

@@ -247,7 +247,7 @@ def test_avro(registry):
     def named(type, name, **more):
         return ["null", {"type": type, "connect.name": name, **more}]
 
-    def record(name, **fields):
+    def record(name, /, **fields):
         return {"type": "record", "name": name, "fields": [{"name": n, "type": t} for n, t in fields.items()]}
 
     parameters = {"connect.parameters": {"scale": "2", "connect.decimal.precision": "12"}}

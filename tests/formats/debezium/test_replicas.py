@@ -38,7 +38,7 @@ class Feed:
     def raw(self, table, key, value, *, partition=0, headers=()):
         if table.topic not in self.topics:
             self.topics.add(self.memory.create_topic(table.topic, partitions=2))
-        self.memory.produce(table.topic, [value], keys=[key], partition=partition, headers=[headers])
+        self.memory.produce(table.topic, [value], keys=[key], partition=partition, headers=[dict(headers)])
 
     @property
     def url(self):
@@ -142,6 +142,17 @@ class TestReplicas:
             feed.send(ORDERS, "u", order(id, lsn), lsn, partition=1)
         assert (await feed.run(), feed.rows()) == ([], [(2, 7, "a")])
 
+    async def test_one_for_a_table_that_exists_waits_for_its_key(self, feed, store):
+        store.execute("CREATE TABLE orders (id integer PRIMARY KEY, n integer, body text)")
+        store.execute("INSERT INTO orders (id) VALUES (1)")
+        feed.send(ORDERS, "t", None, 5)
+        [cause] = await feed.run()
+        assert "Replay it once a row has come" in cause
+        feed.send(ORDERS, "c", order(2), 6)
+        await feed.run()
+        await operate("dead-letters", "replay", store.url, "--name=shop", f"--source={feed.url}", "--format=debezium")
+        assert (store.dead_letters("shop"), feed.rows()) == ([], [(2, 0, "a")])
+
     async def test_a_table_without_a_key_takes_inserts_once(self, feed):
         for op, lsn, sent_us in (("r", 1, 0), ("r", 1, 0), ("c", 2, 0), ("c", 2, 40), ("c", 2, 9**8), ("d", 3, 0)):
             feed.send(ORDERS, op, order(lsn), lsn, key=(), sent_us=sent_us)
@@ -189,6 +200,9 @@ class TestReplicas:
         for lsn, (id, n) in enumerate(((1, 1), (2, 1), (2, 0)), 1):
             feed.send(table, "u", {"id": id, "n": n, "doc": '{"card": 4, "price": 1.5}'}, lsn)
         assert await feed.run(drop="doc.card", where="n > `0`") == []
+        feed.send(table, "u", {"id": 1, "n": 1, "doc": UNAVAILABLE}, 4)
+        [cause] = await feed.run(select="id,price=doc.price")
+        assert "select needs field 'doc'" in cause
         assert [json.loads(text) for (text,) in feed.rows("CAST(doc AS text)")] == [{"price": 1.5}]
 
     async def test_a_transform_changes_the_rows_and_keeps_what_is_unchanged(self, feed):
@@ -235,7 +249,7 @@ async def test_a_handler_gets_the_history(memory, store):
     send_history(feed := Feed(memory, store))
     seen = []
 
-    def handle(batch):
+    def handle(batch, connection):
         seen.extend((r.value["_op"], r.value.get("id"), r.value["_unchanged"]) for r in batch)
 
     await catch_up(feed.url, handle, format="debezium", name="shop", metastore=store.url)
