@@ -41,6 +41,7 @@ from headrace_checkpoint import Checkpoint, ConfigError, Metastore, Position, cl
 
 from .bounded import bounded
 from .commands import replay_command
+from .emitted_topics import without_emitted
 from .options import INGEST_OPTIONS
 from .plugins import emitter_class, sink_class, source_class
 from .scaling_options import SCALING_OPTIONS, check_scaling
@@ -91,6 +92,7 @@ class Plan:
         settings["cdc"] = choose_cdc(settings, has_handler=self.has_handler, has_keys=has_keys, into=into)
 
         self._source_options = _among(of_source, options) | (settings["source_options"] or {})
+        self._emit = settings["emit"]
         probe = self.source()
         if not probe.topics:
             raise ConfigError(f"the source {self.url} names no topic or stream; add one after the slash")
@@ -138,8 +140,10 @@ class Plan:
 
     def source(self) -> Source:
         if self._source is None:
-            return bounded(source_class(self.url.scheme)(self.url, self._source_options), self)
-        return bounded(_with_options(self._source, self._source_options), self)
+            source = source_class(self.url.scheme)(self.url, self._source_options)
+        else:
+            source = _with_options(self._source, self._source_options)
+        return bounded(without_emitted(source, self._emit), self)
 
     def metastore(self, client: str) -> Metastore:
         client = client_name(self.name, client)
