@@ -69,7 +69,8 @@ class Version(NamedTuple):
     def after(self, stored: "Version") -> "Version":
         """What is stored once this change has superseded another."""
         is_streamed = self.order and self.snapshot is None
-        if is_streamed or not stored.order or self.restarts(stored):
+        # A bare tombstone may be a repeat, and then the repeats that follow it must write the row again.
+        if is_streamed or self.is_delete or not stored.order or self.restarts(stored):
             latest = self
         else:  # So that repeats of what was streamed before a snapshot are still known.
             latest = self._replace(order=stored.order, snapshot=self.snapshot or ())

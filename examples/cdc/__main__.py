@@ -72,9 +72,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     arguments = parser.parse_args()
     with ExitStack() as stack:
-        say(
-            f"Starting Kafka, PostgreSQL and Debezium (fetched the first time). Seed {arguments.seed}"
-        )
+        say(f"Starting Kafka, PostgreSQL and Debezium (fetched the first time). Seed {arguments.seed}")
         kafka = stack.enter_context(Kafka(backend="process"))
         postgres = stack.enter_context(LogicalPostgres())
         shop = Shop(postgres.create_database(), accounts=arguments.accounts, seed=arguments.seed)
@@ -106,8 +104,6 @@ def main() -> int:
 
 
 def disturb(shop: Shop, connect: Connect, replicas: list[Replica], *, rounds: int, per_s: int) -> None:
-    notes = iter(range(1, 1 << 30))
-
     def until(what: str, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + PATIENCE_S
         while not condition():
@@ -116,21 +112,13 @@ def disturb(shop: Shop, connect: Connect, replicas: list[Replica], *, rounds: in
             time.sleep(0.3)
 
     def until_replicated() -> None:
-        shop.sql("INSERT INTO notes (id) VALUES (%s)", number := next(notes))
+        number = shop.write_note()
         until("the replicas", lambda: all(replica.has_note(number) for replica in replicas))
 
     def until_captured() -> None:
-        """Connect tells the slot of what Kafka has, once a later change has moved its offset."""
-        [(lsn,)] = shop.sql("SELECT pg_current_wal_lsn()")
-        query = "SELECT 1 FROM pg_replication_slots WHERE confirmed_flush_lsn >= %s"
-        until(
-            "Debezium",
-            lambda: shop.sql(f"INSERT INTO notes (id) VALUES ({next(notes)})") or shop.sql(query, lsn),
-        )
+        position = shop.position()
+        until("Debezium", lambda: shop.is_captured(position))
 
-    until(
-        "the slot", lambda: shop.sql("SELECT 1 FROM pg_replication_slots WHERE confirmed_flush_lsn > '0/0'")
-    )
     with shop.busy(per_s):
         say("Taking the snapshot, while pgbench runs and awkward rows change")
         until_captured()
@@ -158,11 +146,10 @@ def report(name: str, shop: Shop, replica: Store) -> bool:
         print(f"      {cause}")
     is_equal = not causes
     for table, rows, wrong in differences(shop.url, replica.url):
-        if table != "notes":  # Those that were written to wait for Debezium may not have arrived.
-            print(f"    {table}: {rows:,} rows, {f'{len(wrong):,} differences' if wrong else 'equal'}")
-            for row in sorted(wrong, key=lambda row: row.partition(" ")[2])[:4]:
-                print(f"      {row[:1500]}")
-            is_equal &= not wrong
+        print(f"    {table}: {rows:,} rows, {f'{len(wrong):,} differences' if wrong else 'equal'}")
+        for row in sorted(wrong, key=lambda row: row.partition(" ")[2])[:4]:
+            print(f"      {row[:1500]}")
+        is_equal &= not wrong
     say(f"{name} {'equals its source, value for value' if is_equal else 'DIFFERS from its source'}")
     return is_equal
 

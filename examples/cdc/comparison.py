@@ -22,7 +22,10 @@ _COMPARED_AS = {"hstore": "jsonb", "character": "bpchar", "bit": "varbit", '"bit
 def differences(source_url: str, replica_url: str) -> Iterator[tuple[str, int, list[str]]]:
     """For each table: its name, its number of rows, and the rows that only one side has."""
     with psycopg.connect(source_url) as source:
-        query = "SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1"
+        # The last notes were written only to wait for Debezium, and may not have arrived.
+        query = (
+            "SELECT tablename FROM pg_tables WHERE schemaname = 'public' AND tablename <> 'notes' ORDER BY 1"
+        )
         for (table,) in source.execute(query).fetchall():
             types = dict(source.execute(_COLUMNS, [table]).fetchall())
             casts = ", ".join(f'"{name}"::{_COMPARED_AS.get(to, to)}' for name, to in types.items())

@@ -5,6 +5,7 @@ import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import psycopg
 
@@ -81,7 +82,7 @@ class Shop:
         self.sql(
             'CREATE TABLE lines ("order" uuid, day date, price numeric(6,2), PRIMARY KEY (day, "order"))'
         )
-        self.sql("CREATE TABLE notes (id integer PRIMARY KEY)")
+        self.sql("CREATE TABLE notes (id serial PRIMARY KEY)")
         for number in range(1, _ROWS):
             self._write_awkward(number, is_streamed=False)
             self._write_document(number)
@@ -121,8 +122,21 @@ class Shop:
         if errors:
             raise errors[0]
 
-    def change(self) -> None:
-        """One of each kind, and now and then a truncate."""
+    def position(self) -> object:
+        return self.sql("SELECT pg_current_wal_lsn()")[0][0]
+
+    def write_note(self) -> int:
+        [(number,)] = self.sql("INSERT INTO notes DEFAULT VALUES RETURNING id")
+        return cast(int, number)
+
+    def is_captured(self, position: object) -> bool:
+        """Connect tells a slot what Kafka has only once a later change has come, so this makes one."""
+        self.write_note()
+        query = "SELECT bool_and(coalesce(confirmed_flush_lsn >= %s, false)) FROM pg_replication_slots"
+        return self.sql(query, position) == [(True,)]
+
+    def change(self, *, needs_envelope: bool = True) -> None:
+        """One of each kind. Truncates, and new keys for large rows, need the order that an envelope gives."""
         pick = self._random.randrange
         self._write_awkward(pick(1, _ROWS), is_streamed=True)
         self._write_line()
@@ -130,7 +144,7 @@ class Shop:
         self.sql(f"UPDATE documents SET reads = reads + 1 WHERE id = {one}")
         self._next_document += 1
         match pick(8):
-            case 0 | 1:
+            case 0 | 1 if needs_envelope:
                 self.sql(f"UPDATE documents SET id = %s WHERE id = {one}", self._next_document)
             case 2:
                 self.sql(f"DELETE FROM documents WHERE id = {one}")
@@ -139,7 +153,7 @@ class Shop:
                 self.sql("DELETE FROM awkward WHERE id = %s", pick(_ROWS))
             case 4:
                 self.sql("DELETE FROM lines WHERE price = (SELECT min(price) FROM lines)")
-            case 5 if pick(10) == 0:
+            case 5 if needs_envelope and pick(10) == 0:
                 self.sql("TRUNCATE lines")
                 self._write_line()
 

@@ -104,7 +104,7 @@ class RowBuilder:
             self._projection = Projection(self._decoder, self._layout)
             types = {column.field: column.type for column in schema.columns}
             declared = self._options.declarations.items()
-            given = {field: None if how else types.get(field, to) for field, (to, how) in declared}
+            given = {field: None if how else to for field, (to, how) in declared}
             self._decoder.format.aim_at({**types, **given}, self._options.key)
         return self._layout
 

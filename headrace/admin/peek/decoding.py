@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from headrace.contracts import Changes, Chunk, Reject, StagedSink
-from headrace.contracts.columns import DEFAULT, Column, Kind, Type
+from headrace.contracts.columns import DEFAULT, KEEP, Column, Kind, Type
 from headrace.formats import FORMAT_OPTIONS, Decoder
 from headrace.ingest import Plan
 from headrace.routing.writers import RoutedWriter
@@ -101,9 +101,13 @@ def _outcomes(changes: Changes, count: int) -> list[Outcome]:
 
 
 def _named(columns: Sequence[Column], row: Sequence[Any]) -> dict[str, Any]:
-    """A column that would take its default is left out."""
+    """A column that would take its default, or keep its value, is left out."""
     cells = zip(columns, row, strict=True)
-    return {column.name: _value(column.type, cell) for column, cell in cells if cell is not DEFAULT and cell is not KEEP}
+    return {
+        column.name: _value(column.type, cell)
+        for column, cell in cells
+        if cell is not DEFAULT and cell is not KEEP
+    }
 
 
 def _value(to: Type, cell: Any) -> Any:

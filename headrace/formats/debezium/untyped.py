@@ -91,7 +91,8 @@ def _value(to: Type, value: Any) -> Any:
         )
     if to.kind is Kind.BYTES and _HEX.fullmatch(value):
         raise _Ambiguous("may be base64 or hex", "declare it in columns as FIELD:bytes from base64")
-    if to.kind in (Kind.UNKNOWN, Kind.ANY) and _PADDED_BASE64.fullmatch(value):
+    may_be_bytes = to.kind is Kind.ANY and len(value) % 4 == 0  # As in SQLite's BLOB.
+    if may_be_bytes or (to.kind is Kind.UNKNOWN and _PADDED_BASE64.fullmatch(value)):
         raise _Ambiguous("may be text, bytes or a decimal", "declare the type of FIELD in columns")
     if to.kind is Kind.BYTES:
         return scalars.binary(value)

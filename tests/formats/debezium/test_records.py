@@ -142,7 +142,10 @@ def test_each_operation():
 def test_the_places_of_an_incremental_snapshot_and_of_mysql():
     [(_, incremental), (_, mysql)] = read(
         (ORDERS.key(id=1), ORDERS.value("r", ROW, 5, snapshot="incremental")),
-        (ORDERS.key(id=1), ORDERS.value("u", ROW, 5).replace(b'"lsn":5', b'"file":"b.000012","pos":7,"row":2')),
+        (
+            ORDERS.key(id=1),
+            ORDERS.value("u", ROW, 5).replace(b'"lsn":5', b'"file":"b.000012","pos":7,"row":2'),
+        ),
     )
     assert (incremental.order, incremental.is_snapshot, mysql.order) == ((), True, (12, 7, 2))
 
@@ -260,11 +263,22 @@ def test_avro(registry):
         scan="bytes",
     )
     source = record("io.debezium.connector.postgresql.Source", name="string", table="string", lsn="long")
-    envelope = record("shop.t.Envelope", before=["null", row], after=["null", "Value"], source=source, op="string")
+    envelope = record(
+        "shop.t.Envelope", before=["null", row], after=["null", "Value"], source=source, op="string"
+    )
     key = record("Key", id="int")
-    after = {"id": 1, "total": Decimal("12.50"), "day": -2147472692, "weight": 0.1, "scan": UNAVAILABLE.encode()}
+    after = {
+        "id": 1,
+        "total": Decimal("12.50"),
+        "day": -2147472692,
+        "weight": 0.1,
+        "scan": UNAVAILABLE.encode(),
+    }
     value = {"after": after, "source": {"name": "shop", "table": "t", "lsn": 5}, "op": "u"}
-    sent = registry.add(key) + avro_bytes(key, {"id": 1}), registry.add(envelope) + avro_bytes(envelope, value)
+    sent = (
+        registry.add(key) + avro_bytes(key, {"id": 1}),
+        registry.add(envelope) + avro_bytes(envelope, value),
+    )
     assert read(sent, using=(using := decoder(schema_registry=registry.url))) == [
         ([after | {"day": "infinity", "scan": KEEP}], Event("upsert", {"id": 1}, (5,)))
     ]

@@ -150,11 +150,20 @@ class TestReplicas:
         assert "Replay it once a row has come" in cause
         feed.send(ORDERS, "c", order(2), 6)
         await feed.run()
-        await operate("dead-letters", "replay", store.url, "--name=shop", f"--source={feed.url}", "--format=debezium")
+        await operate(
+            "dead-letters", "replay", store.url, "--name=shop", f"--source={feed.url}", "--format=debezium"
+        )
         assert (store.dead_letters("shop"), feed.rows()) == ([], [(2, 0, "a")])
 
     async def test_a_table_without_a_key_takes_inserts_once(self, feed):
-        for op, lsn, sent_us in (("r", 1, 0), ("r", 1, 0), ("c", 2, 0), ("c", 2, 40), ("c", 2, 9**8), ("d", 3, 0)):
+        for op, lsn, sent_us in (
+            ("r", 1, 0),
+            ("r", 1, 0),
+            ("c", 2, 0),
+            ("c", 2, 40),
+            ("c", 2, 9**8),
+            ("d", 3, 0),
+        ):
             feed.send(ORDERS, op, order(lsn), lsn, key=(), sent_us=sent_us)
         [cause] = await feed.run()
         assert ("routes=orders?key=id" in cause, feed.rows("id")) == (True, [(1,), (1,), (2,), (2,)])
@@ -181,18 +190,27 @@ class TestReplicas:
     async def test_without_schemas_columns_give_them_and_doubts_are_refused(self, feed, store):
         columns = "id:integer,day:date,scan:bytes,total:decimal(12,2),at:local_timestamp"
         good = {"id": 1, "day": 18263, "scan": "AP8=", "total": "12.50", "at": "2020-01-02T03:04:05Z"}
-        doubts = [{"total": "BOI="}, {"total": "1250"}, {"at": 1577934245678}, {"new": "BOI="}]
+        doubts = [
+            {"total": "BOI=", "at": 1577934245000},
+            {"total": "1250"},
+            {"at": 1577934245678},
+            {"new": "BOI="},
+        ]
         for lsn, more in enumerate([{}, *doubts], 1):
             feed.send(BARE, "c", good | more | {"id": lsn}, lsn)
         settings = ["decimal.handling.mode", "from text", "time.precision.mode", "type of new"]
         causes = await feed.run(columns=columns)
         assert [setting in cause for setting, cause in zip(settings, causes, strict=True)] == [True] * 4
+        [(first,)] = store.execute("SELECT id FROM headrace_dead_letters WHERE cause LIKE '%total%BOI=%'")
         columns = columns.replace("(12,2)", "(12,2) from base64") + " from epoch_ms"
         await operate(
-            *("dead-letters", "replay", store.url, "--name=shop", f"--source={feed.url}", "--id=1", "--id=3"),
+            *("dead-letters", "replay", store.url, "--name=shop", f"--source={feed.url}", f"--id={first}"),
             *("--format=debezium", f"--columns={columns}"),
         )
-        found = [(id, str(day), scan, str(total)) for id, day, scan, total in feed.rows("id, day, scan, total")]
+        assert len(store.execute("SELECT DISTINCT CAST(at AS text) FROM orders")) == 1
+        found = [
+            (id, str(day), scan, str(total)) for id, day, scan, total in feed.rows("id, day, scan, total")
+        ]
         assert found == [(id, "2020-01-02", b"\0\xff", "12.50") for id in (1, 2)]
 
     async def test_drop_reaches_into_a_document_and_where_follows_the_row(self, feed):
@@ -206,7 +224,9 @@ class TestReplicas:
         assert [json.loads(text) for (text,) in feed.rows("CAST(doc AS text)")] == [{"price": 1.5}]
 
     async def test_a_transform_changes_the_rows_and_keeps_what_is_unchanged(self, feed):
-        for lsn, (op, row) in enumerate((("c", order(1)), ("u", order(1, 1, UNAVAILABLE)), ("c", order(2)), ("d", order(2))), 1):
+        for lsn, (op, row) in enumerate(
+            (("c", order(1)), ("u", order(1, 1, UNAVAILABLE)), ("c", order(2)), ("d", order(2))), 1
+        ):
             feed.send(ORDERS, op, row, lsn)
         assert (await feed.run(transform=raise_n), feed.rows()) == ([], [(1, 101, "a")])
 
@@ -233,7 +253,9 @@ async def test_parquet_takes_a_history_but_no_replica(memory, store, tmp_path):
     import duckdb
 
     table = Table("orders", ID, *(case[0] for case in TYPES))
-    (feed := Feed(memory, store)).send(table, "c", {"id": 1} | {case[0]["field"]: case[1] for case in TYPES}, 1)
+    (feed := Feed(memory, store)).send(
+        table, "c", {"id": 1} | {case[0]["field"]: case[1] for case in TYPES}, 1
+    )
     feed.send(table, "d", {"id": 1}, 2)
     with pytest.raises(ConfigError, match="cdc=history"):
         await catch_up(feed.url, f"parquet:///{tmp_path}/{{table}}", format="debezium")
@@ -253,7 +275,12 @@ async def test_a_handler_gets_the_history(memory, store):
         seen.extend((r.value["_op"], r.value.get("id"), r.value["_unchanged"]) for r in batch)
 
     await catch_up(feed.url, handle, format="debezium", name="shop", metastore=store.url)
-    assert seen == [("snapshot", 1, None), ("update", 1, ["body"]), ("delete", 1, None), ("truncate", None, None)]
+    assert seen == [
+        ("snapshot", 1, None),
+        ("update", 1, ["body"]),
+        ("delete", 1, None),
+        ("truncate", None, None),
+    ]
 
 
 async def test_peek_points_to_the_format_and_shows_its_rows(memory, store, capsys):
