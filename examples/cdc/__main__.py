@@ -78,7 +78,7 @@ def main() -> int:
         shop = Shop(postgres.create_database(), accounts=arguments.accounts, seed=arguments.seed)
         stack.enter_context(closing(shop))
         settings = postgres_connector(shop.url, "shop")
-        options = ["--pipelines", arguments.pipelines, "--session-timeout", "6s"]
+        options = ["--pipelines", arguments.pipelines]
         if arguments.avro:
             registry = stack.enter_context(SchemaRegistry())
             settings |= avro_converters(registry.url)
@@ -89,7 +89,12 @@ def main() -> int:
 
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="headrace-cdc-")))
         replicas = {
-            name: Replica(f"kafka://{kafka.address}/shop.public.*", url, options, folder / f"{name}.log")
+            name: Replica(
+                f"kafka://{kafka.address}/shop.public.*?session_timeout=6s",
+                url,
+                options,
+                folder / f"{name}.log",
+            )
             for name, url in (
                 ("PostgreSQL", postgres.create_database()),
                 ("SQLite", f"sqlite:///{folder}/shop.db"),
