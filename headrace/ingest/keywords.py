@@ -58,6 +58,8 @@ class Options(TypedDict, total=False):
     missing_fields: Literal["clear", "keep"] | None
     keep_deleted_keys: Duration | None
     new_fields: str | None
+    cdc: Literal["replica", "history"] | None
+    unavailable_value_placeholder: str | None
     message_type: str | None
     schema_registry: str | None
     group: str | None

@@ -8,8 +8,9 @@ from itertools import accumulate
 from typing import Any
 
 from headrace.contracts import Changes, Chunk, Reject
+from headrace.formats.routing import PROVISIONAL
 from headrace.schema.remedies import spell_route
-from headrace_checkpoint import Checkpoint
+from headrace_checkpoint import Busy, Checkpoint
 
 from .routes import Route
 from .sink import RoutedSink
@@ -66,12 +67,12 @@ class Dispatcher:
 
     def _claim(self, chunks: Sequence[Chunk], starts: Sequence[int], split: Split) -> None:
         routes = self._routes
-        if split.indexes.keys() <= routes.known.keys():
+        if not self._unsettled(split):
             return
         routes.load()
-        new = [values for values in split.indexes if values not in routes.known]
+        new = self._unsettled(split)
         foreign: Mapping[Values, str] = {}
-        if new and routes.has_room():
+        if new and (routes.has_room() or not routes.known.keys().isdisjoint(new)):
             found = {values: self._defaults(chunks, starts, split, values) for values in new}
             foreign = routes.claim(
                 {values: options for values, options in found.items() if options is not None}
@@ -79,8 +80,26 @@ class Dispatcher:
         for values in new:
             if values not in routes.known:
                 cause = self._cause(values, foreign.get(values))
-                for number, index in _each(split.indexes[values]):
-                    split.causes.setdefault(starts[number] + index, cause)
+            elif not (cause := self._objection(routes.known[values])):
+                continue
+            for number, index in _each(split.indexes[values]):
+                split.causes.setdefault(starts[number] + index, cause)
+
+    def _unsettled(self, split: Split) -> list[Values]:
+        known = self._routes.known
+        return [values for values in split.indexes if values not in known or known[values].is_provisional]
+
+    def _objection(self, route: Route) -> str:
+        """Provisional options do only until there is a table."""
+        try:
+            if route.is_provisional and (store := self._routes.writer(route).sink.schema_store):
+                store.forget()
+                store.schema()
+        except Busy as error:
+            self._routes.load()
+            if route.is_provisional:
+                return f"{error}. Replay it once a row has come, or give the route a key."
+        return ""
 
     def _cause(self, values: Values, foreign: str | None) -> str:
         if foreign is not None:
@@ -91,7 +110,7 @@ class Dispatcher:
         return (
             f"it needs a new table for {dump_values(values)[1:-1][:200]}, and max_tables is "
             f"{self._max_tables:,}. To store it, raise that and run: {self._replay_command} "
-            f"--max-tables {2 * len(self._routes.known)}"
+            f"--max-tables {2 * max(self._max_tables, len(self._routes.known))}"
         )
 
     def _defaults(
@@ -100,12 +119,14 @@ class Dispatcher:
         """None if the format refuses all records of the route."""
         if (router := self._splitter.router) is None:
             return {}
+        options = None
         for number, index in _each(split.indexes[values]):
             try:
-                return router.route_options(chunks[number], index)
+                if PROVISIONAL not in (options := router.route_options(chunks[number], index)):
+                    break
             except Reject as reject:
                 split.causes[starts[number] + index] = str(reject)
-        return None
+        return options
 
     def _send_tombstones(
         self, chunks: Sequence[Chunk], starts: Sequence[int], split: Split

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from headrace.contracts import Changes, Chunk, Reject, StagedSink
-from headrace.contracts.columns import DEFAULT, Column, Kind, Type
+from headrace.contracts.columns import DEFAULT, KEEP, Column, Kind, Type
 from headrace.formats import FORMAT_OPTIONS, Decoder
 from headrace.ingest import Plan
 from headrace.routing.writers import RoutedWriter
@@ -16,7 +16,15 @@ from headrace.writing.writer import SinkWriter
 from headrace_checkpoint import Checkpoint, Metastore
 
 # Those that say only how to read a payload. Any other option of the format shapes its values.
-_FOR_READING = ("format", "schema_file", "schema_registry", "message_type", "max_record_bytes", "max_depth")
+_FOR_READING = (
+    "format",
+    "schema_file",
+    "schema_registry",
+    "message_type",
+    "max_record_bytes",
+    "max_depth",
+    "unavailable_value_placeholder",
+)
 SHAPING_OPTIONS = tuple(option for option in FORMAT_OPTIONS if option.name not in _FOR_READING)
 
 
@@ -32,7 +40,10 @@ class Outcome:
 
 def plain_decoder(settings: Mapping[str, Any]) -> Decoder:
     """One that reads payloads as these settings say, and does not shape them."""
-    return Decoder({**settings, **{option.name: option.read(None) for option in SHAPING_OPTIONS}}, None)
+    plain = {option.name: option.read(None) for option in SHAPING_OPTIONS}
+    # A replica has no value for a delete.
+    plain["cdc"] = "history" if settings["format"] == "debezium" else None
+    return Decoder({**settings, **plain}, None)
 
 
 def values_of(decoder: Decoder, record: Chunk) -> Outcome:
@@ -90,9 +101,13 @@ def _outcomes(changes: Changes, count: int) -> list[Outcome]:
 
 
 def _named(columns: Sequence[Column], row: Sequence[Any]) -> dict[str, Any]:
-    """A column that would take its default is left out."""
+    """A column that would take its default, or keep its value, is left out."""
     cells = zip(columns, row, strict=True)
-    return {column.name: _value(column.type, cell) for column, cell in cells if cell is not DEFAULT}
+    return {
+        column.name: _value(column.type, cell)
+        for column, cell in cells
+        if cell is not DEFAULT and cell is not KEEP
+    }
 
 
 def _value(to: Type, cell: Any) -> Any:
