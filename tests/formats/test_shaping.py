@@ -18,8 +18,8 @@ from headrace.schema import SchemaOptions, SchemaStore
 from headrace.schema.builder import RowBuilder
 from headrace.schema.projection import Projection
 from headrace.schema.records import Records
-from headrace.sinks.parquet.options import PARQUET_OPTIONS
-from headrace.sinks.parquet.types import capabilities
+from headrace.sinks.files.options import PARQUET_OPTIONS
+from headrace.sinks.files.types import capabilities
 
 EVENT = {"id": 1, "kind": "a", "user": {"e-mail": "a@b", "geo": {"cc": "NZ"}}, "items": [{"n": 1, "pin": 2}]}
 NINE = datetime(2026, 1, 31, 9, tzinfo=UTC)

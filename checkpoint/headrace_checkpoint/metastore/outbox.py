@@ -8,8 +8,9 @@ it stage its changes again.
 A published stage is `committing` from just before readers may see it.
 """
 
+import json
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from headrace_checkpoint.databases.base import Database
 
@@ -37,7 +38,7 @@ class OutboxRow(NamedTuple):
 
 
 class Outbox:
-    """The stages of one destination. Only `publish` runs in the caller's transaction."""
+    """The stages of one destination. Only `publish` and `published` run in the caller's transaction."""
 
     def __init__(self, database: Database, destination: str) -> None:
         self._database = database
@@ -103,6 +104,11 @@ class Outbox:
             FROM headrace_staged_files WHERE destination = ? ORDER BY 3"""
         with self._database.transaction(read_only=True):
             return [OutboxRow(*row) for row in self._database.rows(query, (self._destination,))]
+
+    def published(self) -> dict[str, Any]:
+        """The manifests of the stages that are published and not known to be committed, by their names."""
+        query = "SELECT name, target FROM headrace_staged_files WHERE destination = ? AND number IS NOT NULL"
+        return {name: json.loads(text) for name, text in self._database.rows(query, (self._destination,))}
 
     def numbers(self) -> tuple[int, int]:
         """The number up to which all stages are known to be committed, and that of the last one published."""

@@ -1,4 +1,4 @@
-"""What all pipelines have agreed about a destination's schema. Both calls run in the caller's transaction."""
+"""What all pipelines have agreed about a destination's schema. All runs in the caller's transaction."""
 
 import json
 
@@ -17,6 +17,12 @@ def write_definition(database: Database, destination: str, definition: str) -> N
         ON CONFLICT (destination) DO UPDATE SET definition = excluded.definition""",
         (destination, ascii_json(definition)),
     )
+
+
+def lock_definition(database: Database, destination: str) -> None:
+    """Keep others from changing it, and from publishing a stage for the destination."""
+    database.lock_definitions()
+    database.run("UPDATE headrace_schemas SET stages = stages WHERE destination = ?", (destination,))
 
 
 def ascii_json(document: str) -> str:

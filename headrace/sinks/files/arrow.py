@@ -115,7 +115,7 @@ def conformed(table: pa.Table, columns: Sequence[Column], changed: Mapping[str, 
         if column.name not in table.column_names:
             arrays[column.name] = pa.nulls(len(table), wanted)
         elif column.name in changed and table[column.name].type != wanted:
-            arrays[column.name] = _converted(table[column.name], changed[column.name], column.type)
+            arrays[column.name] = converted(table[column.name], changed[column.name], column.type)
         else:
             arrays[column.name] = table[column.name]
     return pa.table(arrays | {name: table[name] for name in table.column_names if name not in arrays})
@@ -128,7 +128,8 @@ def with_dictionaries(table: pa.Table, names: Collection[str]) -> pa.Table:
     return table
 
 
-def _converted(values: pa.ChunkedArray, old: Type, new: Type) -> pa.ChunkedArray:
+def converted(values: pa.ChunkedArray, old: Type, new: Type) -> pa.ChunkedArray:
+    """The same values in a wider type. Raises `DoesNotFit`."""
     wanted = arrow_type_of(new)
     if values.null_count == len(values):
         return pa.chunked_array([pa.nulls(len(values), wanted)])

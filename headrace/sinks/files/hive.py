@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from headrace.contracts import Changes, Reject
-from headrace.contracts.columns import Column, Kind, Type
-from headrace.contracts.options import text
+from headrace.contracts.columns import Column, Kind, Schema, Type
+from headrace.contracts.options import suggest, text
 from headrace.formats.fitting import DoesNotFit, fitter
 from headrace.formats.json.parser import parse_exactly
 from headrace.formats.lists import split_list
 from headrace.formats.values import show
+from headrace_checkpoint import ConfigError
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _LONGEST_NAME_BYTES = 255
@@ -76,6 +77,23 @@ def partitioning(value: object) -> tuple[PartitionBy, ...]:
     if len({level.key.lower() for level in levels}) < len(levels):
         raise ValueError("each field once")
     return tuple(levels)
+
+
+def check_partitioning(levels: Sequence[PartitionBy], old: Schema, new: Schema) -> None:
+    """Before the first columns are fixed, since the layout of the files cannot be corrected later."""
+    fields = [column.field for column in new.columns]
+    numbers = {c.field for c in new.columns if c.type.kind in (Kind.INTEGER, Kind.FLOAT)}
+    for by in levels if fields and not old.columns else ():
+        if by.unit and by.field in numbers:
+            raise ConfigError(
+                f"partition_by={by} needs times, and {by.field!r} holds numbers. Declare their unit in "
+                f"columns, as in {by.field}:timestamp from epoch_ms."
+            )
+        if by.field not in fields and by.root not in fields:
+            raise ConfigError(
+                f"partition_by names the field {by.field!r}, which none of the first records has. "
+                f"{suggest(by.field, fields)} If later records will have it, declare it in columns."
+            )
 
 
 def folders_of(rows: Changes, levels: Sequence[PartitionBy]) -> list[str]:

@@ -44,6 +44,12 @@ class GrowingFile:
             self._writer.close()
             self._writer = None
 
+    @property
+    def footer(self) -> pq.FileMetaData:
+        """Of a sealed file."""
+        length = int.from_bytes(self.blob.tail(8)[:4], "little")
+        return pq.read_metadata(pa.BufferReader(b"PAR1" + self.blob.tail(length + 8)))
+
     def drop(self) -> None:
         self.blob.drop()
         self.seal()

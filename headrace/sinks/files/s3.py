@@ -3,19 +3,19 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from typing import IO, Any
 from urllib.parse import urlsplit
 
 from headrace_checkpoint import ConfigError, HeadraceError, ThirdPartyUnavailable
 
-from .stores import OUR_FILE, Store, is_visible
+from .stores import Store, is_ours, is_visible
 
 _REFUSED = re.compile(
     r"ACCESS_DENIED|INVALID_ACCESS_KEY_ID|SIGNATURE_DOES_NOT_MATCH|NO_SUCH_BUCKET|HTTP status (301|403)"
 )
-_CONNECT_TIMEOUT_S, _REQUEST_TIMEOUT_S = 3, 60
+CONNECT_TIMEOUT_S, REQUEST_TIMEOUT_S = 3, 60
 
 
 class S3Store(Store):
@@ -58,7 +58,7 @@ class S3Store(Store):
             others = [
                 entry.path
                 for entry in self._list(path.rpartition("/")[0], recursive=True)
-                if entry.mtime >= staged_at.replace(microsecond=0) and not OUR_FILE.fullmatch(entry.base_name)
+                if entry.mtime >= staged_at.replace(microsecond=0) and not is_ours(entry.path)
             ]
         if others:
             raise HeadraceError(
@@ -119,44 +119,62 @@ class S3Store(Store):
 
     @cached_property
     def _client(self) -> Any:
-        from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem
-
-        settings: dict[str, Any] = {"region": _setting("AWS_REGION", "AWS_DEFAULT_REGION")}
-        if endpoint := _setting("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"):
-            parts = urlsplit(endpoint)
-            if parts.scheme not in ("http", "https") or not parts.netloc or "@" in parts.netloc:
-                raise ConfigError("AWS_ENDPOINT_URL must look like https://host:port, with no credentials")
-            settings |= {"scheme": parts.scheme, "endpoint_override": parts.netloc + parts.path.rstrip("/")}
-        return S3FileSystem(
-            **settings,
-            background_writes=False,  # Or a whole file could queue up in memory.
-            connect_timeout=_CONNECT_TIMEOUT_S,
-            request_timeout=_REQUEST_TIMEOUT_S,
-            retry_strategy=AwsStandardS3RetryStrategy(max_attempts=2),  # The pipeline does the waiting.
-        )
+        return s3_filesystem()
 
     def _exists(self, path: str) -> bool:
         from pyarrow.fs import FileType
 
         return bool(self._client.get_file_info(path).type != FileType.NotFound)
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            # What follows the colon is the server's own text, which can quote a key or a token.
-            found = re.search(r"AWS Error (.*?) during (\w+)", str(error))
-            cause = f"{found[1]} during {found[2]}" if found else type(error).__name__
-            if _REFUSED.search(cause):
-                raise ConfigError(
-                    f"S3 refused a request for s3://{self._folder}: {cause}. Check the credentials and "
-                    f"AWS_REGION, and that they may list, read, write and delete there and in "
-                    f"s3://{self._staging}. Nothing is lost."
-                ) from None
-            raise ThirdPartyUnavailable(
-                "S3", f"cannot use s3://{self._folder}: {cause}. Check the network and AWS_ENDPOINT_URL."
+    def _errors(self) -> AbstractContextManager[None]:
+        return s3_errors(f"s3://{self._folder}", also=f" and in s3://{self._staging}")
+
+
+def s3_region() -> str | None:
+    return _setting("AWS_REGION", "AWS_DEFAULT_REGION")
+
+
+def s3_endpoint() -> str | None:
+    if endpoint := _setting("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"):
+        parts = urlsplit(endpoint)
+        if parts.scheme not in ("http", "https") or not parts.netloc or "@" in parts.netloc:
+            raise ConfigError("AWS_ENDPOINT_URL must look like https://host:port, with no credentials")
+        return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
+    return None
+
+
+def s3_filesystem() -> Any:
+    from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem
+
+    settings: dict[str, Any] = {"region": s3_region()}
+    if endpoint := s3_endpoint():
+        settings["scheme"], _, settings["endpoint_override"] = endpoint.partition("://")
+    return S3FileSystem(
+        **settings,
+        background_writes=False,  # Or a whole file could queue up in memory.
+        connect_timeout=CONNECT_TIMEOUT_S,
+        request_timeout=REQUEST_TIMEOUT_S,
+        retry_strategy=AwsStandardS3RetryStrategy(max_attempts=2),  # The pipeline does the waiting.
+    )
+
+
+@contextmanager
+def s3_errors(folder: str, *, also: str = "") -> Iterator[None]:
+    """Turn pyarrow's `OSError` into an error that says whether a retry can help."""
+    try:
+        yield
+    except OSError as error:
+        # What follows the colon is the server's own text, which can quote a key or a token.
+        found = re.search(r"AWS Error (.*?) during (\w+)", str(error))
+        cause = f"{found[1]} during {found[2]}" if found else type(error).__name__
+        if _REFUSED.search(cause):
+            raise ConfigError(
+                f"S3 refused a request for {folder}: {cause}. Check the credentials and AWS_REGION, and "
+                f"that they may list, read, write and delete there{also}. Nothing is lost."
             ) from None
+        raise ThirdPartyUnavailable(
+            "S3", f"cannot use {folder}: {cause}. Check the network and AWS_ENDPOINT_URL."
+        ) from None
 
 
 def _setting(*names: str) -> str | None:

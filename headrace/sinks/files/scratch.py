@@ -67,3 +67,12 @@ class Blob:
         for start, end in self._ranges:
             for at in range(start, end, _BLOCK_BYTES):
                 yield self._scratch.read(ByteRange(at, min(at + _BLOCK_BYTES, end)))
+
+    def tail(self, size_bytes: int) -> bytes:
+        if self._scratch is None:
+            raise RuntimeError("the file was dropped")
+        found = b""
+        for start, end in reversed(self._ranges):
+            if len(found) < size_bytes:
+                found = self._scratch.read(ByteRange(max(start, end - size_bytes + len(found)), end)) + found
+        return found

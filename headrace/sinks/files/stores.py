@@ -14,12 +14,12 @@ from urllib.parse import quote
 from headrace_checkpoint import ConfigError, HeadraceError, ThirdPartyUnavailable
 
 HIDDEN = ".headrace"
-OUR_FILE = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{12}-\d{3,}\.parquet")
+_OUR_FILE = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{12}-\d{3,}\.parquet")
 _NOT_ALLOWED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EXDEV)
 
 
 def is_ours(path: str) -> bool:
-    return bool(OUR_FILE.fullmatch(path.rpartition("/")[2]))
+    return bool(_OUR_FILE.fullmatch(path.rpartition("/")[2]))
 
 
 def is_visible(path: str) -> bool:
@@ -104,10 +104,7 @@ class LocalStore(Store):
 
     def create(self) -> None:
         with self._errors():
-            missing = [path for path in (self._staging, *self._staging.parents) if not path.is_dir()]
-            for path in reversed(missing):
-                path.mkdir(exist_ok=True)
-                _sync(path.parent)
+            make_folders(self._staging)
 
     def write(self, name: str, blocks: Iterable[bytes]) -> None:
         self.create()
@@ -116,7 +113,7 @@ class LocalStore(Store):
                 file.writelines(blocks)
                 file.flush()
                 os.fsync(file.fileno())
-            _sync(self._staging)
+            sync(self._staging)
 
     def has(self, target: str) -> bool:
         with self._errors():
@@ -146,8 +143,8 @@ class LocalStore(Store):
         with self._errors():
             self._notes.mkdir(exist_ok=True)
             (self._staging / draft).rename(self._notes / f"{name}.json")
-            _sync(self._notes)
-            _sync(self._notes.parent)
+            sync(self._notes)
+            sync(self._notes.parent)
 
     def metastore_url(self) -> str | None:
         path = self._folder / HIDDEN / "metastore.db"
@@ -158,40 +155,52 @@ class LocalStore(Store):
         with self._errors():
             for level in reversed(Path(target).parents[:-1]):
                 (self._folder / level).mkdir(exist_ok=True)
-                _sync(self._folder / level.parent)
+                sync(self._folder / level.parent)
             try:
                 (self._staging / name).rename(path)
             except FileNotFoundError:
                 if (self._staging / name).exists():
                     raise
             # Also if someone else moved it: they may have been killed just before this.
-            _sync(path.parent)
-            _sync(self._staging)
+            sync(path.parent)
+            sync(self._staging)
 
     def delete(self, name: str) -> None:
         with self._errors():
             (self._staging / name).unlink(missing_ok=True)
-            _sync(self._staging)
+            sync(self._staging)
 
     def staged(self) -> set[str]:
         with self._errors():
             return {path.name for path in self._staging.glob("*")}
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if error.errno in _NOT_ALLOWED:
-                raise HeadraceError(
-                    f"cannot write in {self._folder}: {error}. It must be a folder that this user may write, "
-                    "all on one file system. Fix that and start again; nothing is lost."
-                ) from error
-            raise ThirdPartyUnavailable("the folder", f"cannot write in {self._folder}: {error}") from error
+    def _errors(self) -> AbstractContextManager[None]:
+        return disk_errors(self._folder)
 
 
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+@contextmanager
+def disk_errors(folder: Path) -> Iterator[None]:
+    """Turn an `OSError` into an error that says whether a retry can help."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _NOT_ALLOWED:
+            raise HeadraceError(
+                f"cannot write in {folder}: {error}. It must be a folder that this user may write, "
+                "all on one file system. Fix that and start again; nothing is lost."
+            ) from error
+        raise ThirdPartyUnavailable("the folder", f"cannot write in {folder}: {error}") from error
+
+
+def make_folders(folder: Path) -> None:
+    """Create a folder and its parents, durably."""
+    for path in reversed([path for path in (folder, *folder.parents) if not path.is_dir()]):
+        path.mkdir(exist_ok=True)
+        sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

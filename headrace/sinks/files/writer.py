@@ -36,11 +36,12 @@ class _SpilledRows(NamedTuple):
 class Files:
     """One for each folder, and a further one when the columns change."""
 
-    def __init__(self, scratch_folder: Path | None, file_size_bytes: int) -> None:
+    def __init__(self, scratch_folder: Path | None, file_size_bytes: int, buffer_bytes: int | None = None) -> None:
         # The columns that are written as dictionaries.
         self.dictionaries: Collection[str] = ()
         self.scratch = Scratch(scratch_folder)
         self._file_size_bytes = file_size_bytes
+        self._most_buffered_bytes = min(buffer_bytes or _BUFFER_BYTES, file_size_bytes)
         self._files: list[GrowingFile] = []
         self._open: dict[str, GrowingFile] = {}
         self._column_chunks = 0
@@ -66,7 +67,7 @@ class Files:
             self._places.append(pa.array(list(map(self._folders.__getitem__, folders)), pa.int32()))
         arrays = table.num_columns * table.column(0).num_chunks
         self._buffered_bytes += table.get_total_buffer_size() + arrays * _ARRAY_OVERHEAD_BYTES
-        if self._buffered_bytes >= min(_BUFFER_BYTES, self._file_size_bytes):
+        if self._buffered_bytes >= self._most_buffered_bytes:
             for folder, rows, their_numbers in self._split_by_folder():
                 waiting_bytes = self._spilled_bytes.get(folder, 0) + rows.nbytes
                 if not folder or waiting_bytes >= min(_SMALLEST_ROW_GROUP_BYTES, self._file_size_bytes):

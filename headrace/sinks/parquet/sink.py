@@ -11,19 +11,19 @@ import msgspec
 
 from headrace.contracts import Buffer, Changes, SinkContext, Stage, StagedSink, Url
 from headrace.contracts.columns import Column
-from headrace.sinks.files.hive import folders_of
+from headrace.sinks.files.hive import check_partitioning, folders_of
+from headrace.sinks.files.options import PARQUET_OPTIONS
 from headrace.sinks.files.places import place_of
 from headrace_checkpoint import ConfigError, HeadraceError, StoredIngest
 
 from .binding import Binding
-from .options import PARQUET_OPTIONS
 from .schema_store import FolderSchemaStore
+from .stored_columns import NEW_COLUMNS, StoredColumns
 
 if TYPE_CHECKING:
     from .buffer import ParquetBuffer
 
 _FILES = "Parquet files"
-_COLUMNS = "columns"
 
 
 class ParquetSink(StagedSink):
@@ -60,6 +60,7 @@ class ParquetSink(StagedSink):
         self.schema_store = FolderSchemaStore(
             context.metastore.database, self.label, self._store, self.settings
         )
+        self._stored = StoredColumns(self.schema_store.definitions, self._store)
 
     def check(self) -> None:
         self._store.check()
@@ -75,10 +76,10 @@ class ParquetSink(StagedSink):
         schemas = self.schema_store
         schemas.forget()  # The folder may have had another name.
         schemas.widen_as_declared()
-        if schemas.options.declared and not schemas.is_stored(
+        if schemas.options.declared and not self._stored.are(
             columns := schemas.file_columns(schemas.schema())
         ):
-            schemas.rewrite(columns, None)
+            self._stored.rewrite(columns, None)
 
     def writers(self, known: Sequence[StoredIngest]) -> Sequence[StoredIngest]:
         return self._binding.writers(known)
@@ -87,8 +88,8 @@ class ParquetSink(StagedSink):
         return own.identity.get("destination", "").startswith(_FILES) and self._binding.follows(own)
 
     def preview(self, changes: Changes) -> None:
-        self.schema_store.check_partitioning(self.schema_store.schema(), changes.schema)
         if by := self.settings["partition_by"]:
+            check_partitioning(by, self.schema_store.schema(), changes.schema)
             folders_of(changes, by)
 
     def open_buffer(self) -> Buffer:
@@ -107,7 +108,7 @@ class ParquetSink(StagedSink):
         held.files.seal()  # First, so that a change of columns makes no further files.
         held.conform(columns := schemas.file_columns(schemas.schema()))
         files = held.files.seal()
-        targets = {} if schemas.is_stored(columns) else {_COLUMNS: msgspec.to_builtins(columns)}
+        targets = {} if self._stored.are(columns) else {NEW_COLUMNS: msgspec.to_builtins(columns)}
         for index, file in enumerate(files):
             stem = f"{name}-{index:03}"
             targets[f"{stem}.staged"] = f"{file.folder}/{stem}.parquet".removeprefix("/")
@@ -116,11 +117,11 @@ class ParquetSink(StagedSink):
 
     def confirm(self, buffer: Buffer) -> bool:
         held = cast("ParquetBuffer", buffer)
-        return self.schema_store.confirm(held.columns, len(held.files.seal()))
+        return self._stored.confirm(held.columns, len(held.files.seal()))
 
     def commit(self, stage: Stage) -> None:
-        if (columns := stage.manifest.pop(_COLUMNS, None)) is not None:
-            self.schema_store.rewrite(msgspec.convert(columns, list[Column]), stage.name)
+        if (columns := stage.manifest.pop(NEW_COLUMNS, None)) is not None:
+            self._stored.rewrite(msgspec.convert(columns, list[Column]), stage.name)
         # On a retry a file that is in neither place was moved, and then compacted or deleted by its user.
         staged, missing = stage.manifest if stage.is_retry else self._store.staged(), []
         for name, target in stage.manifest.items():

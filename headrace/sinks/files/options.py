@@ -1,11 +1,12 @@
-"""The options of a Parquet sink."""
+"""The options of the sinks that write Parquet files."""
 
 from collections.abc import Sequence
 
 from headrace.contracts import Option
 from headrace.contracts.options import choice, size
 from headrace.schema.options import SCHEMA_OPTIONS
-from headrace.sinks.files.hive import partitioning
+
+from .hive import partitioning
 
 # S3 copies 5 GiB at most in one request, and a file overshoots its size a little.
 _LARGEST_FILE_BYTES = 4 << 30

@@ -1,0 +1,1 @@
+"""What the Delta Lake and Iceberg sinks share. Each format only implements `table.LakeTable`."""

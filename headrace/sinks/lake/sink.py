@@ -1,0 +1,132 @@
+"""The staged sink for a table in a lake. pyarrow and the format's library are loaded only once it is opened."""
+
+import importlib.util
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, ClassVar, cast
+
+import msgspec
+
+from headrace.contracts import Buffer, Changes, Compaction, SinkContext, Stage, StagedSink, Url
+from headrace.schema import SchemaOptions
+from headrace.schema.inference import Capabilities
+from headrace.sinks.files.options import PARQUET_OPTIONS
+from headrace.sinks.files.types import capabilities, check_declared
+from headrace_checkpoint import Busy, ConfigError, StoredIngest
+
+from .options import LAKE_OPTIONS
+
+if TYPE_CHECKING:
+    from .buffer import AppendBuffer
+    from .schema_store import LakeSchemaStore
+    from .table import LakeTable
+
+
+class LakeSink(StagedSink):
+    options = (*PARQUET_OPTIONS, *LAKE_OPTIONS)
+    schema_store: "LakeSchemaStore"
+    # The format's library, and the extra that installs it.
+    library: ClassVar[str]
+    extra: ClassVar[str]
+
+    def __init__(self, url: Url, options: Mapping[str, object] | None = None) -> None:
+        super().__init__(url, options)
+        for module in (self.library, "pyarrow"):
+            if importlib.util.find_spec(module) is None:
+                raise ConfigError(f"{url.scheme}:// needs {module}: pip install 'headrace[{self.extra}]'")
+        check_declared(self.settings["columns"] or {})
+
+    @property
+    @abstractmethod
+    def table_name(self) -> str:
+        """For messages."""
+
+    @abstractmethod
+    def open_table(self) -> "LakeTable": ...
+
+    def capabilities(self) -> Capabilities:
+        return capabilities(self.settings)
+
+    def open(self, context: SinkContext) -> None:
+        from .binding import Binding
+        from .maintenance import Maintenance
+        from .schema_store import LakeSchemaStore
+        from .stages import Stages
+
+        self._table = self.open_table()
+        self._binding = Binding(self._table, context, self.label, self.table_name)
+        options = SchemaOptions(self.settings, self.capabilities())
+        self.schema_store = LakeSchemaStore(self._binding, options, self.settings)
+        self._stages = Stages(self._binding, self.settings["file_size"], self.settings["retention"])
+        self._maintenance = Maintenance(self._binding, self._stages, self.settings)
+        self._staged_after = 0  # So many widenings.
+
+    def check(self) -> None:
+        self._binding.check()
+        options, schema = self.schema_store.options, self.schema_store.reread()
+        fields = {*options.lacking(schema), *(column.field for column in schema.columns)}
+        if not self._binding.exists:
+            self._table.check_creatable()
+            for by in self.settings["partition_by"] or ():
+                if fields.isdisjoint([by.field, by.root]) and options.new_fields(schema) != "add":
+                    raise ConfigError(f"partition_by needs a column for {by.field!r}. Declare it in columns.")
+
+    def attach(self, ingest: StoredIngest) -> None:
+        self._binding.rename_from(ingest.identity.get("destination", self.label))
+        self._binding.bind()
+        self._binding.leave_note()
+        self._stages.sweep()
+        self.schema_store.reread()
+        with suppress(Busy):  # Stages are waiting. A pipeline commits them, and then widens.
+            self.schema_store.widen_as_declared()
+
+    def writers(self, known: Sequence[StoredIngest]) -> Sequence[StoredIngest]:
+        return self._binding.writers(known)
+
+    def follows(self, own: StoredIngest, known: Sequence[StoredIngest]) -> bool:
+        then = own.identity.get("destination", "")
+        return then.lower().startswith(self.extra) and self._binding.follows(then)
+
+    def preview(self, changes: Changes) -> None:
+        from .buffer import reject_unfit
+        from .creation import first_layout, with_first_types
+
+        if self._binding.exists:
+            reject_unfit(changes, self.schema_store.layout, self._table)
+        elif (levels := self.settings["partition_by"]) and changes.schema.columns:
+            first_layout(self._table, with_first_types(changes.schema, levels), levels)
+
+    def open_buffer(self) -> Buffer:
+        from .buffer import AppendBuffer
+
+        self._binding.bind()
+        self.schema_store.reread()
+        return AppendBuffer(self.schema_store, self._table, self.settings["file_size"])
+
+    def stage(self, name: str, buffer: Buffer) -> Any:
+        from .buffer import require_accepted
+        from .stages import Manifest
+
+        held = cast("AppendBuffer", buffer)
+        self._binding.bind()
+        self._staged_after = self._binding.definition.widenings
+        self.schema_store.reread()
+        require_accepted(held.layout, layout := self.schema_store.layout)
+        files = self._stages.write(name, held.sealed())
+        return msgspec.to_builtins(Manifest(files, layout.spec, sorted(held.has_nan)))
+
+    def confirm(self, buffer: Buffer) -> bool:
+        return self._binding.read().widenings == self._staged_after
+
+    def last_committed(self) -> int:
+        return self._binding.last_committed()
+
+    def commit(self, stage: Stage) -> None:
+        self._stages.commit(stage, self._stages.appending)
+
+    def discard(self, name: str) -> None:
+        self._stages.discard(name)
+
+    def compact(self, run: Compaction) -> None:
+        self._maintenance.run(run)

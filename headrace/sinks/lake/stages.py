@@ -1,0 +1,135 @@
+"""Writes stages beside a table, and commits each exactly once.
+
+A commit applies only to the version of the table in which the marker was seen to be one behind, and it moves
+the marker. So of any number of pipelines that commit one stage, however long they sleep, one succeeds.
+
+A stage waits in a hidden folder, which others' clean-up leaves alone, and stays there until it is committed.
+Each try puts copies under new names among the table's files, and compaction deletes those that lose.
+"""
+
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from headrace.contracts import Stage
+from headrace.formats.fitting import DoesNotFit
+from headrace.sinks.files.parquet_file import GrowingFile
+from headrace_checkpoint import HeadraceError
+
+from .attempts import attempts
+from .binding import Binding
+from .data_files import converted_to, new_path, read_parquet, write_rows
+from .fields import still_holds
+from .folder import FileGone
+from .layout import Layout
+from .statistics import statistics_of
+from .table import Commit, LakeTable, Marker, NewFile
+
+
+class Manifest(msgspec.Struct):
+    """`files` has the values of each staged file's partition, by its path."""
+
+    files: dict[str, list[str | None]]
+    spec: list[list[str | None]] = []
+    has_nan: list[str] = []
+
+
+# Given the latest version of the table, the files to add and to remove. It is called for each attempt.
+Planner = Callable[[], Commit]
+
+
+class Stages:
+    def __init__(self, binding: Binding, file_size_bytes: int, retention_s: float) -> None:
+        self._binding, self._table = binding, binding.table
+        self._file_size_bytes = file_size_bytes
+        self._retention_s = retention_s
+
+    def write(self, name: str, files: Iterable[GrowingFile]) -> dict[str, list[str | None]]:
+        self._binding.leave_note()
+        written = {}
+        for index, file in enumerate(files):
+            self._table.folder.write(path := f"{self._folder}/{name}-{index:03}.staged", file.blob.blocks())
+            written[path] = json.loads(file.folder or "[]")
+        return written
+
+    def commit(self, stage: Stage, planner: Callable[[Manifest], Planner]) -> None:
+        manifest, table = msgspec.convert(stage.manifest, Manifest), self._table
+        plan, layout, planned_at = None, None, 0.0
+        for _ in attempts(self._binding.name):
+            self._binding.bind()
+            if self._binding.held() >= stage.number:
+                break
+            # Files that have waited this long for their commit may soon be deleted as strays.
+            is_old = time.time() > planned_at + self._retention_s / 2
+            if plan is None or layout is None or is_old or not table.layout.accepts(layout):
+                plan, layout, planned_at = planner(manifest), table.layout, time.time()
+            version = table.version
+            try:
+                commit = plan()
+            except FileGone as error:
+                self._binding.check()
+                if table.version == version:
+                    raise self._stuck(stage, str(error)) from None
+                plan = None
+                continue
+            except DoesNotFit as error:
+                name, why = error.args
+                cause = f"the column {name!r} has changed, and a value for it {why}. Change it back."
+                raise self._stuck(stage, cause) from None
+            marker = Marker(self._binding.definition.marker, stage.number)
+            if table.commit(replace(commit, marker=marker)):
+                break
+        for path in manifest.files:
+            table.folder.delete(path)
+
+    def appending(self, manifest: Manifest) -> Planner:
+        @cache
+        def plan() -> Commit:
+            return Commit(operation="append", added=list(self._place(manifest)))
+
+        return plan
+
+    def discard(self, name: str) -> None:
+        self._binding.check()
+        for path in self._table.folder.list(self._folder) if self._binding.exists else ():
+            if path.startswith(f"{self._folder}/{name}"):
+                self._table.folder.delete(path)
+
+    def sweep(self) -> None:
+        """Delete what a kill has left of committed stages."""
+        # The listing first, since a stage is in the outbox before any of it is written.
+        if self._binding.exists and (paths := self._table.folder.list(self._folder)):
+            live = tuple(f"{self._folder}/{row.name}" for row in self._binding.outbox.read())
+            for path in paths:
+                if not path.startswith(live):
+                    self._table.folder.delete(path)
+
+    @property
+    def _folder(self) -> str:
+        return f"{self._table.hidden}/staged/{self._binding.definition.marker}"
+
+    def _place(self, manifest: Manifest) -> Iterator[NewFile]:
+        table, layout = self._table, self._table.layout
+        for staged, partition in manifest.files.items():
+            with table.folder.open(staged) as file:
+                size_bytes, reader = file.size(), pq.ParquetFile(file)
+            if manifest.spec == layout.spec and still_holds(reader.schema_arrow, layout.schema):
+                table.folder.copy(staged, path := new_path(table, layout, partition))
+                statistics = statistics_of(reader.metadata, reader.schema_arrow, manifest.has_nan)
+                yield NewFile(path, size_bytes, partition, statistics)
+            else:  # Someone else has altered the table since the publish.
+                rows = (converted_to(rows, layout.schema) for rows in read_parquet(table.folder, staged))
+                yield from write_rows(table, layout, rows, self._file_size_bytes)
+
+    def _stuck(self, stage: Stage, cause: str) -> HeadraceError:
+        return HeadraceError(
+            f"the published stage {stage.name} cannot be committed to {self._binding.name}: {cause} Or accept "
+            "its loss by running this in the metastore: UPDATE headrace_staged_files "
+            f"SET target = '{{\"files\": {{}}}}' WHERE name = '{stage.name}'"
+        )
