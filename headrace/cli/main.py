@@ -25,6 +25,7 @@ COMMANDS = {
     "status": "show what the ingests are doing",
     "checkpoint": "show, move or delete what an ingest counts as published",
     "dead-letters": "look at the records that were refused, or try them again",
+    "compact": "merge the small files of a Delta Lake or Iceberg table",
     "migrate": "bring a metastore to this version's format",
     "decisions": "show when the pipelines were resized, and why",
     "simulate": "see how the pipelines would follow a load",

@@ -21,7 +21,7 @@ from .errors import (
 from .options import Option
 from .records import RECORD_OVERHEAD_BYTES, Chunk, Envelope, Record
 from .retry import Retry
-from .sink import Buffer, Sink, SinkContext, Stage, StagedSink, TransactionalSink
+from .sink import Buffer, Compaction, Sink, SinkContext, Stage, StagedSink, TransactionalSink
 from .source import Baseline, Context, Description, Extent, Reader, Source, Subscription
 from .tls import Tls, is_loopback
 from .urls import Url
@@ -34,6 +34,7 @@ __all__ = [
     "Changes",
     "Chunk",
     "Column",
+    "Compaction",
     "Context",
     "Description",
     "DestinationChanged",

@@ -5,11 +5,11 @@ help, and `ConfigError` for a wrong name or credential.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from headrace_checkpoint import ConfigError, HeadraceError, Metastore, StoredIngest
 from headrace_checkpoint.metastore.bindings import has_published
@@ -233,6 +233,24 @@ class Stage(NamedTuple):
     is_retry: bool
 
 
+Occasion: TypeAlias = Literal["routine", "shutdown", "request"]
+
+
+@dataclass(slots=True)
+class Compaction:
+    """One call of `StagedSink.compact`: every few seconds, after the drain, or from `headrace compact`.
+
+    Call `may_go_on` before any work, and every second or so during it. It is False once the time is up, or if
+    another runner is at work on the destination. Count in the other fields what was done to its files.
+    """
+
+    occasion: Occasion
+    may_go_on: Callable[[], bool]
+    merged: int = 0
+    written: int = 0
+    deleted: int = 0
+
+
 class StagedSink(Sink, ABC):
     """Any other store. Changes are staged out of sight, published with the checkpoint, and then committed.
 
@@ -283,4 +301,11 @@ class StagedSink(Sink, ABC):
 
     def preview(self, changes: Changes) -> None:
         """For `headrace check`: reject what the buffer would, and change nothing."""
+        return
+
+    def compact(self, run: Compaction) -> None:
+        """Tidy the destination, and change no row. It is called on a copy of the sink that no pipeline uses.
+
+        It may be killed at any moment, and a frozen one may wake up beside another.
+        """
         return

@@ -81,6 +81,9 @@ class Options(TypedDict, total=False):
     session_timeout: Duration | None
     request_timeout: Duration | None
     ack_wait: Duration | None
+    retention: Duration | None
+    keep_versions: int | None
+    compaction: bool | None
     handler_timeout: Duration | None
     batch_size: Size | None
     max_record_bytes: Size | None

@@ -49,6 +49,18 @@ _FIGURES = (
     _Figure("counter", "holds", "Decisions not to resize.", lambda metrics: metrics.totals.holds, "reason"),
     _Figure("gauge", "lag_records", "Records that the checkpoint does not cover.", lambda v: v.status.lag),
     _Figure("gauge", "record_age_seconds", "Age of the latest records published.", lambda v: v.record_age_s),
+    _Figure(
+        "gauge",
+        "uncommitted_stages",
+        "Stages that are published, and that readers do not see yet.",
+        lambda metrics: metrics.uncommitted.stages if metrics.uncommitted else None,
+    ),
+    _Figure(
+        "gauge",
+        "uncommitted_age_seconds",
+        "For how long the oldest of those stages has been published.",
+        lambda metrics: metrics.uncommitted.age_s if metrics.uncommitted else None,
+    ),
     _Figure("gauge", "idle", "1 while this runner has scaled to zero pipelines.", lambda v: v.is_idle),
     _Figure("gauge", _RUNNERS_NEEDED, "Runners that the whole ingest needs.", lambda v: v.runners_needed),
     _Figure(

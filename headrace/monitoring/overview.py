@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace_checkpoint import Heartbeat, Metastore, format_position
+from headrace_checkpoint.metastore.outbox import uncommitted
 from headrace_checkpoint.metastore.routes import ROUTED, StoredRoutes
 
 from .snapshot import FIGURES, PIPELINE_STATES
@@ -22,6 +23,7 @@ def overview(metastore: Metastore, ingest: str) -> dict[str, Any]:
     lags: Mapping[str, int] = measured.get("lags", {})
     published = metastore.published(ingest)
     ages = {partition: age_s for partition, (_, age_s) in published.items()}
+    waiting = uncommitted(metastore.database, ingest)
     state, error, subscription = _condition(metastore, ingest, live)
     return {
         "ingest": ingest,
@@ -33,6 +35,8 @@ def overview(metastore: Metastore, ingest: str) -> dict[str, Any]:
         "lag": measured.get("lag"),
         "record_age_s": _rounded(max(_known(live, "record_age_s"), default=None)),
         "last_publish_age_s": _rounded(min(ages.values(), default=None)),
+        "uncommitted_stages": waiting.stages,
+        "uncommitted_age_s": _rounded(waiting.age_s) if waiting.stages else None,
         "dead_letters": metastore.dead_letters.tally(ingest)[0],
         "tombstones": sum(_known(live or [_last_figures(metastore, ingest)], "tombstones")),
         "routes": _routes(metastore, ingest),

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headrace.pipeline import Counts
+from headrace_checkpoint.metastore.outbox import Uncommitted
 
 from .status import Status
 
@@ -57,6 +58,7 @@ class IngestMetrics:
     is_idle: bool = False
     is_watching: bool = False
     runners_needed: int | None = None
+    uncommitted: Uncommitted | None = None
 
     @property
     def is_ready(self) -> bool:

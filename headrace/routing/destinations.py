@@ -62,7 +62,7 @@ class Destinations:
 
     def configure(self, topics: Sequence[str], metastore: str | None) -> str:
         self._topics = topics
-        if not self.table and self.example.local_part():
+        if not (self.table or self.url.authority) and self.example.local_part():
             home = self._make("." if self.template.placeholders else self._example_name, {})
             inside = self._inside(home)
             if inside and (metastore is None or absolute_database_url(metastore) == inside):

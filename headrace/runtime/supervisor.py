@@ -10,7 +10,7 @@ from typing import Literal
 
 from headrace.admin.home import follow_home
 from headrace.admin.remedies import RESOLVABLE, with_remedy
-from headrace.contracts import DrainFailed, LogRewound, Subscription
+from headrace.contracts import LogRewound, Subscription
 from headrace.executors.base import Executor
 from headrace.ingest import Plan
 from headrace.ingest.options import idle_options
@@ -29,6 +29,7 @@ from .losses import skip_losses
 from .pool import PipelinePool
 from .repeating import Repeater, Step, next_multiple
 from .shared_metastore import SharedMetastore
+from .staged_upkeep import StagedUpkeep
 from .startup import prepare
 
 log = logging.getLogger("headrace")
@@ -69,6 +70,7 @@ class Supervisor:
         self._pool = PipelinePool(plan, self._runner, execute, evict=self._evict, on_change=self._wake.set)
         self._lag_monitor = LagMonitor(self._source)
         self._scaler = Scaler(plan, self._runner, self._pool, self._thread)
+        self._upkeep = StagedUpkeep(plan, self._runner, self._thread)
         self._clock = asyncio.get_running_loop().time
         self._started_at = self._loaded_at = self._clock()
         self._ended_at: float | None = None
@@ -122,6 +124,7 @@ class Supervisor:
             Step(self._measure_lag, TICK_S),
             Step(self._follow, follow_s, _IDLE_POLL_S),
             Step(self._follow_home, _HOME_INTERVAL_S, _IDLE_HOME_INTERVAL_S),
+            *self._upkeep.steps(),
         ]
         if settings["on_loss"] == "skip":
             steps.append(Step(self._skip_losses, _CAUGHT_UP_POLL_S))
@@ -134,8 +137,10 @@ class Supervisor:
             await self._supervise()
             for watcher in watchers:
                 watcher.cancel()
-            await self._finish_commits()
+            self._pool.error = self._pool.error or await self._upkeep.finish_commits(self._own_thread)
             await self._best_effort(self._finish())
+            if self._pool.error is None:
+                await self._upkeep.finish_compaction()
             self._fail_if_mostly_rejected()
             await self._note_end()
         finally:
@@ -189,6 +194,7 @@ class Supervisor:
             is_idle=self._scaler.is_at_zero and not self._stopping,
             is_watching=self._is_watching(),
             runners_needed=self._scaler.runners_needed,
+            uncommitted=self._upkeep.uncommitted,
         )
 
     async def _supervise(self) -> None:
@@ -207,6 +213,7 @@ class Supervisor:
                 next_tick = now + TICK_S
             if self._stopping or pool.error:
                 self._stopping = True
+                self._upkeep.begin_drain()
                 pool.close()
                 if not pool.members:
                     return
@@ -323,24 +330,6 @@ class Supervisor:
     async def _count_partitions(self) -> None:
         await self._lag_monitor.count_partitions(unless_within_s=self.plan.settings["scale_window"] / 2)
 
-    async def _finish_commits(self) -> None:
-        """No pipeline may have run since one was killed between its publish and the rest of its work."""
-        if self._pool.error is not None or not self.plan.is_staged:
-            return
-        writer = self.plan.open_writer(self._own_thread.metastore)
-        try:
-            async with asyncio.timeout(self.plan.settings["drain_timeout"]):
-                await self._own_thread.call(writer.finish_commits)
-        except TimeoutError:
-            self._pool.error = DrainFailed(
-                "the sink or the metastore did not answer after the last publish. Nothing is lost; a restart "
-                "puts what is published in its place."
-            )
-        except HeadraceError as error:
-            self._pool.error = error
-        finally:
-            self._own_thread.post(writer.close)
-
     async def _finish(self) -> None:
         self._lag_monitor.lag = None
         await self._scaler.decision_log.save()
@@ -386,7 +375,7 @@ class Supervisor:
     async def _close(self) -> None:
         self._ended_at = self._clock()
         try:
-            await self._own_thread.close()
+            await asyncio.gather(self._upkeep.close(), self._own_thread.close())
         finally:
             if self._shared:
                 await self._shared.release()

@@ -84,7 +84,10 @@ _ADDED = (
     _Column("headrace_ingests", "first_name", "TEXT"),
     _Column("headrace_positions", "mark", "TEXT"),
     _Column("headrace_schemas", "stages", "BIGINT"),
+    _Column("headrace_schemas", "compactor", "TEXT"),
+    _Column("headrace_schemas", "compacting_at", "DOUBLE PRECISION"),
     _Column("headrace_staged_files", "number", "BIGINT"),
+    _Column("headrace_staged_files", "published_at", "DOUBLE PRECISION"),
     _Column("headrace_dead_letters", "had_transform", "INTEGER"),
 )
 # A runner of format 1 checks the version only as it starts. It names the first column in every publish and

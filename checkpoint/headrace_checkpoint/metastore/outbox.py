@@ -37,6 +37,21 @@ class OutboxRow(NamedTuple):
         return self.state == "abandoned" and self.age_s > _REMEMBER_ABANDONED_S
 
 
+class Uncommitted(NamedTuple):
+    """An ingest's stages that are published, and that readers may not see yet. `age_s` is the oldest's."""
+
+    stages: int
+    age_s: float
+
+
+def uncommitted(database: Database, ingest: str) -> Uncommitted:
+    query = """SELECT count(*), coalesce({now} - min(coalesce(published_at, at)), 0)
+        FROM headrace_staged_files WHERE ingest = ? AND state IN ('published', 'committing')"""
+    with database.transaction(read_only=True):
+        [(stages, age_s)] = database.rows(query, (ingest,))
+    return Uncommitted(stages, max(float(age_s), 0.0))
+
+
 class Outbox:
     """The stages of one destination. Only `publish` and `published` run in the caller's transaction."""
 
@@ -62,8 +77,8 @@ class Outbox:
             RETURNING stages""",
             (self._destination,),
         )
-        query = f"""UPDATE headrace_staged_files SET state = 'published', target = ?, number = ?, at = {{now}}
-            {_OF_STAGE} AND state = 'staged'"""
+        query = f"""UPDATE headrace_staged_files SET state = 'published', target = ?, number = ?,
+            at = {{now}}, published_at = {{now}} {_OF_STAGE} AND state = 'staged'"""
         return bool(self._database.run(query, (manifest, number, self._destination, name)))
 
     def abandon(self, names: Sequence[str]) -> None:

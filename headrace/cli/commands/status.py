@@ -75,6 +75,9 @@ def _lines(fields: dict[str, Any]) -> Iterator[str]:
         parts.append(many(fields["tombstones"], "tombstone"))
     yield f"{fields['ingest']}: {', '.join(parts)}"
     yield from (f"  {kind}: {text}" for kind, text in fields["problems"].items())
+    if stages := fields["uncommitted_stages"]:
+        age = clock(fields["uncommitted_age_s"])
+        yield f"  published but not yet visible: {many(stages, 'stage')}, for {age}"
     if fields["error"]:
         yield from (f"  {line}" for line in fields["error"].split("\n"))
     if fields["subscription"]:

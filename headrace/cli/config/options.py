@@ -9,6 +9,7 @@ from headrace.ingest.plan import names_a_handler
 from headrace.ingest.scaling_options import SCALING_OPTIONS
 from headrace.monitoring.endpoints import METRICS
 from headrace.sinks.handler import HANDLER_OPTIONS
+from headrace.sinks.lake.options import LAKE_OPTIONS
 from headrace.sinks.parquet import ParquetSink
 from headrace.sinks.sql import TableSink
 
@@ -34,7 +35,7 @@ SINK = Option(
 NAME, METASTORE = (next(o for o in INGEST_OPTIONS if o.name == name) for name in ("name", "metastore"))
 
 # Those that have flags. Another sink's options go in its URL, or in the config file.
-SINK_OPTIONS = tuple(dict.fromkeys([*TableSink.all_options(), *ParquetSink.all_options()]))
+SINK_OPTIONS = tuple(dict.fromkeys([*TableSink.all_options(), *ParquetSink.all_options(), *LAKE_OPTIONS]))
 RUNNER_OPTIONS = (EXECUTOR, RAY_ADDRESS, LOG_LEVEL, LOG_FORMAT, METRICS)
 OPTION_GROUPS = {
     "the ingest": INGEST_OPTIONS,

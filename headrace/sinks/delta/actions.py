@@ -23,12 +23,16 @@ _MOST_COLUMNS = 32
 
 def add_action(file: NewFile, partitions: Sequence[Partition], *, changes_rows: bool) -> AddAction:
     values = _partition_values(partitions, file.partition)
-    return AddAction(file.path, file.size_bytes, values, _now_ms(), changes_rows, _json(file.statistics, values))
+    return AddAction(
+        file.path, file.size_bytes, values, _now_ms(), changes_rows, _json(file.statistics, values)
+    )
 
 
 def remove_action(file: DataFile, partitions: Sequence[Partition], *, changes_rows: bool) -> RemoveAction:
     texts = [pa.scalar(file.constants[each.name], each.type).cast(pa.string()).as_py() for each in partitions]
-    return RemoveAction(file.path, changes_rows, _now_ms(), file.size_bytes, _partition_values(partitions, texts))
+    return RemoveAction(
+        file.path, changes_rows, _now_ms(), file.size_bytes, _partition_values(partitions, texts)
+    )
 
 
 def _partition_values(partitions: Sequence[Partition], texts: Sequence[str | None]) -> dict[str, str | None]:

@@ -64,7 +64,9 @@ def _arrow_type(to: Any, name: str) -> pa.DataType:
         case {"type": "array"}:
             return pa.list_(pa.field("element", _arrow_type(to["elementType"], name), to["containsNull"]))
         case {"type": "map", "keyType": "string"}:
-            return pa.map_(pa.string(), pa.field("value", _arrow_type(to["valueType"], name), to["valueContainsNull"]))
+            return pa.map_(
+                pa.string(), pa.field("value", _arrow_type(to["valueType"], name), to["valueContainsNull"])
+            )
         case str() if to in _TYPES:
             return _TYPES[to]
         case str() if digits := re.fullmatch(r"decimal\((\d+), ?(\d+)\)", to):

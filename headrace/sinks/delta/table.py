@@ -14,13 +14,19 @@ from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction
-from deltalake.exceptions import CommitFailedError, DeltaError, DeltaProtocolError, TableNotFoundError
+from deltalake import CommitProperties, DeltaTable, Schema, Transaction
+from deltalake.exceptions import DeltaError, DeltaProtocolError, TableNotFoundError
 from pyarrow.fs import LocalFileSystem
 
 from headrace.sinks.files.hive import PartitionBy
 from headrace.sinks.files.places import Place
-from headrace.sinks.files.s3 import CONNECT_TIMEOUT_S, REQUEST_TIMEOUT_S, s3_endpoint, s3_filesystem, s3_region
+from headrace.sinks.files.s3 import (
+    CONNECT_TIMEOUT_S,
+    REQUEST_TIMEOUT_S,
+    s3_endpoint,
+    s3_filesystem,
+    s3_region,
+)
 from headrace.sinks.files.stores import is_visible
 from headrace.sinks.lake.folder import Folder
 from headrace.sinks.lake.layout import Layout, Partition, can_partition_by
@@ -250,7 +256,11 @@ class DeltaLakeTable(LakeTable):
         if self._place.path:
             return {}
         # The pipeline does the waiting.
-        options = {"max_retries": "1", "timeout": f"{REQUEST_TIMEOUT_S}s", "connect_timeout": f"{CONNECT_TIMEOUT_S}s"}
+        options = {
+            "max_retries": "1",
+            "timeout": f"{REQUEST_TIMEOUT_S}s",
+            "connect_timeout": f"{CONNECT_TIMEOUT_S}s",
+        }
         if region := s3_region():
             options["aws_region"] = region
         if endpoint := s3_endpoint():

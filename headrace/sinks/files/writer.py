@@ -36,7 +36,9 @@ class _SpilledRows(NamedTuple):
 class Files:
     """One for each folder, and a further one when the columns change."""
 
-    def __init__(self, scratch_folder: Path | None, file_size_bytes: int, buffer_bytes: int | None = None) -> None:
+    def __init__(
+        self, scratch_folder: Path | None, file_size_bytes: int, buffer_bytes: int | None = None
+    ) -> None:
         # The columns that are written as dictionaries.
         self.dictionaries: Collection[str] = ()
         self.scratch = Scratch(scratch_folder)

@@ -24,7 +24,12 @@ _REFUSALS = (
     ImportError,
     ValueError,
 )
-_OUTAGES = (OSError, exceptions.RESTError, exceptions.CommitFailedException, exceptions.CommitStateUnknownException)
+_OUTAGES = (
+    OSError,
+    exceptions.RESTError,
+    exceptions.CommitFailedException,
+    exceptions.CommitStateUnknownException,
+)
 _DENIED = re.compile(r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES|NO_SUCH_BUCKET|authentication failed")
 _SECRET_SETTING = re.compile(r"secret|token|password|credential|key|authorization", re.IGNORECASE)
 
@@ -40,7 +45,9 @@ def settings_of(name: str) -> dict[str, Any]:
 
 def is_local(name: str) -> bool:
     settings = settings_of(name)
-    return str(settings.get("uri")).startswith("sqlite") or str(settings.get("warehouse")).startswith(("file:", "/"))
+    return str(settings.get("uri")).startswith("sqlite") or str(settings.get("warehouse")).startswith(
+        ("file:", "/")
+    )
 
 
 def open_catalog(name: str, settings: dict[str, Any]) -> Catalog:

@@ -55,7 +55,9 @@ class SnapshotWriter:
         self._id = secrets.randbits(63)
         self.written: list[str] = []
 
-    def write(self, commit: Commit, manifests: Sequence[ManifestFile], touched: set[str], removed: set[str]) -> Snapshot:
+    def write(
+        self, commit: Commit, manifests: Sequence[ManifestFile], touched: set[str], removed: set[str]
+    ) -> Snapshot:
         """`touched` names the manifests that list the files whose locations are `removed`."""
         metadata, parent = self._metadata, self._metadata.current_snapshot()
         live = list(filter(is_live, manifests))
@@ -77,7 +79,9 @@ class SnapshotWriter:
                 new.append(self._manifest(spec_id, carried))
         sequence_number, parent_id = metadata.next_sequence_number(), parent.snapshot_id if parent else None
         file = self._io.new_output(self._new_location())
-        with write_manifest_list(metadata.format_version, file, self._id, parent_id, sequence_number, _COMPRESSION) as writer:
+        with write_manifest_list(
+            metadata.format_version, file, self._id, parent_id, sequence_number, _COMPRESSION
+        ) as writer:
             writer.add_manifests(new + live)
         for path in self.written:
             self._table.folder.sync(path)
@@ -139,11 +143,15 @@ class SnapshotWriter:
             record_count=statistics.rows,
             file_size_in_bytes=file.size_bytes,
             value_counts=dict.fromkeys(columns, statistics.rows),
-            null_value_counts={at: column.nulls for at, column in columns.items() if column.nulls is not None},
+            null_value_counts={
+                at: column.nulls for at, column in columns.items() if column.nulls is not None
+            },
             lower_bounds=bounds["least"],
             upper_bounds=bounds["most"],
         )
-        return ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, snapshot_id=self._id, data_file=data_file)
+        return ManifestEntry.from_args(
+            status=ManifestEntryStatus.ADDED, snapshot_id=self._id, data_file=data_file
+        )
 
     def _new_location(self) -> str:
         self.written.append(f"metadata/{self._table.new_name('avro')}")
@@ -166,7 +174,7 @@ def _summary(commit: Commit, removed: Sequence[DataFile], parent: Snapshot | Non
     figures = {}
     for name in (*changes, "delete-files", "position-deletes", "equality-deletes"):
         more, fewer = changes.get(name, (0, 0))
-        before = "0" if parent is None else parent.summary and parent.summary[f"total-{name}"]
+        before = parent.summary[f"total-{name}"] if parent and parent.summary else None if parent else "0"
         if before is not None:
             figures[f"total-{name}"] = str(int(before) + more - fewer)
         if more:

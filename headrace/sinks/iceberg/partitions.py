@@ -34,11 +34,15 @@ def partitions_of(spec: PartitionSpec, schema: Schema) -> tuple[Partition, ...]:
             found.append(Partition(field.name, source.name, to))
         else:
             unit = str(transform).replace("day", "date")
-            found.append(Partition(field.name, source.name, to, unit, _function(transform, source.field_type, to)))
+            found.append(
+                Partition(field.name, source.name, to, unit, _function(transform, source.field_type, to))
+            )
     return tuple(found)
 
 
-def _function(transform: transforms.Transform[Any, Any], source: types.IcebergType, to: pa.DataType) -> Callable[[pa.Array], pa.Array]:
+def _function(
+    transform: transforms.Transform[Any, Any], source: types.IcebergType, to: pa.DataType
+) -> Callable[[pa.Array], pa.Array]:
     unit = str(transform) if isinstance(transform, transforms.TimeTransform) else None
     return partial(_apply, transform.transform(source), to, unit)
 

@@ -1,6 +1,7 @@
 """Between an Iceberg schema and Arrow fields. Headrace's notes are a table property, by the fields' ids."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import pyarrow as pa
 from pyiceberg import types
@@ -51,14 +52,18 @@ def arrow_type(to: types.IcebergType, name: str, notes: Mapping[str, str]) -> pa
 
 def numbered(fields: Iterable[pa.Field], ids: Iterator[int]) -> list[pa.Field]:
     """Give an id to each field that has none, in the order in which catalogs number a new table's."""
-    level = [f if id_of(f) else f.with_metadata({**(f.metadata or {}), FIELD_ID: str(next(ids))}) for f in fields]
+    level = [
+        f if id_of(f) else f.with_metadata({**(f.metadata or {}), FIELD_ID: str(next(ids))}) for f in fields
+    ]
     return [field.with_type(_numbered_inside(field.type, ids)) for field in level]
 
 
 def _numbered_inside(to: pa.DataType, ids: Iterator[int]) -> pa.DataType:
     if not (parts := numbered(children(to), ids)):
         return to
-    return pa.struct(parts) if pa.types.is_struct(to) else (pa.map_ if pa.types.is_map(to) else pa.list_)(*parts)
+    return (
+        pa.struct(parts) if pa.types.is_struct(to) else (pa.map_ if pa.types.is_map(to) else pa.list_)(*parts)
+    )
 
 
 def notes_of(fields: Iterable[pa.Field]) -> dict[str, str]:
@@ -77,11 +82,13 @@ def iceberg_fields(fields: Iterable[pa.Field], old: types.IcebergType | None) ->
     for field in fields:
         then = before.get(field.name)
         to = iceberg_type(field.type, then.field_type if then else None)
-        made.append(types.NestedField(id_of(field), field.name, to, not field.nullable, then.doc if then else None))
+        made.append(
+            types.NestedField(id_of(field), field.name, to, not field.nullable, then.doc if then else None)
+        )
     return made
 
 
-def iceberg_type(to: pa.DataType, old: types.IcebergType | None = None) -> types.IcebergType:
+def iceberg_type(to: pa.DataType, old: types.IcebergType | None = None) -> Any:
     if pa.types.is_struct(to):
         return types.StructType(*iceberg_fields(to, old))
     if pa.types.is_map(to):

@@ -44,6 +44,7 @@ _NEW_TABLE = {
     "write.metadata.delete-after-commit.enabled": "true",
     "write.metadata.previous-versions-max": "50",
 }
+_BRANCH_LIMITS = ("min_snapshots_to_keep", "max_snapshot_age_ms", "max_ref_age_ms")
 _MAX_AGE = "history.expire.max-snapshot-age-ms"
 
 
@@ -74,7 +75,9 @@ class IcebergTable(LakeTable):
             return
         with self._errors():
             namespace = self._identifier[:-1]
-            if self._catalog.namespace_exists(namespace) and "location" in self._catalog.load_namespace_properties(namespace):
+            if self._catalog.namespace_exists(
+                namespace
+            ) and "location" in self._catalog.load_namespace_properties(namespace):
                 return
         raise ConfigError(
             f"the Iceberg catalog {self._catalog_name!r} has no place for a new table. Set its warehouse, as "
@@ -104,7 +107,9 @@ class IcebergTable(LakeTable):
                 if not self._catalog.namespace_exists(namespace := self._identifier[:-1]):
                     self._catalog.create_namespace_if_not_exists(namespace)
                 made = Schema(*iceberg_fields(fields, None))
-                table = self._catalog.create_table(self._identifier, made, partition_spec=PartitionSpec(*spec), properties=properties)
+                table = self._catalog.create_table(
+                    self._identifier, made, partition_spec=PartitionSpec(*spec), properties=properties
+                )
             except (exceptions.TableAlreadyExistsError, exceptions.CommitFailedException):
                 return False
             self._take(table)
@@ -122,7 +127,9 @@ class IcebergTable(LakeTable):
         if commit.schema is not None:
             schema = next_schema(commit.schema, schema, max(each.schema_id for each in metadata.schemas) + 1)
             updates += [update.AddSchemaUpdate(schema=schema), update.SetCurrentSchemaUpdate(schema_id=-1)]
-            requirements.append(update.AssertLastAssignedFieldId(last_assigned_field_id=metadata.last_column_id))
+            requirements.append(
+                update.AssertLastAssignedFieldId(last_assigned_field_id=metadata.last_column_id)
+            )
             properties[NOTES] = json.dumps(notes_of(commit.schema))
         writer = SnapshotWriter(self, metadata, schema, self._io)
         if commit.schema is None or commit.removed:
@@ -133,14 +140,14 @@ class IcebergTable(LakeTable):
                 touched, removed = {name for name, _ in found}, {location for _, location in found}
                 snapshot = writer.write(commit, self._current_manifests(), touched, removed)
             main = metadata.refs.get("main")
-            limits = ("min_snapshots_to_keep", "max_snapshot_age_ms", "max_ref_age_ms")
+            limits: dict[str, Any] = {limit: getattr(main, limit, None) for limit in _BRANCH_LIMITS}
             updates += [
                 update.AddSnapshotUpdate(snapshot=snapshot),
                 update.SetSnapshotRefUpdate(
                     ref_name="main",
                     type=SnapshotRefType.BRANCH,
                     snapshot_id=snapshot.snapshot_id,
-                    **{limit: getattr(main, limit, None) for limit in limits},
+                    **limits,
                 ),
             ]
             if marker := commit.marker:
@@ -164,12 +171,17 @@ class IcebergTable(LakeTable):
 
     def objection_to_rewriting(self, *, changes_rows: bool) -> str | None:
         with self._errors():
-            if any(each.content == ManifestContent.DELETES and is_live(each) for each in self._current_manifests()):
+            if any(
+                each.content == ManifestContent.DELETES and is_live(each)
+                for each in self._current_manifests()
+            ):
                 return "has delete files, which the engine that wrote them can rewrite away"
         if any(not file.path for file in self.files()):
             return "has files that are not Parquet, or lie outside its location"
         mapping = self._table.name_mapping()
-        if mapping and not _names(mapping.root) <= _names(create_mapping_from_schema(self._table.schema()).root):
+        if mapping and not _names(mapping.root) <= _names(
+            create_mapping_from_schema(self._table.schema()).root
+        ):
             return "has imported files with columns that were renamed or dropped since"
         return None
 
@@ -195,7 +207,9 @@ class IcebergTable(LakeTable):
                 for manifest in manifests_of(snapshot, self._io):
                     if manifest.manifest_path not in seen:
                         seen.add(manifest.manifest_path)
-                        locations |= {each.data_file.file_path for each in manifest.fetch_manifest_entry(self._io)}
+                        locations |= {
+                            each.data_file.file_path for each in manifest.fetch_manifest_entry(self._io)
+                        }
         return {location.rpartition("/")[2] for location in locations | seen}
 
     @cached_property
@@ -247,7 +261,10 @@ class IcebergTable(LakeTable):
         if self._place != (place := (metadata.location, table.io.properties)):  # Credentials can be renewed.
             self._io = PyArrowFileIO(table.io.properties)
             scheme, netloc, root = self._io.parse_location(metadata.location, self._io.properties)
-            self.folder, self._place = Folder(self._io.fs_by_scheme(scheme, netloc), root, metadata.location), place
+            self.folder, self._place = (
+                Folder(self._io.fs_by_scheme(scheme, netloc), root, metadata.location),
+                place,
+            )
         if table.metadata_location == self.version:
             return
         self.version = None
@@ -255,7 +272,11 @@ class IcebergTable(LakeTable):
         if self._described != described:
             self.layout, self._described, self._entries = self._layout(table), described, {}
         self._table, self._manifests = table, None
-        self.id, self.version, self.properties = str(metadata.table_uuid), table.metadata_location, metadata.properties
+        self.id, self.version, self.properties = (
+            str(metadata.table_uuid),
+            table.metadata_location,
+            metadata.properties,
+        )
 
     def _layout(self, table: Table) -> Layout:
         try:
@@ -287,7 +308,10 @@ class IcebergTable(LakeTable):
         return self._entries
 
     def _read(self, manifest: ManifestFile) -> list[tuple[str, DataFile]]:
-        spec, names = self._table.specs()[manifest.partition_spec_id], {id_of(f): f.name for f in self.layout.schema}
+        spec, names = (
+            self._table.specs()[manifest.partition_spec_id],
+            {id_of(f): f.name for f in self.layout.schema},
+        )
         plain = {
             at: names[field.source_id]
             for at, field in enumerate(spec.fields)
@@ -299,7 +323,9 @@ class IcebergTable(LakeTable):
             values = tuple(file.partition[at] for at in range(len(spec.fields)))
             path = self._inside(file.file_path) if file.file_format == FileFormat.PARQUET else ""
             constants = {name: values[at] for at, name in plain.items()}
-            found.append((file.file_path, DataFile(path, file.file_size_in_bytes, (spec.spec_id, values), constants)))
+            found.append(
+                (file.file_path, DataFile(path, file.file_size_in_bytes, (spec.spec_id, values), constants))
+            )
         return found
 
 
@@ -313,4 +339,6 @@ def _without_scheme(location: str) -> str:
 
 def _names(fields: Sequence[Any]) -> set[tuple[int | None, str]]:
     """Each field's id with each name that it has in a name mapping."""
-    return {(each.field_id, name) for each in fields for name in each.names}.union(*(_names(each.fields) for each in fields))
+    return {(each.field_id, name) for each in fields for name in each.names}.union(
+        *(_names(each.fields) for each in fields)
+    )

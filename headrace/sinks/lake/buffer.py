@@ -89,6 +89,9 @@ class AppendBuffer(Buffer):
     def is_full(self) -> bool:
         return (self.files is not None and self.files.is_full()) or self._batches >= _MOST_BATCHES
 
+    def memory_bytes(self) -> int:
+        return self.files.memory_bytes() if self.files else 0
+
     def close(self) -> None:
         if self.files:
             self.files.close()

@@ -1,4 +1,4 @@
-"""Merges a table's small files. A merge is one commit that changes no row, so it can be killed at any moment."""
+"""Merges a table's small files. A merge is one commit that changes no row, so a kill does no harm."""
 
 import time
 from collections import defaultdict

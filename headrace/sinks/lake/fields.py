@@ -28,7 +28,7 @@ def id_of(field: pa.Field) -> int | None:
     return int(field.metadata[FIELD_ID]) if field.metadata and FIELD_ID in field.metadata else None
 
 
-def with_note(field: pa.Field, **entries: Any) -> pa.Field:
+def with_note(field: pa.Field, /, **entries: Any) -> pa.Field:
     note = note_of(field) | {name: value for name, value in entries.items() if value}
     return field.with_metadata({**(field.metadata or {}), NOTE: json.dumps(note)}) if note else field
 
@@ -60,7 +60,9 @@ def column_of(field: pa.Field) -> Column:
     note = note_of(field)
     return Column(
         name=field.name,
-        field=f"partition_by={note['partition']}" if "partition" in note else note.get("field", [field.name])[0],
+        field=f"partition_by={note['partition']}"
+        if "partition" in note
+        else note.get("field", [field.name])[0],
         type=type_of(field),
         nullable=field.nullable,
         generated="partition" in note,
@@ -117,7 +119,9 @@ def with_gains(old: pa.Field, new: pa.Field) -> pa.Field:
         kept = [with_gains(field, added.pop(field.name)) for field in old.type]
         return old.with_type(pa.struct([*kept, *added.values()]))
     if pa.types.is_map(old.type):
-        return old.with_type(pa.map_(old.type.key_field, with_gains(old.type.item_field, new.type.item_field)))
+        return old.with_type(
+            pa.map_(old.type.key_field, with_gains(old.type.item_field, new.type.item_field))
+        )
     if pa.types.is_list(old.type):
         return old.with_type(pa.list_(with_gains(old.type.value_field, new.type.value_field)))
     return old
@@ -132,9 +136,9 @@ def children(to: pa.DataType) -> list[pa.Field]:
 def still_holds(old: Iterable[pa.Field], new: Iterable[pa.Field]) -> bool:
     """Whether a file that was written for the old fields is right for the new ones."""
     added = {field.name: field for field in new}
-    return all(
-        field.name in added and _is_same(field, added.pop(field.name)) for field in old
-    ) and all(field.nullable for field in added.values())
+    return all(field.name in added and _is_same(field, added.pop(field.name)) for field in old) and all(
+        field.nullable for field in added.values()
+    )
 
 
 def _is_same(old: pa.Field, new: pa.Field) -> bool:

@@ -154,7 +154,10 @@ def _derive(values: pa.ChunkedArray, source: Column, by: PartitionBy, causes: di
     rows = [(value,) for value in values.to_pylist(maps_as_pydicts="strict")]
     changes = Changes(columns=[source], rows=rows, numbers=range(len(rows)))
     names = folders_of(changes, [by])
-    texts, by_index = {name: by.value_in(name) for name in set(names)}, dict(zip(changes.numbers, names, strict=True))
+    texts, by_index = (
+        {name: by.value_in(name) for name in set(names)},
+        dict(zip(changes.numbers, names, strict=True)),
+    )
     causes |= changes.causes
     return pa.array([texts.get(by_index.get(index, "")) for index in range(len(values))], pa.string())
 

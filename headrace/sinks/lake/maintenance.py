@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from headrace.contracts import Compaction
+from headrace.contracts import Compaction, DestinationChanged
 from headrace_checkpoint import ConfigError
 
 from .binding import Binding
@@ -30,21 +30,33 @@ class Maintenance:
         if settings["compaction"] is False and not is_asked:
             return
         committed, _ = binding.outbox.numbers()
-        if run.occasion == "routine" and committed == self._committed and now < self._looked_at + _IDLE_INTERVAL_S:
+        if (
+            run.occasion == "routine"
+            and committed == self._committed
+            and now < self._looked_at + _IDLE_INTERVAL_S
+        ):
             return
         self._committed, self._looked_at = committed, now
-        is_changed = binding.check()
-        if is_asked and not binding.exists:
+        change = binding.check()
+        if is_asked and change:
+            raise DestinationChanged(f"{change}. Start its ingest, which says how to go on.")
+        if is_asked and not (binding.exists or binding.definition.marker):
             raise ConfigError(f"{binding.name} does not exist. Check its URL.")
-        if is_changed or not (binding.exists and (is_asked or settings["compaction"] or table.is_ours)):
+        if change or not (binding.exists and (is_asked or settings["compaction"] or table.is_ours)):
             return
         if is_asked and (why := table.objection_to_rewriting(changes_rows=False)):
             raise ConfigError(f"Headrace cannot compact {binding.name}, since it {why}.")
         self._compactor.run(run)
         if not (binding.exists and run.may_go_on()):
             return
-        table.expire_versions(settings["keep_versions"] or table.default_keep_versions, settings["retention"])
+        # Without the marker a rollback cannot be seen, and expiry would hide it from its ingest too.
+        if binding.definition.marker:
+            table.expire_versions(
+                settings["keep_versions"] or table.default_keep_versions, settings["retention"]
+            )
         self._retention.run(run)
-        if binding.definition.marker and (run.occasion != "routine" or now > self._swept_at + _IDLE_INTERVAL_S):
+        if binding.definition.marker and (
+            run.occasion != "routine" or now > self._swept_at + _IDLE_INTERVAL_S
+        ):
             self._stages.sweep()
             self._swept_at = now

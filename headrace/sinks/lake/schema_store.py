@@ -84,7 +84,7 @@ class LakeSchemaStore(SchemaStore):
                 self._binding.bind()
                 old = self.reread()
                 if (new := change(old)) == old:
-                    return
+                    return None
                 if not self._binding.exists:
                     new = with_first_types(new, self._levels)
                     fields, partitions = first_layout(self._table, new, self._levels)
@@ -92,7 +92,7 @@ class LakeSchemaStore(SchemaStore):
                     if self._table.create(fields, partitions, self._settings["retention"]):
                         return self._note(old, new)
                 elif self._evolve(old, new, rewritten):
-                    return
+                    return None
         finally:
             self.forget()
 
@@ -123,7 +123,9 @@ class LakeSchemaStore(SchemaStore):
             except DoesNotFit as error:
                 name, why = error.args
                 [column] = [column for column in retyped if column.name == name]
-                return self._evolve(old, self._without(new, before[name], column, f"a value {why}"), rewritten)
+                return self._evolve(
+                    old, self._without(new, before[name], column, f"a value {why}"), rewritten
+                )
         else:
             is_done = schema == self.layout.schema or table.commit(
                 Commit(operation="append", schema=table.with_ids(schema))
@@ -152,9 +154,7 @@ class LakeSchemaStore(SchemaStore):
         kept = replace(old, may_widen=False, inferred=not is_pinned)
         return replace(schema, columns=tuple(kept if each is new else each for each in schema.columns))
 
-    def _widen(
-        self, schema: pa.Schema, rewritten: _Rewritten
-    ) -> bool:
+    def _widen(self, schema: pa.Schema, rewritten: _Rewritten) -> bool:
         table, layout, added = self._table, Layout(schema, self.layout.partitions), []
         waiting = Busy("a column is to widen, and waits for published files to reach the table")
         if self._binding.has_pending():

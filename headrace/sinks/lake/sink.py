@@ -1,9 +1,10 @@
-"""The staged sink for a table in a lake. pyarrow and the format's library are loaded only once it is opened."""
+"""The staged sink for a table in a lake. pyarrow and the format's library are loaded when it is opened."""
 
 import importlib.util
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import msgspec
@@ -46,7 +47,8 @@ class LakeSink(StagedSink):
     def open_table(self) -> "LakeTable": ...
 
     def capabilities(self) -> Capabilities:
-        return capabilities(self.settings)
+        # A partition is a column here, so its name is free.
+        return replace(capabilities(self.settings), reserved_names=frozenset())
 
     def open(self, context: SinkContext) -> None:
         from .binding import Binding

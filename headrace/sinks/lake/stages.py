@@ -14,7 +14,6 @@ from dataclasses import replace
 from functools import cache
 
 import msgspec
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from headrace.contracts import Stage
@@ -27,9 +26,8 @@ from .binding import Binding
 from .data_files import converted_to, new_path, read_parquet, write_rows
 from .fields import still_holds
 from .folder import FileGone
-from .layout import Layout
 from .statistics import statistics_of
-from .table import Commit, LakeTable, Marker, NewFile
+from .table import Commit, Marker, NewFile
 
 
 class Manifest(msgspec.Struct):
@@ -129,7 +127,7 @@ class Stages:
 
     def _stuck(self, stage: Stage, cause: str) -> HeadraceError:
         return HeadraceError(
-            f"the published stage {stage.name} cannot be committed to {self._binding.name}: {cause} Or accept "
-            "its loss by running this in the metastore: UPDATE headrace_staged_files "
+            f"the published stage {stage.name} cannot be committed to {self._binding.name}: {cause} Or "
+            "accept its loss by running this in the metastore: UPDATE headrace_staged_files "
             f"SET target = '{{\"files\": {{}}}}' WHERE name = '{stage.name}'"
         )

@@ -1,4 +1,4 @@
-"""The statistics of a data file, by which readers skip it. A wrong bound hides rows, so a doubtful one is left out."""
+"""The statistics by which readers skip a file. A wrong bound hides rows, so a doubtful one is left out."""
 
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
