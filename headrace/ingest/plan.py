@@ -32,6 +32,7 @@ from headrace.routing.writers import StagedRoutedWriter, TransactionalRoutedWrit
 from headrace.sinks.handler import HANDLER_OPTIONS, ONLY_FOR_A_HANDLER, Handler, HandlerSink, is_async
 from headrace.sinks.handler.options import ORM_BATCH_RECORDS
 from headrace.writing.staged import StagedWriter
+from headrace.writing.staged_keys import KeyedStagedWriter
 from headrace.writing.thread import MetastoreThread
 from headrace.writing.transactional import TransactionalWriter
 from headrace.writing.writer import SinkWriter
@@ -39,6 +40,7 @@ from headrace_checkpoint import Checkpoint, ConfigError, Metastore, Position, cl
 
 from .bounded import bounded
 from .commands import replay_command
+from .emitted_topics import without_emitted
 from .options import INGEST_OPTIONS
 from .plugins import emitter_class, sink_class, source_class
 from .scaling_options import SCALING_OPTIONS, check_scaling
@@ -86,6 +88,7 @@ class Plan:
             raise ConfigError(f"{idle[0]} is for a handler, and means nothing to {into}. Remove it.")
 
         self._source_options = _among(of_source, options) | (settings["source_options"] or {})
+        self._emit = settings["emit"]
         probe = self.source()
         if not probe.topics:
             raise ConfigError(f"the source {self.url} names no topic or stream; add one after the slash")
@@ -133,8 +136,10 @@ class Plan:
 
     def source(self) -> Source:
         if self._source is None:
-            return bounded(source_class(self.url.scheme)(self.url, self._source_options), self)
-        return bounded(_with_options(self._source, self._source_options), self)
+            source = source_class(self.url.scheme)(self.url, self._source_options)
+        else:
+            source = _with_options(self._source, self._source_options)
+        return bounded(without_emitted(source, self._emit), self)
 
     def metastore(self, client: str) -> Metastore:
         client = client_name(self.name, client)
@@ -171,7 +176,7 @@ class Plan:
         if sink.schema_store:
             sink.schema_store.options.replay_command = replay_command(self)
         if isinstance(sink, StagedSink):
-            return StagedWriter(sink, ingest, metastore, decoder)
+            return (KeyedStagedWriter if sink.key else StagedWriter)(sink, ingest, metastore, decoder)
         assert isinstance(sink, TransactionalSink)
         return TransactionalWriter(sink, ingest, metastore, decoder)
 
@@ -218,7 +223,7 @@ class Plan:
 
     def _decoder(self) -> Decoder:
         transform = self.settings["transform"] and guarded(self.settings["transform"], self.settings)
-        return Decoder(self.settings, transform, is_keyed=self.sink.key is not None)
+        return Decoder(self.settings, transform, is_keyed=bool(self.sink.key))
 
 
 def names_a_handler(sink: object) -> bool:

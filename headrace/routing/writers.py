@@ -23,7 +23,7 @@ from headrace_checkpoint import Busy, Checkpoint, CheckpointDelta, DeadLetter, M
 from .dispatch import Dispatched, Dispatcher
 from .routes import Route
 from .sink import RoutedSink
-from .splitter import Place, RouteDecoder, Splitter
+from .splitter import Place, RouteDecoder, Share, Splitter
 
 # Of all that one pipeline holds for staged sinks.
 MOST_HELD_BYTES = 64 << 20
@@ -158,6 +158,8 @@ class StagedRoutedWriter(RoutedWriter):
         self._all: Held | None = None
         # The routes that may have a stage of this pipeline's to commit or to discard.
         self._unfinished: set[Route] = set()
+        # For the routes with a key, which decode their records only when they stage them.
+        self._shares: defaultdict[RouteDecoder, dict[Place, Share]] = defaultdict(dict)
 
     def hold(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Sequence[DeadLetter]:
         batch = self.dispatch(chunks, checkpoint)
@@ -168,6 +170,8 @@ class StagedRoutedWriter(RoutedWriter):
             for route, its in batch.chunks.items():
                 writer = self._touched[route] = self._routes.ready(route)
                 taken.append(writer.hold(its, checkpoint))
+                if writer.sink.key and isinstance(writer.decoder, RouteDecoder):
+                    self._shares[writer.decoder].update(writer.decoder.shares)
             letters = _merged(taken, batch.sent_to)
             if self._refuse_spread(letters, batch.spread):
                 raise BufferLost("a folder has refused a record that other folders have rows of")
@@ -202,6 +206,8 @@ class StagedRoutedWriter(RoutedWriter):
         if self._all is not None:
             self._all.trim(checkpoint)
         self._unfinished |= self._touched.keys()
+        for decoder, shares in self._shares.items():
+            decoder.shares = shares
         try:
             for writer in self._touched.values():
                 writer.prepare((), checkpoint)
@@ -217,6 +223,7 @@ class StagedRoutedWriter(RoutedWriter):
     def release(self) -> None:
         self._unfinished |= self._touched.keys()
         super().release()
+        self._shares.clear()
         held, self._all = self._all, None
         if held is not None:
             held.positions.close()

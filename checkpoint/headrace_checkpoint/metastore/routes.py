@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from headrace_checkpoint.databases.base import Database
 
+from .key_versions import copy_versions
+
 _OF_INGEST = "WHERE ingest_id = (SELECT id FROM headrace_ingests WHERE ingest = ?)"
 OF_ROUTE = f"{_OF_INGEST} AND name = ?"
 # Ends the label of a routed ingest's destination.
@@ -97,3 +99,5 @@ def copy_routes(old: Database, new: Database, ingest: str) -> None:
         ON CONFLICT DO NOTHING""",
         old.rows(query, (ingest,)),
     )
+    for (destination,) in old.rows(f"SELECT destination FROM headrace_routes {_OF_INGEST}", (ingest,)):
+        copy_versions(old, destination, new, destination)
