@@ -16,6 +16,7 @@ from chaos.results import Result, Trial, audits, recoveries
 ROUTES = (
     *(f"{broker}-{sink}" for broker in ("pulsar", "kafka") for sink in ("postgresql", "sqlite", "parquet")),
     *("kafka3-postgresql", "nats3-sqlite", "nats-postgresql", "nats-sqlite", "nats-parquet"),
+    *("kafka-delta", "kafka-iceberg", "nats-delta", "nats-iceberg", "nats-delta-s3", "nats-iceberg-s3"),
 )
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Literal
 
 from chaos.brokers import Cluster
+from chaos.lakes import S3LakeStore
 from chaos.route import Route
 from chaos.runners import handles, pipelines, send
 from chaos.stores import PostgresStore
@@ -194,6 +195,19 @@ def _database(route: Route) -> PostgresStore:
     return route.store
 
 
+def _s3(route: Route) -> S3LakeStore:
+    assert isinstance(route.store, S3LakeStore)
+    return route.store
+
+
+def _s3_proxies(route: Route) -> Sequence[Proxy]:
+    return [_s3(route).proxy]
+
+
+def _is_on_s3(route: Route) -> bool:
+    return isinstance(route.store, S3LakeStore)
+
+
 def _has_server(route: Route) -> bool:
     return isinstance(route.store, PostgresStore)
 
@@ -265,6 +279,9 @@ FAULTS = (
     ),
     Fault("kill the database", "database", 3, partial(_database_down, kill=True), _has_server),
     Fault("freeze the database", "database", 4, partial(_database_down, kill=False), _has_server),
+    Fault("cut the S3 link", "S3 link", 8, _break(_s3_proxies, Proxy.cut), _is_on_s3, healing="none"),
+    Fault("stall the S3 link", "S3 link", 6, _break(_s3_proxies, Proxy.stall), _is_on_s3),
+    Fault("freeze S3", "S3", 4, lambda route: _down(_s3(route).server, kill=False), _is_on_s3),
     Fault("kill the broker", "broker", 1, partial(_broker_down, kill=True), _is_single),
     Fault("freeze the broker", "broker", 5, partial(_broker_down, kill=False), _is_single),
     Fault("kill a leader", "broker", 3, partial(_depose, kill=True), _is_cluster),

@@ -13,6 +13,7 @@ from chaos.brokers.kafka import KafkaCluster, KafkaTopic
 from chaos.brokers.nats import NatsCluster, NatsTopic
 from chaos.brokers.pulsar import PulsarTopic
 from chaos.disk import Disk
+from chaos.lakes import DeltaS3Store, DeltaStore, IcebergS3Store, IcebergStore
 from chaos.ledger import record
 from chaos.producer import Producer
 from chaos.runners import Runners
@@ -32,6 +33,10 @@ _STORES: dict[str, type[Store]] = {
     "postgresql": PostgresStore,
     "sqlite": SqliteStore,
     "parquet": ParquetStore,
+    "delta": DeltaStore,
+    "iceberg": IcebergStore,
+    "delta-s3": DeltaS3Store,
+    "iceberg-s3": IcebergS3Store,
 }
 
 _STANDSTILL_S = 240
@@ -60,6 +65,7 @@ class Route:
             "scale_window": "4s",
             "scale_down_delay": "8s",
             **self.topic.settings,
+            **self.store.settings,
         }
         self.runners = Runners(stack, folder, settings)
         self.log = self.runners.log
@@ -108,7 +114,8 @@ class Route:
             with suppress(Failed):  # Or what is only on its way would count as lost.
                 self._await_sends(len(self.producer.sends))
         kept = self.topic.read_back(self.producer.sends[-1])
-        return judge(self.producer.sends, kept, self.store.rows(), is_ordered=self.topic.is_ordered)
+        is_ordered = self.topic.is_ordered and self.store.keeps_order
+        return judge(self.producer.sends, kept, self.store.rows(), is_ordered=is_ordered)
 
     def _await_sends(self, count: int) -> None:
         """Only a standstill fails. A busy machine makes any recovery slow, which the times then show."""

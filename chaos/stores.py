@@ -1,10 +1,10 @@
-"""The three sinks, as a reader that knows nothing of Headrace sees them."""
+"""The databases and the folder, as a reader that knows nothing of Headrace sees them."""
 
 import os
 import shutil
 import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,8 @@ class Store(ABC):
 
     url: str
     metastore: str
+    settings: Mapping[str, str] = {}  # Further ones of the ingest.
+    keeps_order = True
 
     @abstractmethod
     def __init__(self, stack: ExitStack, folder: Path) -> None: ...
@@ -40,7 +42,7 @@ class Store(ABC):
 
     @abstractmethod
     def rows(self) -> Iterator[dict[str, Any]]:
-        """In the order that they were published."""
+        """In the order that they were published, if it `keeps_order`."""
 
 
 class PostgresStore(Store):

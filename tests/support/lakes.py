@@ -39,6 +39,10 @@ class DeltaLake:
             return pa.table({})
         return pa.table(table.scan()).cast(pa.schema(table.schema().to_arrow()))
 
+    def ids_from(self, least):
+        """The reader skips files by their statistics."""
+        return pa.table(self.table().scan(["id"], f"id >= {least}"))["id"].to_pylist()
+
     def version(self):
         return self.table().version()
 
@@ -125,6 +129,9 @@ class IcebergLake(DeltaLake):
     def arrow(self, version=None):
         table = self.table()
         return pa.table({}) if table is None else table.scan(snapshot_id=version).to_arrow()
+
+    def ids_from(self, least):
+        return self.table().scan(f"id >= {least}", ("id",)).to_arrow()["id"].to_pylist()
 
     def version(self):
         return self.table().metadata.current_snapshot_id

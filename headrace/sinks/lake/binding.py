@@ -69,7 +69,7 @@ class Binding:
 
     def bind(self) -> None:
         """The same, and then take the table as it is if the checkpoint does not rely on it."""
-        change, seen, ingest = self.check(), self.definition, self._context.ingest
+        change, seen, ingest = self.check(), self.definition, str(self._context.ingest)
         table_id = self.table.id if self.exists else None
         if not change and seen.marker and seen.table_id == table_id and ingest in seen.ingests:
             return
