@@ -8,8 +8,9 @@ it stage its changes again.
 A published stage is `committing` from just before readers may see it.
 """
 
+import json
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from headrace_checkpoint.databases.base import Database
 
@@ -36,8 +37,23 @@ class OutboxRow(NamedTuple):
         return self.state == "abandoned" and self.age_s > _REMEMBER_ABANDONED_S
 
 
+class Uncommitted(NamedTuple):
+    """An ingest's stages that are published, and that readers may not see yet. `age_s` is the oldest's."""
+
+    stages: int
+    age_s: float
+
+
+def uncommitted(database: Database, ingest: str) -> Uncommitted:
+    query = """SELECT count(*), coalesce({now} - min(coalesce(published_at, at)), 0)
+        FROM headrace_staged_files WHERE ingest = ? AND state IN ('published', 'committing')"""
+    with database.transaction(read_only=True):
+        [(stages, age_s)] = database.rows(query, (ingest,))
+    return Uncommitted(stages, max(float(age_s), 0.0))
+
+
 class Outbox:
-    """The stages of one destination. Only `publish` runs in the caller's transaction."""
+    """The stages of one destination. Only `publish` and `published` run in the caller's transaction."""
 
     def __init__(self, database: Database, destination: str) -> None:
         self._database = database
@@ -61,8 +77,8 @@ class Outbox:
             RETURNING stages""",
             (self._destination,),
         )
-        query = f"""UPDATE headrace_staged_files SET state = 'published', target = ?, number = ?, at = {{now}}
-            {_OF_STAGE} AND state = 'staged'"""
+        query = f"""UPDATE headrace_staged_files SET state = 'published', target = ?, number = ?,
+            at = {{now}}, published_at = {{now}} {_OF_STAGE} AND state = 'staged'"""
         return bool(self._database.run(query, (manifest, number, self._destination, name)))
 
     def abandon(self, names: Sequence[str]) -> None:
@@ -103,6 +119,11 @@ class Outbox:
             FROM headrace_staged_files WHERE destination = ? ORDER BY 3"""
         with self._database.transaction(read_only=True):
             return [OutboxRow(*row) for row in self._database.rows(query, (self._destination,))]
+
+    def published(self) -> dict[str, Any]:
+        """The manifests of the stages that are published and not known to be committed, by their names."""
+        query = "SELECT name, target FROM headrace_staged_files WHERE destination = ? AND number IS NOT NULL"
+        return {name: json.loads(text) for name, text in self._database.rows(query, (self._destination,))}
 
     def numbers(self) -> tuple[int, int]:
         """The number up to which all stages are known to be committed, and that of the last one published."""
