@@ -65,7 +65,7 @@ lint: $(VENV)/installed
 
 ## The option reference, from the options' declarations
 docs: $(VENV)/installed
-	$(BIN)/python scripts/options_page.py > docs/options.md
+	$(BIN)/python scripts/options_page.py > docs/reference/options.md
 
 ## Headrace and its rivals, in turns. Run nothing else meanwhile.
 bench: servers

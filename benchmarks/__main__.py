@@ -2,7 +2,7 @@
 
 python -m benchmarks                  # every part
 python -m benchmarks race latency     # the parts whose names start so, in this order
-python -m benchmarks.report --write   # put what is saved into docs/performance.md
+python -m benchmarks.report --write   # put what is saved into docs/explanation/performance.md
 """
 
 import argparse

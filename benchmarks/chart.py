@@ -1,4 +1,4 @@
-"""The chart of docs/performance.md."""
+"""The chart of docs/explanation/performance.md."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -13,7 +13,7 @@ from benchmarks.running import ROOT
 from benchmarks.targets import found, on_route, verdicts
 
 RESULTS = ROOT / "build" / "bench"
-PAGE = ROOT / "docs" / "performance.md"
+PAGE = ROOT / "docs" / "explanation" / "performance.md"
 BEGIN, END = "<!-- Written by python -m benchmarks.report --write -->", "<!-- End of what it writes -->"
 
 _UNITS = "Rates are in thousands of records: the median, with the lowest and highest run."
@@ -163,7 +163,9 @@ def main() -> None:
     parser.add_argument(
         "--results", type=Path, default=RESULTS, metavar="FOLDER", help="default: build/bench"
     )
-    parser.add_argument("--write", action="store_true", help="update docs/performance.md and its chart")
+    parser.add_argument(
+        "--write", action="store_true", help="update docs/explanation/performance.md and its chart"
+    )
     options = parser.parse_args()
     if not (saved := results.load(options.results)):
         sys.exit(f"{options.results} holds no results: run `python -m benchmarks` first")

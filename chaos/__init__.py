@@ -1,1 +1,1 @@
-"""Real runners, servers and faults under a live producer. docs/evidence.md has the method and the results."""
+"""Real runners, servers and faults under a live producer. See docs/explanation/evidence.md."""

@@ -1,5 +1,5 @@
 # Lets KEDA set the replicas of kubernetes.yaml to the number of runners that they say they need.
-# THIS HAS NOT BEEN RUN ON A CLUSTER: see docs/deploying.md.
+# THIS HAS NOT BEEN RUN ON A CLUSTER: see docs/guides/deploying.md.
 #
 #   kubectl apply --filename docker/kubernetes.yaml --filename docker/keda.yaml
 apiVersion: v1

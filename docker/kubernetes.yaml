@@ -1,4 +1,4 @@
-# Three runners that share one ingest. THIS HAS NOT BEEN RUN ON A CLUSTER: see docs/deploying.md.
+# Three runners that share one ingest. THIS HAS NOT BEEN RUN ON A CLUSTER: see docs/guides/deploying.md.
 #
 #   kubectl create secret generic headrace --from-literal sink='postgresql://headrace:PASSWORD@db/shop'
 #   kubectl apply --filename docker/kubernetes.yaml

@@ -1,5 +1,5 @@
 # Prometheus rules for `headrace run --metrics`. Fit the job's name and the thresholds to your own.
-# docs/operations.md says what to do about each.
+# docs/guides/operations.md says what to do about each.
 groups:
   - name: headrace
     rules:

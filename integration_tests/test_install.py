@@ -137,7 +137,7 @@ class TestEachExtraAlone:
         assert (tmp_path / "load.png").read_bytes().startswith(b"\x89PNG")
 
     def test_testing(self, with_extra, tmp_path):
-        (tmp_path / "test_mine.py").write_text(example("docs/testing.md:python:0").text)
+        (tmp_path / "test_mine.py").write_text(example("docs/guides/testing.md:python:0").text)
         assert " passed" in with_extra("testing").run("pytest", "test_mine.py")
 
     def test_ray(self, with_extra):

@@ -1,4 +1,4 @@
-"""Print docs/options.md from the options' declarations."""
+"""Print docs/reference/options.md from the options' declarations."""
 
 from collections.abc import Iterable
 

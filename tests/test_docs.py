@@ -15,7 +15,7 @@ def anchors(path):
 
 def test_the_option_reference_is_current():
     page = runpy.run_path(str(ROOT / "scripts/options_page.py"))["page"]()
-    assert (ROOT / "docs/options.md").read_text() == page, "run `make docs`"
+    assert (ROOT / "docs/reference/options.md").read_text() == page, "run `make docs`"
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -27,7 +27,7 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
-@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+@pytest.mark.parametrize("page", ["docs/explanation/architecture.md", "CONTRIBUTING.md"])
 def test_the_files_that_a_page_names_exist(page):
     paths = re.findall(r"`(\w+/[\w/]+(?:\.\w+)?)`", (ROOT / page).read_text())
     assert paths

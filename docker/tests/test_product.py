@@ -15,7 +15,9 @@ from tests.support.manual import ROOT, examples
 
 pytestmark = pytest.mark.xdist_group("product")
 
-BUILD, HELP, UP, STATUS, DOWN = (words for each in examples("docs/deploying.md") for words in each.commands())
+BUILD, HELP, UP, STATUS, DOWN = (
+    words for each in examples("docs/guides/deploying.md") for words in each.commands()
+)
 COMPOSE = UP[: UP.index("up")]
 
 

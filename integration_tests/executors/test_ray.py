@@ -155,7 +155,7 @@ def test_a_frozen_actor_is_killed_and_replaced(cluster, command, nats, store):
 def test_the_manuals_command_serves_metrics_and_leaves_no_password_with_ray(cluster, command, kafka, store):
     feed = Feed(kafka)
     feed.send(100)
-    [(_, verb, _, _, *flags)] = example("docs/cluster.md:sh:0").commands()
+    [(_, verb, _, _, *flags)] = example("docs/guides/cluster.md:sh:0").commands()
     flags = [flag.replace("head:6379", cluster.address) for flag in flags]
     runner = command(verb, feed.url(), store.sink(), *flags, "--metrics=0", "--log-level=debug")
     url = runner.until(lambda: re.search(r"http://\S+/metrics", runner.output))[0]

@@ -55,9 +55,11 @@ class Shop:
         for name, text in _FILES.items():
             Path(name).parent.mkdir(exist_ok=True)
             Path(name).write_text(text)
-        Path("docs").mkdir()
+        Path("docs/explanation").mkdir(parents=True)
         Path("benchmarks").symlink_to(ROOT / "benchmarks")
-        config = example("docs/configuration.md:toml:0").text.replace("metrics = 9464", "metrics = 0")
+        config = example("docs/reference/configuration.md:toml:0").text.replace(
+            "metrics = 9464", "metrics = 0"
+        )
         Path("headrace.toml").write_text(self.localize(config))
 
     def lead(self, pattern, url):

@@ -30,37 +30,37 @@ EVERY = len(ORDERS)
 SQLITE = Store("sqlite:///shop.db")
 # What each leaves in shop.db.
 LIBRARY = {
-    "docs/handlers.md:python:0": ("SELECT count(*), min(cents) >= 0 FROM bills", [(EVERY - 1, 1)]),
-    "docs/outbox.md:python:0": ("SELECT stored, relayed FROM headrace_relays", [(EVERY, EVERY)]),
-    "docs/library.md:python:0": ("SELECT count(*), min(cents) FROM bills", [(EVERY, -1)]),
-    "docs/library.md:python:1": (
+    "docs/reference/handlers.md:python:0": ("SELECT count(*), min(cents) >= 0 FROM bills", [(EVERY - 1, 1)]),
+    "docs/guides/outbox.md:python:0": ("SELECT stored, relayed FROM headrace_relays", [(EVERY, EVERY)]),
+    "docs/guides/write-a-consumer.md:python:0": ("SELECT count(*), min(cents) FROM bills", [(EVERY, -1)]),
+    "docs/guides/write-a-consumer.md:python:1": (
         "SELECT count(*), min(customer), max(euros) FROM sales",
         [(EVERY - 1, "Ada", 99.98)],
     ),
-    "docs/library.md:python:2": ("SELECT ingest FROM headrace_ingests", [("orders",)]),
+    "docs/guides/write-a-consumer.md:python:2": ("SELECT ingest FROM headrace_ingests", [("orders",)]),
 }
 # How to count the rows that each has found.
 READERS = {
-    "docs/parquet.md:python:0": len,
-    "docs/parquet.md:python:1": lambda orders: len(orders.collect()),
-    "docs/parquet.md:python:2": lambda orders: orders.count_rows(),
+    "docs/reference/parquet.md:python:0": len,
+    "docs/reference/parquet.md:python:1": lambda orders: len(orders.collect()),
+    "docs/reference/parquet.md:python:2": lambda orders: orders.count_rows(),
 }
-TEST_MODULES = [each.name for each in examples() if each.name.startswith("docs/testing.md:python")]
+TEST_MODULES = [each.name for each in examples() if each.name.startswith("docs/guides/testing.md:python")]
 SINGLES = {
-    "docs/handlers.md:python:1",
-    "docs/handlers.md:toml:0",
+    "docs/reference/handlers.md:python:1",
+    "docs/reference/handlers.md:toml:0",
     "README.md:python:0",
     "README.md:toml:0",
-    "docs/shaping.md:toml:0",
-    "docs/routing.md:toml:0",
-    "docs/formats.md:python:0",
-    "docs/scaling.md:python:0",
-    "docs/security.md:python:0",
-    "docs/security.md:sql:0",
-    "docs/security.md:toml:0",
-    "docs/connectors.md:toml:0",
-    "docs/sinks.md:toml:0",
-    "docs/configuration.md:toml:0",  # The `headrace.toml` of every command.
+    "docs/reference/shaping.md:toml:0",
+    "docs/reference/routing.md:toml:0",
+    "docs/reference/formats.md:python:0",
+    "docs/explanation/scaling.md:python:0",
+    "docs/guides/security.md:python:0",
+    "docs/guides/security.md:sql:0",
+    "docs/guides/security.md:toml:0",
+    "docs/guides/write-a-connector.md:toml:0",
+    "docs/guides/write-a-sink.md:toml:0",
+    "docs/reference/configuration.md:toml:0",  # The `headrace.toml` of every command.
 }
 
 
@@ -96,7 +96,7 @@ def test_the_readmes_config(shop, command):
 def test_shaping(shop, kafka, command):
     event = b'{"id": 1, "kind": "%s", "user": {"geo": {"cc": "NZ"}}, "ms": 1500, "qty": "3"}'
     kafka.produce(topic := kafka.create_topic(), [event % b"a", event % b"b"])
-    config = shop.localize(example("docs/shaping.md:toml:0").text)
+    config = shop.localize(example("docs/reference/shaping.md:toml:0").text)
     Path("events.toml").write_text(config.replace('/events"', f'/{topic}"'))
     command("run", "--config=events.toml", "--until-caught-up").succeeds()
     row = {"id": 1, "country": "NZ", "at": "1970-01-01T00:00:01.500000+00:00", "qty": 3}
@@ -106,7 +106,7 @@ def test_shaping(shop, kafka, command):
 def test_routing(shop, kafka, command):
     events = [b'{"id": 1, "type": "%s", "card": "4111"}' % kind for kind in (b"order", b"order", b"click")]
     kafka.produce(topic := kafka.create_topic(), events, keys=[b"1"] * 3)
-    config = shop.localize(example("docs/routing.md:toml:0").text)
+    config = shop.localize(example("docs/reference/routing.md:toml:0").text)
     Path("events.toml").write_text(config.replace('/events"', f'/{topic}"'))
     command("run", "--config=events.toml", "--until-caught-up").succeeds()
     assert SQLITE.dicts("SELECT * FROM ev_order") == [{"id": 1, "type": "order"}]
@@ -139,7 +139,7 @@ def test_the_kit(name, tmp_path):
 
 
 async def test_the_transform(kafka, sqlite_store):
-    evaluate(example("docs/formats.md:python:0").text, names := {})
+    evaluate(example("docs/reference/formats.md:python:0").text, names := {})
     kafka.produce(topic := kafka.create_topic(), [b'{"total": 1, "placed": 86400}', b"{}"])
     await catch_up(kafka.url(topic), sqlite_store, transform=names["tidy"])
     assert sqlite_store.execute("SELECT date(placed) FROM events") == [("1970-01-02",)]
@@ -147,7 +147,7 @@ async def test_the_transform(kafka, sqlite_store):
 
 
 def test_alembic_leaves_the_metastore_alone(sqlite_store):
-    evaluate(example("docs/handlers.md:python:1").text, names := {})
+    evaluate(example("docs/reference/handlers.md:python:1").text, names := {})
     with sqlite_store.metastore() as metastore:
         metastore.install()
     with create_engine(sqlite_store.url, poolclass=NullPool).connect() as connection:
@@ -158,14 +158,14 @@ def test_alembic_leaves_the_metastore_alone(sqlite_store):
 
 def test_the_handler_in_a_config_file(shop, command):
     SQLITE.execute("CREATE TABLE bills (customer, cents)")
-    Path("app.py").write_text(example("docs/handlers.md:python:0").text.partition("\nengine = ")[0])
-    Path("billing.toml").write_text(shop.localize(example("docs/handlers.md:toml:0").text))
+    Path("app.py").write_text(example("docs/reference/handlers.md:python:0").text.partition("\nengine = ")[0])
+    Path("billing.toml").write_text(shop.localize(example("docs/reference/handlers.md:toml:0").text))
     command("run", "--config=billing.toml", "--until-caught-up").succeeds()
     assert (SQLITE.count("bills"), len(SQLITE.dead_letters("billing"))) == (EVERY - 1, 1)
 
 
 def test_the_scaling_policy():
-    evaluate(example("docs/scaling.md:python:0").text, names := {})
+    evaluate(example("docs/explanation/scaling.md:python:0").text, names := {})
     outcome = simulate(
         steps(2.5, 2.5, each_s=60), replace(MODEL, noise=0), controller(scaling_policy=names["PerThousand"])
     )
@@ -175,7 +175,8 @@ def test_the_scaling_policy():
 def test_the_entry_point_is_the_examples():
     project = tomllib.loads((ROOT / "examples/headrace-ndjson/pyproject.toml").read_text())["project"]
     source, sink = (
-        tomllib.loads(example(f"docs/{page}.md:toml:0").text)["project"] for page in ("connectors", "sinks")
+        tomllib.loads(example(f"docs/guides/write-a-{page}.md:toml:0").text)["project"]
+        for page in ("connector", "sink")
     )
     assert source["entry-points"] | sink["entry-points"] == project["entry-points"]
 
@@ -188,7 +189,7 @@ async def test_the_grants_are_enough(kafka, orders, postgres_store):
     narrow = re.sub("//.*@", f"//{role}:narrow@", sink)
     with pytest.raises(headrace.ConfigError):
         await catch_up(kafka.url(orders), narrow, name="again", allow_repeat=True)
-    postgres_store.execute(example("docs/security.md:sql:0").text.replace("TO headrace", f"TO {role}"))
+    postgres_store.execute(example("docs/guides/security.md:sql:0").text.replace("TO headrace", f"TO {role}"))
     assert (await catch_up(kafka.url(orders), narrow, name="again", allow_repeat=True)).rows == EVERY
 
 
@@ -196,7 +197,7 @@ async def test_logging_in(certificates, command, sqlite_store, tmp_path):
     with SecuredKafka(certificates) as kafka, SecuredPostgres(certificates) as postgres:
         source = f"kafka://127.0.0.1:{kafka.ports['sasl']}/{fill(kafka, 'orders')}"
         (tmp_path / "password").write_text(kafka.password)
-        config = example("docs/security.md:toml:0").text
+        config = example("docs/guides/security.md:toml:0").text
         for shown, ours in {
             "kafka://kafka.example.com:9093/orders": source,
             "db.example.com/shop": postgres.create_database().partition("@")[2],
@@ -213,7 +214,7 @@ async def test_logging_in(certificates, command, sqlite_store, tmp_path):
         assert ALL_PUBLISHED in run.succeeds().output
 
         (tmp_path / "token").write_text(kafka.token())
-        text = example("docs/security.md:python:0").text.replace("/run/secrets", str(tmp_path))
+        text = example("docs/guides/security.md:python:0").text.replace("/run/secrets", str(tmp_path))
         evaluate(text, names := {})
         status = await catch_up(source, sqlite_store, tls_ca=certificates.ca, token_callback=names["token"])
         assert status.rows == EVERY

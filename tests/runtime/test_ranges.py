@@ -203,7 +203,7 @@ async def test_the_manual_reloads_a_day_beside_the_live_ingest(memory, source, s
         await soon(lambda: store.count("orders") == 72)
         ends = {log.name: (len(log.records) - 1,) for log in memory.stored["events"].logs}
         await soon(lambda: store.checkpoint("orders").positions == ends)
-        for example in examples("docs/backfills.md"):
+        for example in examples("docs/guides/backfills.md"):
             if example.language == "sql":
                 await asyncio.to_thread(store.execute, example.text)
                 continue

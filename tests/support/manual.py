@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
 PAGES = [
-    str(path.relative_to(ROOT)) for path in (*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")))
+    str(path.relative_to(ROOT)) for path in (*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")))
 ]
 
 
 class Example(NamedTuple):
-    """`name` counts within a page and a language, as in `docs/library.md:python:0`."""
+    """`name` counts within a page and a language, as in `docs/guides/write-a-consumer.md:python:0`."""
 
     name: str
     language: str

@@ -12,7 +12,7 @@ from headrace.ingest import plan_of
 from headrace.pipeline.holding import Holding
 from headrace.pipeline.publisher import Publisher
 
-MANUAL = (Path(__file__).parents[3] / "docs/parquet.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/reference/parquet.md").read_text()
 CALLS = dict(
     zip(("duckdb", "polars", "pyarrow"), re.findall(r"```python\n(.*?)```", MANUAL, re.S), strict=True)
 )
