@@ -244,3 +244,18 @@ async def test_a_jetstream_domain(store, query):
         await catch_up(feed.url(**query), store)
         feed.audit(store).check()
         assert feed.backlog(store) == 0
+
+
+async def test_a_subject_or_header_that_is_not_text_stops_nothing(nats, store):
+    stream, seen = nats.create_topic(), []
+    head = b"NATS/1.0\r\n\xff: \xfd\r\n\r\n"
+    with socket.create_connection((nats.host, nats.port)) as raw:  # The client sends only text.
+        raw.sendall(b'CONNECT {"verbose":false,"headers":true}\r\n')
+        for token in (b"a", b"\xfe", b"b"):
+            raw.sendall(b"HPUB %b.%b %d %d\r\n%bx\r\n" % (stream.encode(), token, len(head), len(head) + 1, head))
+        await soon(lambda: nats.api(f"STREAM.INFO.{stream}")["state"]["messages"] == 3)
+    options = {"name": "n", "metastore": store.url, "format": "bytes"}
+    await catch_up(nats.url(stream), lambda batch, tx: seen.extend(batch), **options)
+    assert [(each.key[-1:], each.value, *each.headers) for each in seen] == [
+        (token, b"x", ("\ufffd", b"\xfd")) for token in (b"a", b"\xfe", b"b")
+    ]

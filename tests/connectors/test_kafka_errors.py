@@ -1,0 +1,39 @@
+"""Only a network error, or one that the protocol marks as retriable, is an outage and so retried."""
+
+import pytest
+from aiokafka import errors
+
+from headrace import ConfigError, HeadraceError, Unavailable
+from headrace_kafka.errors import check, fetch_failure, translated
+
+CODES = {
+    "another broker leads": (6, Unavailable),
+    "a disk of the broker's has failed": (56, Unavailable),
+    "retriable, and unknown to the client": (100, Unavailable),
+    "the broker does not know why": (-1, HeadraceError),
+    "an unsupported version": (35, HeadraceError),
+    "an invalid record": (87, HeadraceError),
+}
+
+
+@pytest.mark.parametrize(("code", "kind"), CODES.values(), ids=list(CODES))
+def test_a_code_of_the_broker(code, kind):
+    with pytest.raises(HeadraceError) as caught, translated("broker:9092"):
+        check(code, "orders")
+    failure = fetch_failure(code, "orders-1", 17)
+    assert (type(caught.value), type(failure)) == (kind, kind)
+    assert "orders-1 at offset 17" in str(failure)
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        (ConnectionResetError(), Unavailable),
+        (errors.KafkaError("Unexpected error during data retrieval"), HeadraceError),
+        (errors.TopicAuthorizationFailedError(), ConfigError),
+    ],
+)
+def test_an_error_of_the_client(error, kind):
+    with pytest.raises(HeadraceError) as caught, translated("broker:9092"):
+        raise error
+    assert type(caught.value) is kind
