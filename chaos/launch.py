@@ -1,33 +1,55 @@
 """Running routes side by side, each in a process of its own."""
 
+import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 
-def run_all(commands: Mapping[str, Sequence[str]], folder: Path, jobs: int) -> list[str]:
-    """Run each route's command, with its own folder as a last argument. Say which ended badly."""
+class Job(NamedTuple):
+    """The command gets `folder` as its last argument."""
+
+    route: str
+    command: Sequence[str]
+    folder: Path
+
+
+def run_all(next_job: Callable[[Collection[str]], Job | None], most: int) -> list[str]:
+    """Run jobs until there is none, and say which ended badly.
+
+    `next_job` is told which routes to leave out: those that are running, and those that have ended badly.
+    """
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    started: dict[str, subprocess.Popen[bytes]] = {}
+    running: dict[str, subprocess.Popen[bytes]] = {}
+    failed: dict[str, int] = {}
     try:
-        for route, command in commands.items():
-            while sum(process.poll() is None for process in started.values()) >= jobs:
-                time.sleep(1)
-            (own := folder.absolute() / route).mkdir(parents=True, exist_ok=True)
-            (own / "result.json").unlink(missing_ok=True)
-            print(f"{route}: follow it in {own / 'runners.log'}", file=sys.stderr)
-            # Linux shares the processor out by session, and each server has one. All the runners in a single
-            # session would starve beside their own servers.
-            started[route] = subprocess.Popen([*command, own], start_new_session=True)
-        return [
-            f"{route}: ended with status {status}" for route, p in started.items() if (status := p.wait())
-        ]
+        while True:
+            while len(running) < most and (job := next_job({*running, *failed})):
+                running[job.route] = _start(job)
+            if not running:
+                return [f"{route}: ended with status {status}" for route, status in failed.items()]
+            while not (ended := [route for route, process in running.items() if process.poll() is not None]):
+                time.sleep(0.5)
+            failed |= {route: status for route in ended if (status := running.pop(route).returncode)}
     finally:
-        for process in started.values():
+        for process in running.values():
             process.send_signal(signal.SIGINT)
-        for process in started.values():
+        for process in running.values():
             process.wait()
+
+
+def _start(job: Job) -> subprocess.Popen[bytes]:
+    (folder := job.folder.absolute()).mkdir(parents=True, exist_ok=True)
+    print(f"{job.route}: follow it in {folder / 'runners.log'}", file=sys.stderr)
+    # Linux shares the processor out by session, and each server has one. All the runners in a single
+    # session would starve beside their own servers.
+    process = subprocess.Popen([*job.command, folder], start_new_session=True)
+    with suppress(OSError):  # For the same reason, `nice` alone would not reach beyond the new session.
+        Path(f"/proc/{process.pid}/autogroup").write_text(str(os.nice(0)))
+    return process

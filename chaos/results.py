@@ -1,16 +1,19 @@
-"""What a trial is asked and what it found, and the tables that are made of that."""
+"""What a run is asked and what it found, and the file in which the runs add up."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from statistics import median
+import fcntl
+import subprocess
+from pathlib import Path
 
 import msgspec
 
-from chaos.verdict import FINDINGS, Verdict
+from chaos.runners import ROOT
+from chaos.verdict import Verdict
+
+_CODE = ("headrace", "headrace_kernel", "kernel", "checkpoint", "connectors", "chaos/*.py", "tests/support")
 
 
 class Trial(msgspec.Struct, frozen=True, kw_only=True):
-    """It goes on until it has had both `faults` and `records`, or has run for `minutes`."""
+    """It goes on until it has had both `faults` and `records`, or has struck for `minutes`."""
 
     route: str
     seed: int
@@ -20,66 +23,50 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
     per_s: int
     only: list[str]
     can_fill: bool
+    wants_kernel: bool
 
 
-class Struck(msgspec.Struct, frozen=True):
-    """One round. `recovery_s` runs from the end of the healing."""
+class Result(msgspec.Struct, frozen=True, kw_only=True):
+    """One run. `struck` counts the faults by name, and `alarms` the losses that Headrace rightly reported."""
 
-    faults: list[str]
-    missed: list[str]
-    recovery_s: float
-
-
-class Result(msgspec.Struct, frozen=True):
-    trial: Trial
-    rounds: list[Struck]
+    route: str
+    seed: int
+    commit: str
+    has_kernel: bool
+    struck: dict[str, int]
+    alarms: int
     verdict: Verdict | None
     failure: str | None
-    elapsed_s: float
+    elapsed_s: int
+
+    @property
+    def faults(self) -> int:
+        """Those of a run that was not audited do not count."""
+        return sum(self.struck.values()) if self.verdict else 0
+
+    @property
+    def records(self) -> int:
+        return self.verdict.sent.get("succeeded", 0) if self.verdict else 0
 
     def problems(self) -> list[str]:
         return [*filter(None, [self.failure]), *(self.verdict.problems() if self.verdict else [])]
 
 
-def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """In Markdown, with all but the first column to the right."""
-    lines = [heads, ["---", *["--:"] * (len(heads) - 1)], *rows]
-    cells = ([f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in line] for line in lines)
-    return "\n".join(f"| {' | '.join(line)} |" for line in cells)
+def load(path: Path) -> list[Result]:
+    return msgspec.json.Decoder(Result).decode_lines(path.read_bytes()) if path.exists() else []
 
 
-def audits(results: Sequence[Result]) -> str:
-    heads = ["faults", "succeeded", "unknown", "failed", "stored", *FINDINGS]
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for result in results:
-        if verdict := result.verdict:
-            row = counts[result.trial.route]
-            row.update(faults=sum(len(struck.faults) for struck in result.rounds), stored=verdict.stored)
-            row.update({str(outcome): count for outcome, count in verdict.sent.items()} | verdict.findings)
-    counts["all"] = sum(counts.values(), Counter())
-    return table(["route", *heads], ([name, *(row[head] for head in heads)] for name, row in counts.items()))
+def append(path: Path, result: Result) -> None:
+    with path.open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        file.write(msgspec.json.encode(result) + b"\n")
 
 
-def recoveries(results: Sequence[Result]) -> str:
-    """The median and the longest, by broker, of the rounds in which a fault struck alone."""
-    together = "several together"
-    counts: Counter[str] = Counter()
-    times: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for result in results:
-        broker = result.trial.route.partition("-")[0].removesuffix("3")
-        for struck in result.rounds:
-            counts.update(struck.faults)
-            if struck.faults and not struck.missed:
-                times[struck.faults[0] if len(struck.faults) == 1 else together, broker].append(
-                    struck.recovery_s
-                )
-    brokers = sorted({broker for _, broker in times})
+def commit() -> str:
+    """The last that changed the product or this harness, with a + if they have changed since."""
 
-    def cells(name: str) -> list[str]:
-        each = (times.get((name, broker)) for broker in brokers)
-        return [f"{median(some):.1f} / {max(some):.1f}" if some else "" for some in each]
+    def git(*arguments: str) -> str:
+        command = ["git", *arguments, "--", *_CODE]
+        return subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip()
 
-    rows = [[name, count, *cells(name)] for name, count in sorted(counts.items())]
-    return table(
-        ["fault", "struck", *(f"{b}, s" for b in brokers)], [*rows, [together, "", *cells(together)]]
-    )
+    return (git("log", "-1", "--format=%h") or "unknown") + "+" * bool(git("status", "--porcelain"))

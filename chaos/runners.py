@@ -7,13 +7,15 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from chaos.waiting import Failed, until
 from headrace.testing.servers.keeper import parents
 
+ROOT = Path(__file__).parent.parent
 _START_TIMEOUT_S = 120
 # Longer than the runner's own drain_timeout.
 _DRAIN_TIMEOUT_S = 330
@@ -51,17 +53,19 @@ class Runners:
         self.live: list[Runner] = []
         self._config = folder / "headrace.toml"
         self._settings = settings
+        # For those that start from now on, and what to do when one ends by itself.
+        self.environment: dict[str, str] = {}
+        self.on_exit: Callable[[Runner], None] = _fail
         self._write_config({})
         stack.callback(self._config.unlink)  # It holds the database's password.
-        stack.callback(self._kill_all)
+        stack.callback(self.kill_all)
 
     def start(self) -> None:
         """Start one more, and return once it has connected to both ends."""
-        command = [sys.executable, "-m", "headrace", "run", "--config", str(self._config)]
         for tries_left in reversed(range(_MOST_STARTS)):
             mark = self.log.mark()
             with self.log.path.open("ab") as log:
-                self.live.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log))
+                self.live.append(self._spawn(["run", "--config", str(self._config)], log))
             try:
                 self._await_log(_STARTED, mark)
                 return
@@ -78,6 +82,10 @@ class Runners:
             if not any(self._takes_reload(runner) for _ in range(_MOST_STARTS)):
                 raise Failed("a runner keeps refusing new settings")
 
+    def omit(self, *names: str) -> None:
+        """Have those that start from now on go without these of the settings."""
+        self._write_config({}, names)
+
     def kill(self, runner: Runner) -> None:
         self.live.remove(runner)
         runner.kill()
@@ -93,9 +101,32 @@ class Runners:
             raise Failed(f"a runner's drain ended with status {runner.returncode}")
 
     def check(self) -> None:
-        for runner in self.live:
-            if runner.poll() is not None:
-                raise Failed(f"a runner ended by itself, with status {runner.returncode}")
+        for runner in [runner for runner in self.live if runner.poll() is not None]:
+            self.on_exit(runner)
+
+    def restart(self) -> None:
+        self.kill_all()
+        self.environment = {}
+        self.start()
+
+    def drain_all(self) -> None:
+        while self.live:
+            self.drain(self.live[0])
+
+    def operate(self, *arguments: str) -> bool:
+        """Run another command to its end, and say whether it succeeded."""
+        with self.log.path.open("ab") as log:
+            return self._spawn(arguments, log).wait(_START_TIMEOUT_S) == 0
+
+    def _spawn(self, arguments: Sequence[str], log: BinaryIO) -> Runner:
+        return subprocess.Popen(
+            [sys.executable, "-m", "headrace", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=self._config.parent,
+            env={**os.environ, "PYTHONPATH": import_path(ROOT), **self.environment},
+        )
 
     def _takes_reload(self, runner: Runner) -> bool:
         """As at its start, it gives up on a server that is slow."""
@@ -105,18 +136,28 @@ class Runners:
 
     def _await_log(self, pattern: str, mark: int) -> str:
         def found() -> list[str]:
-            self.check()
-            return self.log.find(pattern, mark)
+            if not (matches := self.log.find(pattern, mark)):
+                self.check()
+            return matches
 
         return until(found, _START_TIMEOUT_S, Failed("a runner did not start its ingest"))[0]
 
-    def _write_config(self, changes: Mapping[str, str]) -> None:
-        lines = [f"{key} = {json.dumps(value)}" for key, value in {**self._settings, **changes}.items()]
+    def _write_config(self, changes: Mapping[str, str], omitted: Sequence[str] = ()) -> None:
+        settings = {**self._settings, **changes}
+        lines = [f"{key} = {json.dumps(value)}" for key, value in settings.items() if key not in omitted]
         self._config.write_text("\n".join(["[ingests.events]", *lines]))
 
-    def _kill_all(self) -> None:
+    def kill_all(self) -> None:
         while self.live:
             self.kill(self.live[0])
+
+
+def _fail(runner: Runner) -> None:
+    raise Failed(f"a runner ended by itself, with status {runner.returncode}")
+
+
+def import_path(checkout: Path) -> str:
+    return os.pathsep.join(str(checkout / part) for part in ("", "checkpoint", "connectors"))
 
 
 def pipelines(runner: Runner) -> list[int]:

@@ -4,9 +4,11 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from chaos.faults import Fault
+from chaos.faults import ALL, Fault
 
-_SIZES = {1: 2, 2: 4, 3: 3, 4: 1}
+_SIZES = {1: 1, 2: 3, 3: 4, 4: 2}
+# A run is short, and rounds of several faults cost less for each.
+_MOST_ALONE = 12
 _SHORT_S = (0.2, 2.5)
 # Past Kafka's session, NATS's ack wait and a heartbeat's life, so that whoever wakes up is a zombie.
 _LONG_S = (7.0, 12.0)
@@ -19,14 +21,15 @@ class Round(NamedTuple):
 
 
 def rounds(faults: Sequence[Fault], chance: random.Random) -> Iterator[Round]:
-    """Each fault once by itself, and then up to four at a time, without end."""
+    """Some faults once by themselves, and then up to four at a time, without end."""
 
     def hold_s() -> float:
         return chance.uniform(*(_LONG_S if chance.random() < _LONG_SHARE else _SHORT_S))
 
-    for fault in chance.sample(faults, len(faults)):
+    for fault in chance.sample(faults, min(len(faults), _MOST_ALONE)):
         yield Round([fault], hold_s())
     while True:
         [size] = chance.choices(list(_SIZES), list(_SIZES.values()))
         drawn = chance.choices(faults, [fault.weight for fault in faults], k=size)
+        drawn = drawn[:1] if drawn[0].target == ALL else [fault for fault in drawn if fault.target != ALL]
         yield Round(sorted({fault.target: fault for fault in drawn}.values(), key=faults.index), hold_s())

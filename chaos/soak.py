@@ -11,10 +11,10 @@ from pathlib import Path
 import msgspec
 
 from chaos.growth import Level, level
-from chaos.launch import run_all
-from chaos.results import table
+from chaos.launch import Job, run_all
 from chaos.route import Route
 from chaos.runners import pipelines
+from chaos.tables import table
 from headrace_checkpoint import KEPT_DECISIONS, Metastore, StoredDecision
 
 ROUTES = ("kafka-postgresql", "pulsar-sqlite", "nats-parquet")
@@ -118,8 +118,10 @@ def main() -> int:
         (given.alone / "result.json").write_bytes(msgspec.json.encode(soaked))
         return 0
     command = [sys.executable, "-m", "chaos.soak", f"--minutes={given.minutes}", "--routes"]
-    commands = {route: [*command, route, "--alone"] for route in given.routes}
-    problems = run_all(commands, given.folder, len(commands))
+    jobs = [Job(route, [*command, route, "--alone"], given.folder / route) for route in given.routes]
+    for job in jobs:
+        (job.folder / "result.json").unlink(missing_ok=True)
+    problems = run_all(lambda busy: jobs.pop() if jobs else None, len(given.routes))
     paths = sorted(given.folder.glob("*/result.json"))
     results = {path.parent.name: msgspec.json.decode(path.read_bytes(), type=Soaked) for path in paths}
     problems += [f"{route}: {problem}" for route, result in results.items() for problem in result.problems]

@@ -1,29 +1,40 @@
-"""One route through its faults and its audit, in a process of its own. It leaves `result.json`."""
+"""One route through its faults and its audit, in a process of its own. It adds its result to a file."""
 
+import os
 import random
+import subprocess
 import sys
 import time
 import traceback
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
 
-from chaos.faults import FAULTS
-from chaos.results import Result, Struck, Trial
+from chaos import results
+from chaos.faults import FAULTS, UPGRADE
+from chaos.results import Result, Trial
 from chaos.route import Route
 from chaos.schedule import Round, rounds
 from chaos.waiting import Failed, Missed
 
 _MOST_MISSES_IN_A_ROW = 10
+_HAS_KERNEL = "import headrace_kernel; assert headrace_kernel.is_active"
 
 
 def run(trial: Trial, folder: Path) -> Result:
-    started, history, failure, verdict = time.monotonic(), list[Struck](), None, None
+    started, struck, failure, verdict = time.monotonic(), Counter[str](), None, None
+    commit = results.commit()
+    if not trial.wants_kernel:
+        os.environ["HEADRACE_KERNEL"] = "off"
+    # Every pipeline that starts would otherwise compile all that it imports.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    has_kernel = not subprocess.run([sys.executable, "-c", _HAS_KERNEL], capture_output=True).returncode
     with ExitStack() as stack:
         route = Route(stack, trial.route, folder, seed=trial.seed, per_s=trial.per_s, can_fill=trial.can_fill)
         try:
-            _strike_all(route, trial, history, end_at=started + trial.minutes * 60)
+            _strike_all(route, trial, struck)
             route.finish()
         except Exception as error:
             traceback.print_exc()
@@ -34,26 +45,39 @@ def run(trial: Trial, folder: Path) -> Result:
         except Exception as error:
             traceback.print_exc()
             failure = failure or f"the audit failed: {error!r}"
-    return Result(trial, history, verdict, failure, elapsed_s=time.monotonic() - started)
+    return Result(
+        route=trial.route,
+        seed=trial.seed,
+        commit=commit if commit == results.commit() else f"{commit.rstrip('+')}+",
+        has_kernel=has_kernel,
+        struck=dict(sorted(struck.items())),
+        alarms=len(route.alarms),
+        verdict=verdict,
+        failure=failure,
+        elapsed_s=round(time.monotonic() - started),
+    )
 
 
-def _strike_all(route: Route, trial: Trial, history: list[Struck], *, end_at: float) -> None:
-    faults = [
-        fault for fault in FAULTS if fault.applies(route) and fault.name in (trial.only or [fault.name])
-    ]
+def _strike_all(route: Route, trial: Trial, struck: Counter[str]) -> None:
+    end_at, misses = time.monotonic() + trial.minutes * 60, 0
+    faults = [f for f in (UPGRADE, *FAULTS) if f.applies(route) and f.name in (trial.only or [f.name])]
+    if UPGRADE in faults:
+        faults.remove(UPGRADE)
+        struck.update(_play(route, Round([UPGRADE], 0)))
     # Each round begins just after a new record has arrived, so its faults strike while records flow.
     route.recover()
-    for round in rounds(faults, random.Random(f"{trial.seed} {trial.route}")):
-        count = sum(len(struck.faults) for struck in history)
-        if (count >= trial.faults and route.producer.succeeded >= trial.records) or time.monotonic() > end_at:
+    for round in rounds(faults, random.Random(f"{trial.seed} {trial.route}")) if faults else ():
+        has_enough = struck.total() >= trial.faults and route.producer.succeeded >= trial.records
+        if has_enough or time.monotonic() > end_at:
             return
-        history.append(_play(route, round))
-        if [struck.faults for struck in history[-_MOST_MISSES_IN_A_ROW:]] == [[]] * _MOST_MISSES_IN_A_ROW:
+        struck.update(landed := _play(route, round))
+        if (misses := 0 if landed else misses + 1) == _MOST_MISSES_IN_A_ROW:
             raise Failed("fault after fault has missed")
 
 
-def _play(route: Route, round: Round) -> Struck:
-    landed, missed = [], []
+def _play(route: Route, round: Round) -> list[str]:
+    """Return the faults that struck."""
+    landed = []
     with ExitStack() as lasting:
         with ExitStack() as passing:
             for fault in round.faults:
@@ -64,18 +88,16 @@ def _play(route: Route, round: Round) -> Struck:
                     landed.append(fault.name)
                 except Missed:
                     route.log.note("missed")
-                    missed.append(fault.name)
             if any(fault.healing == "soon" for fault in round.faults):
                 time.sleep(round.hold_s)
             route.log.note("healing")
         healed_at = time.monotonic()
         route.recover()
-        recovery_s = time.monotonic() - healed_at
-    route.log.note(f"recovered in {recovery_s:.1f} s")
-    return Struck(landed, missed, recovery_s)
+        route.log.note(f"recovered in {time.monotonic() - healed_at:.1f} s")
+    return landed
 
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[2])
-    result = run(msgspec.json.decode(sys.argv[1], type=Trial), folder)
-    (folder / "result.json").write_bytes(msgspec.json.encode(result))
+    result = run(msgspec.json.decode(sys.argv[1], type=Trial), Path(sys.argv[3]))
+    results.append(Path(sys.argv[2]), result)
+    sys.exit(bool(result.problems()))

@@ -3,11 +3,10 @@
 import subprocess
 import sys
 
-import msgspec
 import pytest
 
+from chaos import results
 from chaos.disk import namespace
-from chaos.results import Result
 from integration_tests.harness import ROOT
 
 SLICES = {
@@ -21,12 +20,13 @@ SLICES = {
 def test_slice(route, faults, tmp_path):
     faults = [fault for fault in ("kill a pipeline", *faults) if fault != "full disk" or namespace()]
     flags = [f"--routes={route}", f"--faults={len(faults) + 2}", "--records=0", f"--folder={tmp_path}"]
+    flags += ["--seed=1", "--rate=1200", f"--results={tmp_path / 'results'}"]
     with subprocess.Popen([sys.executable, "-m", "chaos", *flags, "--only", *faults], cwd=ROOT) as run:
         try:
             status = run.wait()
         finally:
             run.terminate()
-    assert status == 0, (tmp_path / route / "runners.log").read_text()[-8000:]
-    result = msgspec.json.decode((tmp_path / route / "result.json").read_bytes(), type=Result)
-    assert {fault for struck in result.rounds for fault in struck.faults} == set(faults)
+    assert status == 0, (tmp_path / f"{route}.1" / "runners.log").read_text()[-8000:]
+    [result] = results.load(tmp_path / "results")
+    assert set(result.struck) == set(faults)
     assert result.verdict.stored >= result.verdict.sent["succeeded"] > 0

@@ -1,22 +1,43 @@
 """What a run asks of a topic."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from typing import ClassVar
+from pathlib import Path
+from typing import ClassVar, NamedTuple
 
 from chaos.ledger import Manner, Outcome, Send
+from headrace import Position
 from headrace.testing.servers import Broker, Server
+from headrace.testing.servers.process import LocalProcess
 from tests.support.proxy import Proxy
 
-TOPIC = "events"
-PARTITIONS = 3
+# The topic that is read, and the one that a handler emits to.
+TOPIC, ECHO = "events", "echo"
+PARTITIONS, MOST_PARTITIONS = 3, 12
 # After this long, the outcome of a send is logged as unknown.
 SEND_TIMEOUT_S = 3
 ADMIN_TIMEOUT_S = 120
 
-Messages = Sequence[tuple[int, bytes]]
+
+class Message(NamedTuple):
+    """Only Kafka gets the key."""
+
+    partition: int
+    key: bytes | None
+    payload: bytes
+
+
+class Kept(NamedTuple):
+    """A record as the broker holds it, with its partition and position as Headrace writes them."""
+
+    partition: str
+    position: Position
+    payload: bytes
+
+
+Messages = Sequence[Message]
 
 
 class Topic(ABC):
@@ -24,13 +45,21 @@ class Topic(ABC):
 
     is_ordered: ClassVar[bool] = True
     has_transactions: ClassVar[bool] = True
+    # Whether it confirms records that are on no disk yet and on no other node.
+    can_lose_tail: ClassVar[bool] = False
+    # For so long after a reader's last look, the broker's answers cannot tell what it has removed.
+    blind_s: ClassVar[float] = 0
     settings: ClassVar[Mapping[str, str]] = {}
     partitions = PARTITIONS
     nodes: Sequence[Broker]
     proxies: Sequence[Proxy]
 
-    def url(self) -> str:
-        return f"{self.nodes[0].scheme}://{','.join(proxy.address for proxy in self.proxies)}/{TOPIC}"
+    def url(self, topic: str = TOPIC) -> str:
+        return f"{self.nodes[0].scheme}://{','.join(proxy.address for proxy in self.proxies)}/{topic}"
+
+    def create_echo(self) -> str:
+        """Return its URL."""
+        return self.url(self.nodes[0].create_topic(ECHO))
 
     def add_partition(self) -> None:
         self.nodes[0].add_partitions(TOPIC, self.partitions + 1)
@@ -44,12 +73,29 @@ class Topic(ABC):
         """Send payloads to their partitions, past the proxies. An aborted transaction has failed."""
 
     @abstractmethod
-    def read_back(self, last: Send) -> Iterator[bytes]:
-        """What the broker has kept, by its own client. `last` is the final record of each partition."""
+    def read_on(self, last: Send) -> Iterator[Kept]:
+        """What came since the last call, by the broker's own client. `last` ends each partition."""
+
+    @abstractmethod
+    def read_echo(self) -> Iterator[bytes]: ...
+
+    @abstractmethod
+    def remove_all(self) -> None:
+        """As retention does, whoever has read them. Call `read_on` first."""
+
+    @abstractmethod
+    def disturb(self, subscription: str) -> None:
+        """Move it to the end or delete it, with the broker's own tools. Nobody may be reading."""
+
+    def sync_point(self) -> Callable[[], None]:
+        """Return a power cut, which loses all that came after this call. Call `read_on` before both."""
+        raise NotImplementedError
 
 
 class Cluster(Topic):
     """A topic that is replicated on three nodes."""
+
+    can_lose_tail = False
 
     @abstractmethod
     def leaders(self, witness: Broker) -> dict[str, Broker]:
@@ -57,6 +103,11 @@ class Cluster(Topic):
 
     @abstractmethod
     def is_in_sync(self) -> bool: ...
+
+
+def data_of(server: Server) -> Path:
+    assert isinstance(server._backend, LocalProcess)
+    return server._backend.directory / "data"
 
 
 def start_together(stack: ExitStack, servers: Sequence[Server]) -> None:

@@ -1,9 +1,11 @@
 """Kafka, alone or as three nodes, with an idempotent and a transactional producer."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
@@ -12,16 +14,19 @@ from confluent_kafka.cimpl import NewTopic
 
 from chaos.brokers.base import (
     ADMIN_TIMEOUT_S,
+    ECHO,
     PARTITIONS,
     SEND_TIMEOUT_S,
     TOPIC,
     Cluster,
+    Kept,
     Messages,
     Topic,
+    data_of,
     start_together,
 )
 from chaos.ledger import Manner, Outcome, Send
-from chaos.waiting import until
+from chaos.waiting import Missed, until
 from headrace.testing.servers import Broker, Kafka, jvm
 from headrace.testing.servers.process import Launch
 from headrace.testing.servers.server import HOST, free_port
@@ -63,6 +68,8 @@ class _Node(Kafka):
 
 class KafkaTopic(Topic):
     size = 1
+    can_lose_tail = True
+    nodes: Sequence[Kafka]
 
     def __init__(self, stack: ExitStack) -> None:
         controllers = [f"{HOST}:{free_port()}" for _ in range(self.size)]
@@ -73,11 +80,13 @@ class KafkaTopic(Topic):
         # By whether it is transactional, with the count of partitions that it knows of.
         self._producers: dict[bool, tuple[Producer, int]] = {}
         stack.callback(self._producers.clear)
+        self._next: dict[int, int] = {}
         admin = AdminClient(self._settings)
         admin.create_topics([NewTopic(TOPIC, PARTITIONS, self.size)])[TOPIC].result(ADMIN_TIMEOUT_S)
         until(self.is_in_sync, ADMIN_TIMEOUT_S, TimeoutError("Kafka did not create the topic"))
 
     def send(self, messages: Messages, manner: Manner) -> Outcome:
+        partitions = self.partitions
         is_transaction, errors = manner != "plain", list[KafkaError | None]()
         outcome: Outcome = "failed"
         try:
@@ -86,9 +95,9 @@ class KafkaTopic(Topic):
                 producer.begin_transaction()
             else:
                 outcome = "unknown"
-            for partition, payload in messages:
+            for partition, key, payload in messages:
                 producer.produce(
-                    TOPIC, payload, partition=partition, on_delivery=lambda e, _: errors.append(e)
+                    TOPIC, payload, key, partition=partition, on_delivery=lambda e, _: errors.append(e)
                 )
             if producer.flush(SEND_TIMEOUT_S) or any(errors):
                 producer.purge()
@@ -101,22 +110,71 @@ class KafkaTopic(Topic):
         except KafkaException:
             return outcome
         # Only one that had no trouble is used again. A new one aborts what the last left open.
-        self._producers[is_transaction] = producer, max(partition for partition, _ in messages) + 1
+        self._producers[is_transaction] = producer, partitions
         return "failed" if manner == "abort" else "succeeded"
 
-    def read_back(self, last: Send) -> Iterator[bytes]:
+    def read_on(self, last: Send) -> Iterator[Kept]:
+        for message in self._read(TOPIC, {at: self._next.get(at, OFFSET_BEGINNING) for at in self._numbers}):
+            partition, offset = message.partition(), message.offset()
+            self._next[partition] = offset + 1
+            yield Kept(f"{TOPIC}-{partition}", (offset,), message.value())
+
+    def read_echo(self) -> Iterator[bytes]:
+        return (message.value() for message in self._read(ECHO, {0: OFFSET_BEGINNING}))
+
+    def remove_all(self) -> None:
+        for partition, offset in self._next.items():
+            self.nodes[0].delete_records(TOPIC, partition, offset)
+
+    def disturb(self, subscription: str) -> None:
+        consumer = Consumer({**self._settings, "group.id": subscription, "enable.auto.commit": False})
+        partitions = [TopicPartition(TOPIC, at) for at in self._numbers]
+
+        def commits() -> bool:  # Not while the group has a member that was killed.
+            with suppress(KafkaException, TypeError):
+                for partition in partitions:
+                    partition.offset = consumer.get_watermark_offsets(partition, SEND_TIMEOUT_S)[1]
+                return not any(at.error for at in consumer.commit(offsets=partitions, asynchronous=False))
+            return False
+
+        with closing(consumer):
+            until(commits, ADMIN_TIMEOUT_S, Missed())
+
+    def sync_point(self) -> Callable[[], None]:
+        [node], read_to = self.nodes, dict(self._next)
+
+        def segments() -> Iterator[Path]:
+            return data_of(node).glob(f"{TOPIC}-*/*.log")
+
+        sizes = {segment: segment.stat().st_size for segment in segments()}
+
+        def cut_power() -> None:
+            node.kill()
+            for segment in segments():
+                os.truncate(segment, sizes.get(segment, 0))
+            node.start()
+            self._next = read_to
+            self._producers.clear()  # The broker has forgotten their sequence numbers.
+
+        return cut_power
+
+    @property
+    def _numbers(self) -> range:
+        return range(self.partitions)
+
+    def _read(self, topic: str, starts: Mapping[int, int]) -> Iterator[Any]:
         settings = {"group.id": "read-back", "enable.partition.eof": True, "enable.auto.commit": False}
         consumer = Consumer({**self._settings, **settings, "isolation.level": "read_committed"})
-        unread = set(range(self.partitions))
-        consumer.assign([TopicPartition(TOPIC, partition, OFFSET_BEGINNING) for partition in unread])
+        consumer.assign([TopicPartition(topic, partition, offset) for partition, offset in starts.items()])
+        unread = set(starts)
         while unread:
-            if not (messages := consumer.consume(10_000, 1) or consumer.consume(1, ADMIN_TIMEOUT_S)):
+            if not (messages := consumer.consume(10_000, 0.2) or consumer.consume(1, ADMIN_TIMEOUT_S)):
                 raise TimeoutError("Kafka did not give the topic back")
             for message in messages:
                 if (error := message.error()) is None:
-                    yield message.value() or b""
+                    yield message
                 elif error.code() == KafkaError._PARTITION_EOF:
-                    unread.discard(message.partition())
+                    unread.discard(message.partition() or 0)
         consumer.close()
 
     def is_in_sync(self) -> bool:
@@ -139,6 +197,7 @@ class KafkaTopic(Topic):
 
 class KafkaCluster(KafkaTopic, Cluster):
     size = 3
+    can_lose_tail = False
 
     def leaders(self, witness: Broker) -> dict[str, Broker]:
         found = _partitions([witness])

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -13,11 +14,14 @@ from nats.aio.msg import Msg
 
 from chaos.brokers.base import (
     ADMIN_TIMEOUT_S,
+    ECHO,
     SEND_TIMEOUT_S,
     TOPIC,
     Cluster,
+    Kept,
     Messages,
     Topic,
+    data_of,
     start_together,
 )
 from chaos.ledger import Manner, Outcome, Send
@@ -25,7 +29,7 @@ from chaos.waiting import until
 from headrace.testing.servers import Broker, Nats
 from headrace.testing.servers.broker import LoopThread
 from headrace.testing.servers.process import Launch
-from headrace.testing.servers.server import HOST, free_port
+from headrace.testing.servers.server import HOST, free_port, fresh_name
 from tests.support.proxy import Proxy
 
 _ERRORS = (nats.errors.Error, OSError)
@@ -69,6 +73,7 @@ def ask(node: Nats, subject: str, **body: Any) -> dict[str, Any]:
 
 class NatsTopic(Topic):
     is_ordered = has_transactions = False
+    can_lose_tail = True
     nodes: Sequence[Nats]
 
     def __init__(self, stack: ExitStack) -> None:
@@ -76,12 +81,13 @@ class NatsTopic(Topic):
         self.proxies = [stack.enter_context(Proxy(node.address)) for node in self.nodes]
         self.nodes[0].create_topic(TOPIC, num_replicas=len(self.nodes))
         self._loop = LoopThread()
+        self._next = 1
         self._client: Client | None = None
         stack.callback(self._loop.close, self._disconnect)
 
     def send(self, messages: Messages, manner: Manner) -> Outcome:
         async def publish(client: Client, inbox: str) -> None:
-            for partition, payload in messages:
+            for partition, _, payload in messages:
                 await client.publish(f"{TOPIC}.{partition}", payload, reply=inbox)
 
         try:
@@ -90,34 +96,71 @@ class NatsTopic(Topic):
             return "failed"
         with suppress(*_ERRORS):
             replies = self._loop.call(self._gather(publish, len(messages)), SEND_TIMEOUT_S)
-            if all(reply and b'"error"' not in reply for reply in replies):
+            if all(reply.data and b'"error"' not in reply.data for reply in replies):
                 return "succeeded"
         self._loop.close(self._disconnect)
         return "unknown"
 
-    def read_back(self, last: Send) -> Iterator[bytes]:
-        config = {"name": "back", "ack_policy": "none", "num_replicas": 1, "inactive_threshold": 60 * 10**9}
-        made = self.nodes[0].api(f"CONSUMER.CREATE.{TOPIC}.back", stream_name=TOPIC, config=config)
+    def read_on(self, last: Send) -> Iterator[Kept]:
+        for message in self._read(TOPIC, self._next):
+            sequence = int(message.reply.split(".")[-4])
+            self._next = sequence + 1
+            yield Kept(TOPIC, (sequence,), message.data)
+
+    def create_echo(self) -> str:
+        return f"{super().create_echo()}?subject={ECHO}.0"
+
+    def read_echo(self) -> Iterator[bytes]:
+        return (message.data for message in self._read(ECHO, 1))
+
+    def remove_all(self) -> None:
+        self.nodes[0].api(f"STREAM.PURGE.{TOPIC}", seq=self._next)
+
+    def disturb(self, subscription: str) -> None:
+        self.nodes[0].api(f"CONSUMER.DELETE.{TOPIC}.{subscription}")
+
+    def sync_point(self) -> Callable[[], None]:
+        [node], read_to = self.nodes, self._next
+        data = data_of(node)
+        node.pause()
+        synced = shutil.copytree(data, data.with_name("synced"))
+        node.resume()
+
+        def cut_power() -> None:
+            node.kill()
+            shutil.rmtree(data)
+            synced.rename(data)
+            node.start()
+            self._next = read_to
+
+        return cut_power
+
+    def _read(self, stream: str, start: int) -> Iterator[Msg]:
+        name = fresh_name("back")
+        config = {"name": name, "ack_policy": "none", "num_replicas": 1, "mem_storage": True}
+        config |= {"deliver_policy": "by_start_sequence", "opt_start_seq": start}
+        config["inactive_threshold"] = 60 * 10**9
+        made = self.nodes[0].api(f"CONSUMER.CREATE.{stream}.{name}", stream_name=stream, config=config)
         for left in range(made["num_pending"], 0, -_PULL):
-            yield from self._pull(min(left, _PULL))
+            yield from self._pull(f"{stream}.{name}", min(left, _PULL))
 
     def _start(self, stack: ExitStack) -> Sequence[Nats]:
         return [stack.enter_context(Nats(backend="process"))]
 
-    def _pull(self, count: int) -> list[bytes]:
+    def _pull(self, consumer: str, count: int) -> list[Msg]:
         async def pull(client: Client, inbox: str) -> None:
             request = json.dumps({"batch": count}).encode()
-            await client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{TOPIC}.back", request, reply=inbox)
+            await client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{consumer}", request, reply=inbox)
 
         return self._loop.call(self._gather(pull, count))
 
     async def _gather(
         self, request: Callable[[Client, str], Coroutine[Any, Any, None]], count: int
-    ) -> list[bytes]:
-        client, replies, complete = await self._connect(), list[bytes](), asyncio.Event()
+    ) -> list[Msg]:
+        client, replies, complete = await self._connect(), list[Msg](), asyncio.Event()
 
         async def collect(reply: Msg) -> None:
-            replies.append(reply.data)
+            replies.append(reply)
             if len(replies) == count:
                 complete.set()
 
@@ -149,6 +192,8 @@ class NatsTopic(Topic):
 
 
 class NatsCluster(NatsTopic, Cluster):
+    can_lose_tail = False
+
     def leaders(self, witness: Broker) -> dict[str, Broker]:
         groups = self._groups(next(node for node in self.nodes if node is witness))
         return {name: self._named[group["leader"]] for name, group in groups.items() if group.get("leader")}

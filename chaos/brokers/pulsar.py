@@ -2,15 +2,14 @@
 
 import os
 import subprocess
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
-import msgspec
 import pulsar
 
-from chaos.brokers.base import ADMIN_TIMEOUT_S, PARTITIONS, SEND_TIMEOUT_S, TOPIC, Messages, Topic
+from chaos.brokers.base import ADMIN_TIMEOUT_S, ECHO, PARTITIONS, SEND_TIMEOUT_S, TOPIC, Kept, Messages, Topic
 from chaos.ledger import Manner, Outcome, Send
 from headrace.testing.servers import Pulsar
 from headrace.testing.servers.pulsar import java
@@ -24,14 +23,12 @@ _OUTCOMES: dict[bytes, Outcome] = {
 }
 
 
-class PulsarTopic(Topic):
-    # Prefetch follows the batch size. A small one costs a round trip for each entry, and a broker that is
-    # short of processor time then cannot deliver as fast as it is fed.
-    settings: ClassVar[Mapping[str, str]] = {"batch_size": "4MiB"}
+class Node(Pulsar):
+    """Has a second listener, which advertises its proxy."""
 
-    def __init__(self, stack: ExitStack) -> None:
+    def __init__(self, **more: object) -> None:
         behind = f"{HOST}:{free_port()}"
-        proxy = stack.enter_context(Proxy(behind))
+        self.proxy = Proxy(behind)
         settings: dict[str, object] = {
             "transactionCoordinatorEnabled": "true",
             # The client sends again what was not confirmed, which would make two records of one.
@@ -39,14 +36,30 @@ class PulsarTopic(Topic):
             # A lookup that comes in through the proxy is answered with the proxy's address.
             "bindAddresses": f"proxied:pulsar://{behind}",
             "internalListenerName": "direct",
+            **more,
         }
-        self._broker = broker = Pulsar(backend="process", settings=settings)
-        settings["advertisedListeners"] = f"direct:pulsar://{broker.address},proxied:pulsar://{proxy.address}"
-        self.nodes, self.proxies = [stack.enter_context(broker)], [proxy]
-        broker.create_topic(TOPIC, partitions=PARTITIONS)
+        super().__init__(backend="process", settings=settings)
+        listeners = f"direct:pulsar://{self.address},proxied:pulsar://{self.proxy.address}"
+        settings["advertisedListeners"] = listeners
+
+
+class PulsarTopic(Topic):
+    # Prefetch follows the batch size. A small one costs a round trip for each entry, and a broker that is
+    # short of processor time then cannot deliver as fast as it is fed.
+    settings: ClassVar[Mapping[str, str]] = {"batch_size": "4MiB"}
+    # The connector's WATCHED_FOR_S, and a little more.
+    blind_s = 11
+    nodes: Sequence[Pulsar]
+
+    def __init__(self, stack: ExitStack) -> None:
+        self.nodes = nodes = self._start(stack)
+        self.proxies = [stack.enter_context(node.proxy) for node in nodes]
+        self._direct = f"pulsar://{','.join(node.address for node in nodes)}"
+        self._last_read: dict[str, Any] = {}
+        nodes[0].create_topic(TOPIC, partitions=PARTITIONS)
         program = Path(__file__).with_name("Producer.java")
         self._producer = subprocess.Popen(
-            [*java(), program, f"pulsar://{broker.address}", TOPIC, str(SEND_TIMEOUT_S)],
+            [*java(), program, self._direct, TOPIC, str(SEND_TIMEOUT_S)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -57,19 +70,42 @@ class PulsarTopic(Topic):
     def send(self, messages: Messages, manner: Manner) -> Outcome:
         requests, answers = self._producer.stdin, self._producer.stdout
         assert requests is not None and answers is not None
-        requests.writelines([*(b"%d %b\n" % message for message in messages), manner.encode() + b"\n"])
+        requests.writelines(b"%d %b\n" % (partition, payload) for partition, _, payload in messages)
+        requests.write(manner.encode() + b"\n")
         requests.flush()
         for line in answers:
             if line in _OUTCOMES:  # Any other is the client's log.
                 return _OUTCOMES[line]
         raise RuntimeError("the Java producer has ended")
 
-    def read_back(self, last: Send) -> Iterator[bytes]:
-        quiet = pulsar.FileLogger(pulsar.LoggerLevel.Error, os.devnull)
-        client = pulsar.Client(f"pulsar://{self._broker.address}", logger=quiet)
-        for final in last.records():
-            reader = client.create_reader(f"{TOPIC}-partition-{final['part']}", pulsar.MessageId.earliest)
-            payload, end = b"", msgspec.json.encode(final)
-            while payload != end:
-                yield (payload := reader.read_next(ADMIN_TIMEOUT_S * 1000).data())
-        client.close()
+    def read_on(self, last: Send) -> Iterator[Kept]:
+        with closing(self._client()) as client:
+            for final in last.records():
+                name = f"{TOPIC}-partition-{final['part']}"
+                reader = client.create_reader(name, self._last_read.get(name, pulsar.MessageId.earliest))
+                payload, end = b"", b'"id":%d,' % final["id"]
+                while end not in payload:
+                    message = reader.read_next(ADMIN_TIMEOUT_S * 1000)
+                    payload, at = message.data(), message.message_id()
+                    yield Kept(name, (at.ledger_id(), at.entry_id(), max(at.batch_index(), 0)), payload)
+                self._last_read[name] = at
+
+    def read_echo(self) -> Iterator[bytes]:
+        with closing(self._client()) as client:
+            reader = client.create_reader(f"{ECHO}-partition-0", pulsar.MessageId.earliest)
+            while reader.has_message_available():
+                yield reader.read_next(ADMIN_TIMEOUT_S * 1000).data()
+
+    def remove_all(self) -> None:
+        self.nodes[0].unload(TOPIC)  # The ledger that is being written is never deleted.
+        self.nodes[0].trim(TOPIC)
+        self._last_read.clear()
+
+    def disturb(self, subscription: str) -> None:
+        self.nodes[0].skip_backlog(TOPIC, subscription)
+
+    def _start(self, stack: ExitStack) -> Sequence[Node]:
+        return [stack.enter_context(Node())]
+
+    def _client(self) -> Any:
+        return pulsar.Client(self._direct, logger=pulsar.FileLogger(pulsar.LoggerLevel.Error, os.devnull))

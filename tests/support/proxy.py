@@ -1,5 +1,6 @@
 """A TCP proxy on loopback, which cuts or stalls the connections that pass through it."""
 
+import re
 import socket
 import threading
 from collections.abc import Callable
@@ -24,6 +25,7 @@ class _Link:
         self.flowing = threading.Event()
         self.flowing.set()
         self.is_cut = False
+        self.loses_answer: threading.Event | None = None
 
     def stall(self) -> None:
         self.flowing.clear()
@@ -49,12 +51,12 @@ class Proxy:
     """
 
     def __init__(self, target: str) -> None:
-        host, _, port = target.rpartition(":")
-        self._target = host, int(port)
+        self.redirect(target)
         self._port = free_port()
         self._lock = threading.Lock()
         self._links: set[_Link] = set()
         self._trap: _Trap | None = None
+        self._doomed: tuple[re.Pattern[bytes], threading.Event] | None = None
         self._stalls_new = False
         self.address = f"{HOST}:{self._port}"
         self.bytes_up = self.bytes_down = 0
@@ -68,6 +70,11 @@ class Proxy:
         _shut(self._listener, socket.SHUT_RDWR)  # Closing alone does not end an `accept`.
         self._listener.close()
         self.cut()
+
+    def redirect(self, target: str) -> None:
+        """Send new connections to another server, as a changed DNS record does."""
+        host, _, port = target.rpartition(":")
+        self._target = host, int(port)
 
     def cut(self) -> int:
         """Close every open connection, and return how many there were. New ones are served."""
@@ -91,7 +98,7 @@ class Proxy:
     def resume(self) -> None:
         """Pass on what was held back, and call off a fault that is waiting for its COMMIT."""
         with self._lock:
-            self._stalls_new, self._trap = False, None
+            self._stalls_new, self._trap, self._doomed = False, None, None
             for link in self._links:
                 link.flowing.set()
 
@@ -108,6 +115,11 @@ class Proxy:
         """As `cut_after_commit`, but the connection stays open and the answer waits for `resume`."""
         self._trap = trap = _Trap(statement.encode(), _Link.stall)
         return trap.sprung
+
+    def lose_answer(self, request: str) -> threading.Event:
+        """Let an HTTP server carry out the next request that matches, and close in place of its answer."""
+        self._doomed = doomed = re.compile(request.encode()), threading.Event()
+        return doomed[1]
 
     def _accept(self) -> None:
         with suppress(OSError):
@@ -144,6 +156,8 @@ class Proxy:
                 tail = tail[-_OVERLAP_BYTES:]
             with self._lock:
                 self.bytes_up += len(data)
+                if self._doomed and self._doomed[0].match(data):
+                    link.loses_answer, self._doomed = self._doomed[1], None
             with suppress(OSError):  # The other direction finds the server gone.
                 link.server.sendall(data)
             if sprung:
@@ -153,6 +167,10 @@ class Proxy:
     def _pass_down(self, link: _Link) -> None:
         with suppress(OSError):
             while data := _receive(link.server, link):
+                if link.loses_answer and not data.startswith(b"HTTP/1.1 100"):
+                    link.cut()
+                    link.loses_answer.set()
+                    break
                 with self._lock:
                     self.bytes_down += len(data)
                 link.client.sendall(data)
