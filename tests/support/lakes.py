@@ -1,7 +1,9 @@
 """A Delta or an Iceberg table as its other users see it: through the format's own library."""
 
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -9,7 +11,7 @@ import pyarrow as pa
 class DeltaLake:
     name = "delta"
 
-    def __init__(self, place, environment=None):
+    def __init__(self, place: object, environment: Mapping[str, str] | None = None) -> None:
         """`place` is a path or an s3:// URL, and `environment` has the AWS settings for that."""
         self.place, self.environment = str(place), dict(environment or {})
         self.url = f"delta+{place}" if environment else f"delta:///{place}"
@@ -103,7 +105,7 @@ class IcebergLake(DeltaLake):
         self._catalog = None
 
     @classmethod
-    def at(cls, folder, bucket=None, environment=None):
+    def at(cls, folder: Path, bucket: str | None = None, environment: Any = None) -> Self:
         """With its catalog in a folder, and its warehouse there too or in a bucket."""
         settings = {"uri": f"sqlite:///{folder}/catalog.db", "warehouse": f"file://{folder}/warehouse"}
         if bucket:

@@ -235,7 +235,7 @@ class DeltaLakeTable(LakeTable):
 
     def _describe(self, handle: DeltaTable) -> None:
         metadata, schema, protocol = handle.metadata(), handle.schema().to_json(), handle.protocol()
-        self.id, self.version, self.properties = metadata.id, handle.version(), metadata.configuration
+        self.id, self.version, self.properties = str(metadata.id), handle.version(), metadata.configuration
         try:
             if unknown := sorted(set(protocol.writer_features or ()) - _FEATURES):
                 raise Unsupported(f"has the feature {unknown[0]}")
