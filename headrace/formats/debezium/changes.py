@@ -123,8 +123,7 @@ class ChangeReader:
         self._add_keys(change, envelope, chunk.topic)
         if change.key is None and has_deletes is not False:
             return None
-        key_schema = change.key_schema
-        change.table = table or table_of(source, table_named(key_schema and key_schema.name, chunk.topic))
+        change.table = table or table_of(source, table_named(change.key_schema, chunk.topic))
         return change
 
     def _add_keys(self, change: Change, envelope: Envelope, topic: str) -> None:
@@ -194,6 +193,6 @@ def _from_row(row: dict[str, Any], described: Described | None, envelope: Envelo
     added = {name: row.pop(name) for name in [name for name in row if name[:2] == "__" and is_metadata(name)]}
     source, op, sent_us = unwrapped_source(added, envelope.headers)
     schema = described.row if described else None
-    table = table_of(source, table_named(schema and schema.name, topic))
+    table = table_of(source, table_named(schema, topic))
     before, after = (row, None) if op == "d" else (None, None if op == "t" else row)
     return Change(op, table, source, schema, before, after, sent_us)

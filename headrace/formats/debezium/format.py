@@ -67,7 +67,7 @@ class _Router(FormatRouting):
 
     def locate(self, chunk: Chunk, index: int) -> tuple[str, ...] | None:
         change = self.reader.read(chunk, index)
-        return change and change.table
+        return change.table if change else None
 
     def route_options(self, chunk: Chunk, index: int) -> Mapping[str, Any]:
         if self._is_history:

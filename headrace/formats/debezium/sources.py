@@ -8,6 +8,7 @@ import msgspec
 from headrace.contracts import Reject
 
 from .messages import Source
+from .schemas import RowSchema
 
 # The connector's topic.prefix, the schema (MySQL's database), and the table.
 Table: TypeAlias = tuple[str, str, str]
@@ -44,8 +45,8 @@ def unwrapped_source(
     added: Mapping[str, Any], headers: Sequence[tuple[str, bytes | None]]
 ) -> tuple[Source, str, int | None]:
     """The source, the op and the time of capture, from what add.fields and add.headers have kept."""
-    given = {name: text.decode(errors="replace") for name, text in headers if text and is_metadata(name)}
-    given |= added
+    texts = {name: text.decode(errors="replace") for name, text in headers if text and is_metadata(name)}
+    given = {**texts, **added}
     sent = given.pop("__ts_us", None), given.pop("__ts_ms", None)
     facts = {name.removeprefix("__").removeprefix("source_"): value for name, value in given.items()}
     if isinstance(lsn := facts.get("lsn"), str) and lsn.isascii() and lsn.isdigit() and len(lsn) < 20:
@@ -62,9 +63,9 @@ def unwrapped_source(
     return source, str(facts.get("op") or "r" * is_read), sent_us
 
 
-def table_named(schema_name: str | None, topic: str) -> Table:
+def table_named(row: RowSchema | None, topic: str) -> Table:
     """From a name such as shop.public.orders.Value, or else from a topic such as shop.public.orders."""
-    stem, _, ending = (schema_name or "").rpartition(".")
+    stem, _, ending = (row.name if row else "").rpartition(".")
     name = stem if ending in ("Key", "Value") and stem.count(".") > 1 else topic.rpartition("/")[2]
     server, schema, table = ["", "", *name.rsplit(".", 2)][-3:]
     return server, schema, table

@@ -39,8 +39,8 @@ def test_each_type_comes_back_as_it_was_sent(rig):
     assert first.pop(next(name for name in first if name.startswith("A B.C_"))) == "2"
     assert first == {
         **{name: record[name] for name in ("id", "ok", "x", "a b.c", "ref", "tags")},
-        **{"at": datetime.fromisoformat(AT), "doc": '{"a":[1]}', "price": Decimal("12.50"), "by": [("k", 1)]},
-        **{"day": date(2026, 1, 31), "blob": b"\0\1"},
+        "at": datetime.fromisoformat(AT), "doc": '{"a":[1]}', "price": Decimal("12.50"), "by": [("k", 1)],
+        "day": date(2026, 1, 31), "blob": b"\0\1",
         "opens": "09:00:00" if rig.lake.name == "delta" else datetime(1, 1, 1, 9).time(),
     }
     assert [row["at"] for row in with_polars(rig.lake)] == [first["at"], None, first["at"]]
