@@ -51,7 +51,10 @@ class Destinations:
         self._root, text = ("", self.table) if self.table else (url.path[:cut], url.path[cut:].rstrip("/"))
         of_format = routing.of_format.placeholders if routing.of_format else ()
         self.template = Template(text, key_word=routing.key_word, of_format=of_format)
-        self._example_name = _ANY if self.template.placeholders else self.template.fill([])
+        # In a catalog a name needs its namespace.
+        is_qualified = not self.table and "." in "".join(self.template.literals)
+        self._stand_in = f"{_ANY}.{_ANY}" if is_qualified else _ANY
+        self._example_name = self._stand_in if self.template.placeholders else self.template.fill([])
         self.example = self._make(self._example_name, {})
         if not self.table and not url.authority and self.example.local_part():
             # Routes are made later, in processes that may have another working directory.
@@ -83,7 +86,7 @@ class Destinations:
 
     @property
     def label(self) -> str:
-        return self.example.label.replace(_ANY, self.template.text)
+        return self.example.label.replace(self._stand_in, self.template.text)
 
     @property
     def place(self) -> str:
@@ -92,7 +95,9 @@ class Destinations:
 
     @property
     def default_name(self) -> str | None:
-        name = (self.example.default_name or "").replace(_ANY, self.template.text)
+        name = (
+            (self.example.default_name or "").replace(self._stand_in, _ANY).replace(_ANY, self.template.text)
+        )
         if self.table or not self.template.placeholders:
             return name or None
         return f"{Path(self._root).name}/{name}".lstrip("/")
