@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import IO, Any
 from urllib.parse import urlsplit
 
+from headrace.contracts import is_loopback
 from headrace_checkpoint import ConfigError, HeadraceError, ThirdPartyUnavailable
 
 from .stores import Store, is_ours, is_visible
@@ -139,6 +140,13 @@ def s3_endpoint() -> str | None:
         parts = urlsplit(endpoint)
         if parts.scheme not in ("http", "https") or not parts.netloc or "@" in parts.netloc:
             raise ConfigError("AWS_ENDPOINT_URL must look like https://host:port, with no credentials")
+        # A request is only signed with the secret key, but it carries a session token as it is.
+        is_exposed = parts.scheme == "http" and not is_loopback(parts.netloc)
+        if is_exposed and _setting("AWS_SESSION_TOKEN") and _setting("AWS_ALLOW_HTTP") != "true":
+            raise ConfigError(
+                f"AWS_SESSION_TOKEN would go to {parts.netloc} unencrypted, so it was not sent. Use "
+                "https://, or set AWS_ALLOW_HTTP=true if that network can be trusted."
+            )
         return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
     return None
 
