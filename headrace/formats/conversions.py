@@ -40,7 +40,6 @@ SOURCES = {
 }
 TRUNCATABLE = (Kind.TIMESTAMP, Kind.TIME, Kind.LOCAL_TIMESTAMP, Kind.DECIMAL, Kind.INTEGER)
 
-_1970 = datetime(1970, 1, 1, tzinfo=UTC)
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,4})?")
 _INTEGERS = re.compile(r"(?:-?[0-9]{1,18},)*")
 _EXACT = Context(prec=10_000)
@@ -92,7 +91,7 @@ class Conversion:
             unit = timedelta(microseconds=int(EPOCHS[self.source]))
             if not to.as_text and to.scale == 6:
                 return Type(kind=Kind.INTEGER), lambda ticks: list(
-                    map(add, repeat(_1970), map(mul, repeat(unit), ticks))
+                    map(add, repeat(logical.UTC_1970), map(mul, repeat(unit), ticks))
                 )
         if self.source == "text" and to.kind in (Kind.INTEGER, Kind.NUMBER) and to.bits == 64:
             return Type(kind=Kind.TEXT), _integers
@@ -111,8 +110,8 @@ class Conversion:
             raise DoesNotFit("has a finer fraction than the column holds")
         try:
             if self.source == "epoch_days":
-                return _1970.date() + timedelta(days=int(whole))
-            return _1970 + timedelta(microseconds=int(whole))
+                return logical.UTC_1970.date() + timedelta(days=int(whole))
+            return logical.UTC_1970 + timedelta(microseconds=int(whole))
         except OverflowError:
             raise DoesNotFit(f"{_OUT_OF_RANGE} as {self.source}") from None
 

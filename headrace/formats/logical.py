@@ -11,7 +11,7 @@ NANOSECONDS = 10**9
 # PostgreSQL's bound on a declared precision. Converting a number takes the square of its length.
 MOST_DIGITS = 1000
 _TOO_MANY_DIGITS = 10**MOST_DIGITS
-_UTC_1970, _LOCAL_1970 = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
+UTC_1970, _LOCAL_1970 = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
 _DAY_OF_1970 = _LOCAL_1970.toordinal()
 
 
@@ -26,7 +26,7 @@ def timestamp(ticks: int, *, per_s: int, local: bool = False) -> datetime | str:
     """RFC 3339 text if it is finer than the microseconds of a `datetime`."""
     microseconds, nanoseconds = divmod(ticks * (NANOSECONDS // per_s), 1000)
     try:
-        moment = (_LOCAL_1970 if local else _UTC_1970) + timedelta(microseconds=microseconds)
+        moment = (_LOCAL_1970 if local else UTC_1970) + timedelta(microseconds=microseconds)
     except OverflowError:
         raise Malformed(f"the timestamp {ticks} is not in the years 1 to 9999") from None
     if not nanoseconds:

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -13,7 +13,8 @@ import msgspec
 from headrace.contracts import Chunk, Record, Reject, UserCodeError
 from headrace_checkpoint import Checkpoint, format_position
 
-_1970 = datetime(1970, 1, 1, tzinfo=UTC)
+from .logical import UTC_1970
+
 _AS_THEY_ARE = (bytes, bytearray, memoryview, datetime, date, time, timedelta, UUID, Decimal)
 
 
@@ -63,7 +64,7 @@ def record_of(chunk: Chunk, index: int, value: object, checkpoint: Checkpoint, n
 
 def _timestamp(milliseconds: int | None) -> datetime | None:
     try:
-        return None if milliseconds is None else _1970 + timedelta(milliseconds=milliseconds)
+        return None if milliseconds is None else UTC_1970 + timedelta(milliseconds=milliseconds)
     except OverflowError:  # Producers set it, some of them in nanoseconds.
         return None
 
