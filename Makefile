@@ -45,9 +45,9 @@ test-ray: servers
 	@scripts/system-packages ray
 	scripts/isolated $(BIN)/pytest -m ray
 
-## A thousand faults on real brokers and databases
+## Faults on real servers, until the runs on file add up to the target. CHAOS='--minutes 30' stops earlier
 chaos: servers
-	$(BIN)/python -m chaos
+	$(BIN)/python -m chaos $(CHAOS)
 
 ## Half an hour under load, in which nothing may grow
 soak: servers

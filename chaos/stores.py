@@ -97,7 +97,7 @@ class SqlStore(Store):
 class PostgresStore(SqlStore):
     def _open(self, stack: ExitStack, folder: Path) -> tuple[str, str, str]:
         self._stack, self._folder = stack, folder
-        self.server = stack.enter_context(Postgres(backend="process"))
+        self.server: Postgres = stack.enter_context(_Primary(backend="process"))
         self.proxy = stack.enter_context(Proxy(self.server.address))
         self._space = self._new_tablespace()
         self.server._execute(f"CREATE TABLESPACE small LOCATION '{self._space}'")
@@ -147,7 +147,14 @@ class PostgresStore(SqlStore):
         return psycopg.connect(self.metastore, autocommit=True, connect_timeout=10)
 
 
-class _Replica(Postgres):
+class _Primary(Postgres):
+    def _launch(self) -> Launch:
+        launch = super()._launch()
+        rules = f"{launch.files['hba.conf']}host replication all all scram-sha-256\n"
+        return replace(launch, files={**launch.files, "hba.conf": rules})
+
+
+class _Replica(_Primary):
     def __init__(self, primary: Postgres, link: Proxy, tablespaces: str) -> None:
         super().__init__(backend="process")
         self.password = primary.password

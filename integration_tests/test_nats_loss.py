@@ -176,6 +176,24 @@ async def test_a_durable_made_anew_at_the_end_is_rewound(nats, store, filtered):
 
 
 @FILTERS
+@pytest.mark.parametrize("count", [20, 2000])
+async def test_what_another_client_takes_from_the_durable_is_read_again(nats, filtered, count):
+    stream = nats.create_topic(partitions=2)
+    url = nats.url(stream, durable="named", **{"subject": f"{stream}.0"} if filtered else {})
+    sent = [b"%d" % n for n in range(count)]
+    ours = sent[:: 1 + filtered]
+    async with Rig.on(url) as rig:
+        async with rig.pipeline() as pipeline:
+            nats.produce(stream, sent)
+            await receive(nats, stream, "named", 2, acknowledge=True)
+            with pytest.raises(headrace.Unavailable, match="has passed sequence 1, which is not published"):
+                await pipeline.work_until(lambda: rig.checkpoint.floor(stream) > 0)
+        async with rig.pipeline() as pipeline:
+            await pipeline.work_until(lambda: len(rig.published) == len(ours))
+        assert sorted(rig.published) == sorted(ours)
+
+
+@FILTERS
 async def test_a_durable_ahead_of_a_restored_database_is_rewound(nats, store, tmp_path, filtered, caplog):
     feed = Feed(nats, partitions=2)
     url = feed.url(subject=f"{feed.topic}.0") if filtered else feed.url()

@@ -35,7 +35,8 @@ async def test_tls_is_verified(start, sqlite_store, certificates):
     await ingests(feed, url, sqlite_store)
 
 
-async def test_the_scheme_tls(start, sqlite_store):
+async def test_the_scheme_tls(start, nats, sqlite_store):
+    assert "does not speak TLS" in await refusal(nats.url("ORDERS").replace("nats:", "tls:"))
     _, feed, url = start("tls")
     assert "cannot be trusted" in await refusal(feed.url().replace("nats:", "tls:"))
     await ingests(feed, url.replace("nats:", "tls:"), sqlite_store, request_timeout="30s")

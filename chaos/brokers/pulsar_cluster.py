@@ -12,6 +12,7 @@ import httpx
 from chaos.brokers.base import ADMIN_TIMEOUT_S, TOPIC, Cluster, start_together
 from chaos.brokers.pulsar import Node, PulsarTopic
 from headrace.testing.servers import Broker, Server, jvm
+from headrace.testing.servers.cache import tail
 from headrace.testing.servers.process import Launch
 from headrace.testing.servers.pulsar import java
 from headrace.testing.servers.server import HOST
@@ -106,6 +107,8 @@ class PulsarCluster(PulsarTopic, Cluster):
         flags = [f"--{name}={value}" for name, value in settings.items()]
         setup = [*java(), "org.apache.pulsar.PulsarClusterMetadataSetup", *flags]
         with tempfile.TemporaryDirectory() as folder:
-            subprocess.run(setup, cwd=folder, check=True, timeout=3 * ADMIN_TIMEOUT_S)
+            done = subprocess.run(setup, cwd=folder, capture_output=True, timeout=3 * ADMIN_TIMEOUT_S)
+        if done.returncode:
+            raise RuntimeError(f"Pulsar's metadata could not be set up:\n{tail(done.stdout + done.stderr)}")
         start_together(stack, nodes)
         return nodes

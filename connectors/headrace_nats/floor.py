@@ -6,6 +6,7 @@ came before a durable was made, or whose rows went with a restored database. So 
 is compared with the stored checkpoint, and each gap in it needs an explanation.
 """
 
+import heapq
 import itertools
 import logging
 import math
@@ -27,6 +28,7 @@ _GRACE_S = 3.0
 # Each answer about a gap carries a whole message.
 _PROBE_BYTES = 16 << 20
 _PROBE_ROUNDS = 256
+_PROBES_PER_LOOK = 64
 # How seldom other subjects' traffic, and the mere passing of time, make an idle ingest write.
 _TAIL_INTERVAL_S, _MARK_INTERVAL_S = 5.0, 60.0
 
@@ -153,10 +155,12 @@ class Floor:
     async def _verify(self, target: int, stream: StreamState) -> int:
         """How far towards `target` the gaps hold no message of ours. If one does, the reader must close."""
         # Where gaps are the rule, asking about each would cost more than reading. What the durable has passed
-        # since this reader joined it, with its settings watched, was acknowledged after a publish.
+        # since this reader joined it was published, unless another client took it, which makes a gap longer.
         has_many_gaps = self._stream.is_filtered(stream) or stream.limits_subjects
         doubted = min(target, self._opened.delivered) if has_many_gaps else target
-        gaps = self._gaps(max(self.value, stream.removed), doubted)
+        after = max(self.value, stream.removed)
+        longest = heapq.nlargest(_PROBES_PER_LOOK, self._gaps(max(after, doubted), target), key=_length)
+        gaps = itertools.chain(self._gaps(after, doubted), sorted(longest))
         at_once = max(_PROBE_BYTES // (await self._stream.link.connection()).max_payload, 1)
         for _ in range(_PROBE_ROUNDS):
             if not (some := list(itertools.islice(gaps, at_once))):
@@ -172,3 +176,7 @@ class Floor:
 
     def _gaps(self, after: int, through: int) -> Iterator[Gap]:
         return self.checkpoint.gaps(self._stream.name, after, through)
+
+
+def _length(gap: Gap) -> int:
+    return gap[1] - gap[0]

@@ -43,6 +43,10 @@ class Watch:
         then, then_s = self._seen.get(partition, ((), at_s))
         self._seen[partition] = position, max(at_s, then_s) if then <= position else at_s
 
+    def note_record(self, partition: str, position: Position, published_ms: int) -> None:
+        """Whatever follows a record is no older than it. One from the future has an age that nobody knows."""
+        self.note(partition, position, time.monotonic() - abs(time.time() - published_ms / 1000))
+
     def vouches(self, partition: str, position: Position, now_s: float) -> bool:
         """Not for an earlier position: what was read beyond that has been dropped, and may be gone."""
         then, then_s = self._seen.get(partition, ((), -math.inf))
@@ -62,6 +66,11 @@ class Empty(NamedTuple):
             return None
         ledger, at_s, *gone = map(int, mark.value.split()[1:])
         return cls(ledger, at_s, tuple(gone))
+
+    @property
+    def age_s(self) -> float:
+        """A mark by a clock that was ahead does not stay young for that much longer."""
+        return abs(time.time() - self.at_s)
 
     def mark(self, position: Position) -> Mark:
         return Mark(position, " ".join(map(str, (_EMPTY, self.ledger, self.at_s, *self.gone))))
@@ -118,7 +127,7 @@ def find_loss(
     if (
         empty
         and not is_certain
-        and ((first or oldest)[0] <= empty.ledger or time.time() - empty.at_s < _VOUCHES_FOR_S)
+        and ((first or oldest)[0] <= empty.ledger or empty.age_s < _VOUCHES_FOR_S)
     ):
         return None
     to = first or ((remembered[0], remembered[1] + 1) if is_certain else position)

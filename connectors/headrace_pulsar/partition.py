@@ -277,9 +277,7 @@ class PartitionReader:
         count = next((at for at in singles if messages[at].encryption_context()), len(positions))
         if count:
             self._reached = positions[count - 1]
-            # Whatever follows is no older than this record.
-            age_s = max(time.time() - messages[count - 1].publish_timestamp() / 1000, 0)
-            self._shared.watch.note(self._name, self._reached, time.monotonic() - age_s)
+            self._shared.watch.note_record(self._name, self._reached, messages[count - 1].publish_timestamp())
             self._mark = compacted.mark(self._reached) if compacted else held_mark(self._reached)
             chunk = self._chunk(positions[:count], messages[:count], payloads[:count])
             await self._shared.hand_over(_without_blanks(chunk) if compacted else chunk)
@@ -334,7 +332,7 @@ class PartitionReader:
 
     async def _note_empty(self, reached: Position) -> None:
         empty = Empty.of(self._mark, reached)
-        if empty is None or time.time() - empty.at_s > RENEW_AFTER_S:
+        if empty is None or empty.age_s > RENEW_AFTER_S:
             await self._check_front()
             empty = await self._shared.cluster.emptiness(self._name)
             if reached != self._reached:  # Records have come meanwhile, so it is not empty.

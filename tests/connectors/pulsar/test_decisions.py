@@ -1,8 +1,10 @@
 """When a consumer looks past its subscription, how far it fetches ahead, and what it makes of a backlog."""
 
+import time
+
 import pytest
 
-from headrace_pulsar.losses import Watch
+from headrace_pulsar.losses import Empty, Watch, find_loss
 from headrace_pulsar.prefetch import Prefetch, PrefetchShare, Shape
 from headrace_pulsar.source import estimate_lag
 from headrace_pulsar.stall import Stall, Step
@@ -46,6 +48,17 @@ def test_a_pipeline_vouches(position, now_s, expected):
     watch.note("orders", (1, 5, 0, 1), 100)
     assert watch.vouches("orders", position, now_s) == expected
     assert not watch.vouches("another", position, now_s)
+
+
+@pytest.mark.parametrize(("ahead_s", "expected"), [(0, True), (-3600, False), (3600, False)])
+def test_only_a_recent_time_vouches_whichever_clock_is_wrong(ahead_s, expected):
+    watch, position, then_s = Watch(), (1, 5, 0, 1), round(time.time()) + ahead_s
+    now_s = time.monotonic()
+    watch.note_record("orders", position, then_s * 1000)
+    assert watch.vouches("orders", position, now_s) == expected
+    mark = Empty(ledger=2, at_s=then_s).mark(position)
+    loss = find_loss("orders", position, mark, first=(9, 0), oldest=(9, -1), last_written=(9, 0))
+    assert (loss is None) == expected
 
 
 COUNTS = {
