@@ -16,7 +16,7 @@ _TICK_S = 0.2
 # After an outage it makes up for this much of the time, in sends of a second's worth.
 _MOST_OWED_S = 10.0
 # It slows down when the sink is this far behind, or a busy machine would never catch up.
-_MOST_AHEAD_S, _SLOWDOWN = 20.0, 20
+_MOST_AHEAD_S, _SLOWDOWN = 12.0, 20
 _TRANSACTION_SHARE = 0.025
 _FINISH_TIMEOUT_S = 120.0
 
@@ -27,7 +27,7 @@ class Producer:
         self.sends: list[Send] = []
         self.succeeded = 0
         # The first id that is not known to have arrived, if anyone watches.
-        self.awaited: int | None = None
+        self.awaited: int | None = 0
         self._topic = topic
         self._form = form
         self._turn = threading.Lock()

@@ -201,12 +201,11 @@ class Route:
     def _await_sends(self, count: int) -> None:
         """Only a standstill fails. A busy machine makes any recovery slow, which the times then show."""
         for send in self.producer.sends[self.arrived : count]:
-            self.producer.awaited = send.ids.start
             if send.outcome == "succeeded" and self.arrived not in self.excused:
                 stuck = Failed(f"ids {send.ids[0]} to {send.ids[-1]} did not all arrive in {STANDSTILL_S} s")
                 until(partial(self._has_arrived, send.ids), STANDSTILL_S, stuck)
             self.arrived += 1
-        self.producer.awaited = None
+            self.producer.awaited = send.ids.stop
 
     def _has_arrived(self, ids: range) -> bool:
         self.runners.check()

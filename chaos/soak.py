@@ -44,6 +44,7 @@ def soak(name: str, minutes: float, folder: Path) -> Soaked:
     with ExitStack() as stack:
         route = Route(stack, name, folder, seed=1, per_s=_PER_S)
         route.recover()
+        route.producer.awaited = None
         metastore = stack.enter_context(closing(Metastore(route.store.metastore)))
         _fill_decisions(metastore)
         [runner] = route.runners.live
