@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest --numprocesses=6 --dist=loadgroup
 # Even where a container engine answers. `test-containers` makes its own choice.
 export HEADRACE_TEST_BACKEND := process
 
-.PHONY: demo demo-cdc test test-unit test-long test-containers test-ray test-oldest chaos soak simulation lint docs bench servers
+.PHONY: demo demo-cdc test test-unit test-long test-containers test-ray test-oldest chaos soak simulation lint docs site bench servers
 
 ## Ingest real flights into SQLite, with a kill -9 half way. BROKER=kafka|pulsar|nats|memory
 demo: $(VENV)/installed
@@ -57,15 +57,19 @@ soak: servers
 simulation: $(VENV)/installed
 	$(BIN)/python -m tests.simulation --seeds 100000
 
-lint: $(VENV)/installed
+lint: site
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-## The option reference, from the options' declarations
+## The pages of docs/reference that are generated from the code
 docs: $(VENV)/installed
-	$(BIN)/python scripts/options_page.py > docs/reference/options.md
+	$(BIN)/python -m scripts.manual
+
+## The manual as a site, in build/site. A broken link or anchor fails it.
+site: $(VENV)/installed
+	$(BIN)/mkdocs build
 
 ## Headrace and its rivals, in turns. Run nothing else meanwhile.
 bench: servers

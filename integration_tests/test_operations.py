@@ -46,6 +46,28 @@ def test_check_changes_nothing_on_the_broker(cli, broker, sqlite_store, tmp_path
     assert (broker.topics(), subscriptions(broker, feed.topic), tree(tmp_path)) == (*before, {})
 
 
+def test_status_shows_the_lag_of_a_stopped_ingest_and_changes_nothing(cli, broker, sqlite_store):
+    def status(url):
+        return cli("status", sqlite_store.url, "--source", url, "--json").objects[0]
+
+    feed = Feed(broker, partitions=2)
+    feed.send(30)
+    cli("run", feed.url(), sqlite_store.sink(), "--until-caught-up")
+    assert status(feed.url())["lag"] == 0
+    feed.send(450)
+    before = broker.topics(), subscriptions(broker, feed.topic)
+    found = status(feed.url())
+    assert (found["state"], found["no_lag_because"]) == ("stopped", None)
+    # Without admin_url, Pulsar's records are counted by reading them, for a limited time.
+    assert found["lag"] == 450 or (broker.scheme == "pulsar" and found["lag_is_lower_bound"])
+    assert 0 < sum(each["lag"] or 0 for each in found["partitions"]) == found["lag"] <= 450
+    assert status(url_of(broker, feed.topic))["lag"] > 0
+    assert "'typo'" in status(url_of(broker, "typo"))["no_lag_because"]
+    assert (broker.topics(), subscriptions(broker, feed.topic)) == before
+    cli("run", feed.url(), sqlite_store.sink(), "--until-caught-up")
+    assert sqlite_store.count() == 480
+
+
 def test_check_changes_nothing_in_postgresql(cli, nats, postgres_store):
     relations = "SELECT count(*) FROM pg_class"
     feed = Feed(nats)

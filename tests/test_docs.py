@@ -1,10 +1,10 @@
 """The manual stays true. `integration_tests/manual` runs its examples."""
 
 import re
-import runpy
 
 import pytest
 
+from scripts.manual import __main__ as generated
 from tests.support.manual import PAGES, ROOT
 
 
@@ -13,9 +13,9 @@ def anchors(path):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_the_option_reference_is_current():
-    page = runpy.run_path(str(ROOT / "scripts/options_page.py"))["page"]()
-    assert (ROOT / "docs/reference/options.md").read_text() == page, "run `make docs`"
+@pytest.mark.parametrize("name", generated.PAGES)
+def test_a_generated_page_is_current(name):
+    assert (generated.FOLDER / name).read_text() == generated.generate(name), "run `make docs`"
 
 
 @pytest.mark.parametrize("page", PAGES)

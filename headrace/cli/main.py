@@ -40,7 +40,7 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _parser(command: str | None) -> argparse.ArgumentParser:
+def make_parser(command: str | None) -> argparse.ArgumentParser:
     parser = Parser(prog="headrace", description="Move records from a broker into your storage exactly once.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -70,7 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # So that --transform finds a module beside the user. Last, so that it shadows nothing installed.
     sys.path.append(str(Path.cwd()))
     try:
-        parsed = _parser(next(iter(arguments), None)).parse_args(_with_times_joined(arguments))
+        parsed = make_parser(next(iter(arguments), None)).parse_args(_with_times_joined(arguments))
         status: int = parsed.command(parsed)
     except HeadraceError as error:
         if isinstance(error, UserCodeError) and error.__cause__:

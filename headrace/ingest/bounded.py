@@ -59,7 +59,7 @@ class _BoundedSource:
         lag, ends = await self._source.lag(subscription), self._plan.ends
         if lag is None or ends is None:
             return lag
-        return {p: _lag_within(subscription.checkpoint, p, ends.get(p, ()), all_) for p, all_ in lag.items()}
+        return {p: lag_within(subscription.checkpoint, p, ends.get(p, ()), all_) for p, all_ in lag.items()}
 
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[Reader]:
@@ -72,7 +72,7 @@ class _BoundedSource:
                 yield _SharedReader(reader, ends, self._source, context)
 
 
-def _lag_within(checkpoint: Checkpoint, partition: str, last: Position, lag: int) -> int:
+def lag_within(checkpoint: Checkpoint, partition: str, last: Position, lag: int) -> int:
     if checkpoint.position(partition) >= last:
         return 0
     if len(last) > 1:  # Such positions do not say how many records lie between them.

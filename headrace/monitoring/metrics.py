@@ -24,31 +24,41 @@ class _Figure(NamedTuple):
     label: str | None = None
 
 
+class _Other(NamedTuple):
+    name: str
+    help: str
+
+
 def _count(name: str, field: str, help: str) -> _Figure:
     return _Figure("counter", name, help, lambda metrics: getattr(metrics.totals.counts, field))
 
 
-_FIGURES = (
+FIGURES = (
     _count("records", "records", "Records published."),
     _count("payload_bytes", "payload_bytes", "Bytes in the payloads of the records published."),
     _count("rows", "rows", "Rows stored."),
-    _count("skipped_records", "skipped", "Records that rightly gave no row."),
+    _count("skipped_records", "skipped", "Tombstones, and records that were filtered out or outdated."),
     _count("dead_letters", "dead_letters", "Records that became dead letters."),
     _count("tombstones", "tombstones", "Records that say that a key is deleted."),
     _count("losses", "losses", "Ranges of lost records that on_loss=skip went past."),
-    _count("repeated_records", "repeats", "Records read again, and dropped as published already."),
-    _count("conflicts", "conflicts", "Publishes that the metastore refused."),
+    _count("repeated_records", "repeats", "Records read again and dropped, as when partitions move."),
+    _count("conflicts", "conflicts", "Publishes that the metastore refused, as when partitions move."),
     _Figure(
         "counter",
         "drains",
-        "Drains of pipelines.",
+        "Drains of pipelines, settled or failed.",
         lambda metrics: {outcome: metrics.totals.drains[outcome] for outcome in DRAIN_OUTCOMES},
         "outcome",
     ),
     _Figure("counter", "scalings", "Decisions to resize.", lambda metrics: metrics.totals.scalings, "reason"),
     _Figure("counter", "holds", "Decisions not to resize.", lambda metrics: metrics.totals.holds, "reason"),
     _Figure("gauge", "lag_records", "Records that the checkpoint does not cover.", lambda v: v.status.lag),
-    _Figure("gauge", "record_age_seconds", "Age of the latest records published.", lambda v: v.record_age_s),
+    _Figure(
+        "gauge",
+        "record_age_seconds",
+        "Age of the last record published by the pipeline furthest behind; 0 with nothing to read.",
+        lambda v: v.record_age_s,
+    ),
     _Figure(
         "gauge",
         "uncommitted_stages",
@@ -85,6 +95,8 @@ _FIGURES = (
         "state",
     ),
 )
+PUBLISH_DURATION = _Other("publish_duration_seconds", "Time spent publishing.")
+RELOAD = _Other("last_reload_successful", "0 if the last reload was refused, in whole or for an ingest.")
 
 
 def require_prometheus() -> None:
@@ -97,16 +109,12 @@ def exposition(ingests: Mapping[str, IngestMetrics], *, is_as_configured: bool) 
     from prometheus_client import core, generate_latest
 
     publishes = core.SummaryMetricFamily(
-        "headrace_publish_duration_seconds", "Time spent publishing.", labels=["ingest"]
+        f"headrace_{PUBLISH_DURATION.name}", PUBLISH_DURATION.help, labels=["ingest"]
     )
     for name, metrics in ingests.items():
         publishes.add_metric([name], metrics.totals.counts.publishes, metrics.totals.counts.publish_s)
-    reloads = core.GaugeMetricFamily(
-        "headrace_last_reload_successful",
-        "0 if the last reload was refused, in whole or for an ingest.",
-        is_as_configured,
-    )
-    families = [*(_family(figure, ingests) for figure in _FIGURES), publishes, reloads]
+    reloads = core.GaugeMetricFamily(f"headrace_{RELOAD.name}", RELOAD.help, is_as_configured)
+    families = [*(_family(figure, ingests) for figure in FIGURES), publishes, reloads]
     return generate_latest(SimpleNamespace(collect=lambda: families))
 
 

@@ -39,7 +39,7 @@ class Reason(StrEnum):
     FIXED = "fixed"
 
 
-_BECAUSE: Mapping[str, str] = {
+BECAUSE: Mapping[str, str] = {
     Reason.BACKLOG: "there is a backlog to clear",
     Reason.INPUT_SPIKE: "the input has jumped",
     Reason.HIGH_LOAD: "the load is more than they can keep up with",
@@ -110,11 +110,9 @@ def explain(current: int, target: int, reasons: Sequence[str], figures: Mapping[
     """A reason that only a newer Headrace or a policy knows is shown by its name."""
     verb = "growing" if target > current else "shrinking"
     act = "holding at" if target == current else f"{verb} from {current} to"
-    because = " and ".join(
-        _BECAUSE.get(reason, f"of {reason}") for reason in reasons if reason != Reason.LATE
-    )
+    because = " and ".join(BECAUSE.get(reason, f"of {reason}") for reason in reasons if reason != Reason.LATE)
     if Reason.LATE in reasons:
-        because += f"; {_BECAUSE[Reason.LATE]}"
+        because += f"; {BECAUSE[Reason.LATE]}"
     facts = ", ".join(form.format(figures[name]) for name, form in _SHOWN.items() if name in figures)
     brackets = "; ".join(filter(None, ("|".join(reasons), facts)))
     return f"{act} {target} pipeline{'s' * (target != 1)} because {because} ({brackets})"

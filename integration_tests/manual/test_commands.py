@@ -7,10 +7,12 @@ import subprocess
 import tomllib
 
 import pytest
+from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 
 from integration_tests.manual.shop import AVRO, ORDERS, as_avro, as_protobuf, fill
 from tests.support.manual import ROOT, examples
+from tests.support.transcripts import TRANSCRIBED
 
 # Their examples need Ray or a container engine, so `make test-ray` and `make test-containers` run them.
 # Those of the last need records of certain days, which `tests/runtime/test_ranges.py` has.
@@ -19,6 +21,7 @@ ALL_PUBLISHED = f"{len(ORDERS):,} records published as {len(ORDERS):,} rows"
 EXPECTED = {
     "run": ALL_PUBLISHED,
     "check": "orders: ok",
+    "peek": r'value +{"id": 0, "customer": "ada"',
     "status": "orders: stopped",
     "decisions": r"Z orders \w{8}: holding",
     "simulate": "times the least pipeline-time",
@@ -41,7 +44,10 @@ def commands(*programs):
     """Each with the variables that its block has exported before it."""
     found = []
     for example in examples():
-        if example.language in ("sh", "console") and not example.name.startswith(ELSEWHERE):
+        is_transcript = example.language == "console" and example.name.startswith(TRANSCRIBED)
+        if example.language in ("sh", "console") and not (
+            is_transcript or example.name.startswith(ELSEWHERE)
+        ):
             exported = {}
             for index, words in enumerate(example.commands()):
                 if words[0] == "export":
@@ -65,7 +71,7 @@ def test_headrace(words, exported, shop, command, request, tmp_path):
     env |= {name: shop.localize(value) for name, value in exported.items()}
     arguments = [shop.localize(word) for word in words[1:]]
     [action] = [action for action in EXPECTED if arguments[: len(action.split())] == action.split()]
-    if action not in ("run", "check", "simulate"):
+    if action not in ("run", "check", "peek", "simulate"):
         (tmp_path / "first.py").write_text(REFUSE_ONE)
         earlier = earlier_run(arguments[len(action.split()) :], shop)
         command("run", *earlier, "--name=orders", "--transform=first:refuse", env=env).succeeds()
@@ -99,6 +105,11 @@ def provide(request, shop, line):
         )
     elif encode:
         shop.lead("kafka://localhost:9092/orders", kafka.url(fill(kafka, None, encode)))
+    if "start=committed" in line:
+        # As a connector leaves its group, here before its first record.
+        consumer = Consumer({"bootstrap.servers": kafka.address, "group.id": "connect-orders"})
+        consumer.commit(offsets=[TopicPartition("orders", each, 0) for each in (0, 1)], asynchronous=False)
+        consumer.close()
     if "nats://" in line:
         nats = request.getfixturevalue("nats")
         shop.lead(r"nats://localhost:4222/\w+", nats.url(fill(nats)))

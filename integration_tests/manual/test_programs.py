@@ -7,7 +7,6 @@ import re
 import subprocess
 import sys
 import tomllib
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,10 +20,11 @@ from benchmarks.scaling.cases import MODEL, controller, steps
 from headrace.scaling.simulator import simulate
 from integration_tests.manual.shop import ORDERS, fill
 from integration_tests.manual.test_commands import ALL_PUBLISHED, ELSEWHERE
-from tests.support import Store, catch_up, soon
+from tests.support import Store, catch_up
 from tests.support.manual import ROOT, example, examples
 from tests.support.servers.secured_kafka import SecuredKafka
 from tests.support.servers.secured_postgres import SecuredPostgres
+from tests.support.transcripts import TRANSCRIBED
 
 EVERY = len(ORDERS)
 SQLITE = Store("sqlite:///shop.db")
@@ -49,8 +49,6 @@ TEST_MODULES = [each.name for each in examples() if each.name.startswith("docs/g
 SINGLES = {
     "docs/reference/handlers.md:python:1",
     "docs/reference/handlers.md:toml:0",
-    "README.md:python:0",
-    "README.md:toml:0",
     "docs/reference/shaping.md:toml:0",
     "docs/reference/routing.md:toml:0",
     "docs/reference/formats.md:python:0",
@@ -72,25 +70,8 @@ def evaluate(text, names):
 
 def test_no_example_is_left_out():
     others = (each for each in examples() if each.language not in ("sh", "console"))
-    names = {each.name for each in others if not each.name.startswith(ELSEWHERE)}
+    names = {each.name for each in others if not each.name.startswith((*ELSEWHERE, *TRANSCRIBED))}
     assert names == {*LIBRARY, *READERS, *TEST_MODULES, *SINGLES}
-
-
-async def test_the_readmes_consumer(shop):
-    shop.store.execute("CREATE TABLE bills (customer text, cents int)")
-    consuming = asyncio.create_task(evaluate(shop.localize(example("README.md:python:0").text), {}))
-    await soon(lambda: consuming.done() or shop.store.count("bills") >= EVERY)
-    consuming.cancel()
-    with suppress(asyncio.CancelledError):
-        await consuming
-    assert shop.store.count("bills") == EVERY
-
-
-def test_the_readmes_config(shop, command):
-    Path("bills.toml").write_text(shop.localize(example("README.md:toml:0").text))
-    command("run", "--config=bills.toml", "--until-caught-up").succeeds()
-    assert shop.store.execute("SELECT count(*), min(cents) FROM bills") == [(EVERY - 1, 0)]
-    assert shop.store.dicts("SELECT * FROM bills WHERE cents = 7") == [{"customer": "ada", "cents": 7}]
 
 
 def test_shaping(shop, kafka, command):

@@ -185,7 +185,7 @@ def test_metrics_sum_over_processes_and_pass_promtool(command, store):
     run_promtool("check", "metrics", text=text)
 
     served = set(re.findall(r"# TYPE (\w+)", text))
-    assert served <= set(re.findall(r"headrace_\w+", (ROOT / "docs/guides/operations.md").read_text()))
+    assert served <= set(re.findall(r"headrace_\w+", (ROOT / "docs/reference/metrics.md").read_text()))
     assert set(re.findall(r"headrace_\w+", (ROOT / "examples/alerts.yml").read_text())) <= served
 
     idle = [socket.create_connection(("127.0.0.1", endpoints.port)) for _ in range(80)]

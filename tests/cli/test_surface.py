@@ -14,7 +14,7 @@ import headrace
 import headrace.testing
 import pytest_headrace
 from headrace.cli.config.options import OPTION_GROUPS
-from headrace.cli.main import COMMANDS, _parser
+from headrace.cli.main import COMMANDS, make_parser
 from headrace.ingest.plugins import source_class
 from headrace.scaling import Reason
 from tests.cli.support import Endpoints, append
@@ -99,7 +99,7 @@ def test_extras_and_entry_points():
 
 def test_flags():
     assert_pinned(
-        "flag", (flag for command in (None, *COMMANDS) for flag in flags(_parser(command), "headrace"))
+        "flag", (flag for command in (None, *COMMANDS) for flag in flags(make_parser(command), "headrace"))
     )
 
 

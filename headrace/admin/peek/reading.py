@@ -31,7 +31,7 @@ class Query:
     wants_schemas: bool = False
 
 
-class _Span(NamedTuple):
+class Span(NamedTuple):
     partition: str
     after: Position
     through: Position
@@ -45,7 +45,7 @@ async def read(source: Source, query: Query) -> list[Chunk]:
     is_tail = query.start == "latest" and query.position is None
     turns = asyncio.Semaphore(_PARTITIONS_AT_ONCE)
 
-    async def of_partition(span: _Span) -> list[Chunk]:
+    async def of_partition(span: Span) -> list[Chunk]:
         async with turns:
             return await (_last if is_tail else _first)(source, query, span)
 
@@ -60,7 +60,7 @@ async def read(source: Source, query: Query) -> list[Chunk]:
     return records[-query.limit :] if is_tail else records[: query.limit]
 
 
-async def _spans(source: Source, query: Query, description: Description) -> list[_Span]:
+async def _spans(source: Source, query: Query, description: Description) -> list[Span]:
     chosen = (
         dict.fromkeys(_partition(name, description) for name in query.partitions) or description.partitions
     )
@@ -74,7 +74,7 @@ async def _spans(source: Source, query: Query, description: Description) -> list
             check_order(start, query.end, now)
         starts = await positions_at(start, source, description)
     ends = await positions_at("latest" if query.end is None else resolve(query.end, now), source, description)
-    return [_Span(p, max(starts[p], description.partitions[p].oldest), ends[p]) for p in chosen]
+    return [Span(p, max(starts[p], description.partitions[p].oldest), ends[p]) for p in chosen]
 
 
 def _partition(name: str, description: Description) -> str:
@@ -87,16 +87,16 @@ def _partition(name: str, description: Description) -> str:
     return name if name in known else numbered[0]
 
 
-async def _first(source: Source, query: Query, span: _Span) -> list[Chunk]:
+async def _first(source: Source, query: Query, span: Span) -> list[Chunk]:
     found: list[Chunk] = []
-    async for page in _pages(source, query, span, query.limit):
+    async for page in pages(source, span, query.limit, wants_schemas=query.wants_schemas):
         found += (record for record in page if record.positions[0] >= (query.position or ()))
         if len(found) >= query.limit:
             break
     return found[: query.limit]
 
 
-async def _last(source: Source, query: Query, span: _Span) -> list[Chunk]:
+async def _last(source: Source, query: Query, span: Span) -> list[Chunk]:
     """A broker reads only forwards, so this reads ever longer stretches, each before the one it has read."""
     found: list[Chunk] = []
     # A position of several numbers may be one of many in a batch, so there the first step is short.
@@ -115,19 +115,22 @@ async def _last(source: Source, query: Query, span: _Span) -> list[Chunk]:
             after = ()
         stretch = span._replace(after=max(after, span.after))
         earlier: list[Chunk] = []
-        async for page in _pages(source, query, stretch, _PAGE_RECORDS):
+        async for page in pages(source, stretch, _PAGE_RECORDS, wants_schemas=query.wants_schemas):
             earlier = [*earlier, *page][-query.limit :]
         found = [*earlier, *found]
         span, step = span._replace(through=min(stretch.after, span.through)), max(step * _GROWTH, 1)
     return found[-query.limit :]
 
 
-async def _pages(source: Source, query: Query, span: _Span, most: int) -> AsyncIterator[list[Chunk]]:
+async def pages(
+    source: Source, span: Span, most: int, *, wants_schemas: bool = False
+) -> AsyncIterator[list[Chunk]]:
+    """The span's records, a chunk for each, about `most` at a time."""
     partition, after, through = span
     while after < through:
         if len(through) == 1:
             most = min(most, through[0] - (after or (-1,))[0])
-        chunks = await source.sample({partition: after}, most, wants_schemas=query.wants_schemas)
+        chunks = await source.sample({partition: after}, most, wants_schemas=wants_schemas)
         if chunks is None:
             raise ConfigError(
                 f"a {source.url.scheme}:// source cannot be read without joining its "

@@ -34,16 +34,20 @@ def select_one(arguments: argparse.Namespace) -> Settings:
 def each_ingest(
     config: Config, *, also: Callable[[Metastore], list[str]] = lambda _: []
 ) -> Iterator[tuple[str, Metastore]]:
-    """Each by name, with a metastore that can only be read. `also` gives names without a checkpoint.
+    """Each by name, with a metastore that can only be read. `also` gives names without a checkpoint."""
+    return ((name, metastore) for name, metastore, _ in each_with_settings(config, also=also))
 
-    One that cannot be found hides no other: its error is raised after them.
-    """
+
+def each_with_settings(
+    config: Config, *, also: Callable[[Metastore], list[str]] = lambda _: []
+) -> Iterator[tuple[str, Metastore, Settings]]:
+    """An ingest that cannot be found hides no other: its error is raised after them."""
     errors: list[HeadraceError] = []
     for settings in config.ingests:
         try:
             with closing(Metastore(settings.metastore_url(), read_only=True)) as metastore:
                 for name in names_in(metastore, settings.name or settings.read(NAME), also):
-                    yield name, metastore
+                    yield name, metastore, settings
         except HeadraceError as error:
             errors.append(error)
     if len(errors) > 1:

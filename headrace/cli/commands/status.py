@@ -13,7 +13,8 @@ from headrace.cli.output import clock, emit, many, paragraph, table, timestamp
 from headrace.monitoring.overview import overview
 from headrace_checkpoint import HEARTBEAT_INTERVAL_S, ConfigError, HeadraceError
 
-from .selection import add_selection, each_ingest, select
+from .selection import add_selection, each_with_settings, select
+from .stopped_lag import StoppedLag
 
 _MOST_PARTITIONS_SHOWN = _MOST_ROUTES_SHOWN = 24
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
@@ -22,15 +23,22 @@ _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 def add_to(commands: Any) -> None:
     parser = commands.add_parser(
         "status",
-        description="Show each ingest's runners, rate, lag and dead letters. It reads only the metastore.",
+        description="Show each ingest's runners, rate, lag and dead letters, from the metastore. Given the "
+        "source of an ingest that has no runner, it asks the broker for the lag, and changes nothing there.",
     )
     add_selection(parser)
+    parser.add_argument(
+        "--source", help="The source's URL, for the lag of a stopped ingest. --config has it."
+    )
+    parser.add_argument("--source-file", metavar="FILE", help="A file that holds that URL.")
     parser.add_argument("--watch", action="store_true", help="Show it again every 2 s, until Ctrl-C.")
     parser.set_defaults(command=_status)
 
 
 def _status(arguments: argparse.Namespace) -> int:
     config = select(arguments)
+    if arguments.source is not None or arguments.source_file is not None:
+        config.ingests[0].source()  # A mistake in what was just typed is an error, and no mere note.
     if not arguments.watch:
         _show(config, as_json=arguments.json)
         return 0
@@ -56,8 +64,10 @@ def _watch(config: Config, *, as_json: bool) -> None:
 
 
 def _show(config: Config, *, as_json: bool) -> None:
-    for name, metastore in each_ingest(config):
+    stopped = StoppedLag()
+    for name, metastore, settings in each_with_settings(config):
         fields = {"at": timestamp(time.time()), **overview(metastore, name)}
+        fields |= stopped.fields(fields, metastore, settings)
         emit(fields, _lines(fields), as_json=as_json)
 
 
@@ -65,6 +75,8 @@ def _lines(fields: dict[str, Any]) -> Iterator[str]:
     parts = [fields["state"], *fields["problems"]]
     if fields["runners"]:
         parts += [f"{fields['records_per_s']:,.0f} records/s", f"lag {_count(fields['lag'])}"]
+    elif fields["lag"] is not None:
+        parts.append(f"lag {'at least ' * fields['lag_is_lower_bound']}{fields['lag']:,}")
     if fields["record_age_s"]:
         parts.append(f"records {clock(fields['record_age_s'])} old")
     parts += [
@@ -80,6 +92,8 @@ def _lines(fields: dict[str, Any]) -> Iterator[str]:
         yield f"  published but not yet visible: {many(stages, 'stage')}, for {age}"
     if fields["error"]:
         yield from (f"  {line}" for line in fields["error"].split("\n"))
+    if fields["no_lag_because"]:
+        yield from (f"  {line}" for line in f"lag unknown: {fields['no_lag_because']}".split("\n"))
     if fields["subscription"]:
         yield f"  subscription {fields['subscription']}"
     for runner in fields["runners"]:
