@@ -27,6 +27,11 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in PAGES if page != "README.md" and f"]({page})" not in readme] == []
+
+
 @pytest.mark.parametrize("page", ["docs/explanation/architecture.md", "CONTRIBUTING.md"])
 def test_the_files_that_a_page_names_exist(page):
     paths = re.findall(r"`(\w+/[\w/]+(?:\.\w+)?)`", (ROOT / page).read_text())

@@ -214,7 +214,8 @@ class Option:
             found = read_options(declared, value, of="client_options")
             return {name: setting for name, setting in found.items() if setting is not None}
 
-        return cls("client_options", f"Settings of {client}, as a table or name=value,name=value.", parse)
+        help = f"Settings of {client}, as a table or name=value,name=value: {', '.join(sorted(passed_on))}."
+        return cls("client_options", help, parse)
 
     def read(self, value: object) -> Any:
         if value is None and (value := self.default) is None:

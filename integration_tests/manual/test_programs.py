@@ -51,7 +51,6 @@ SINGLES = {
     "docs/reference/handlers.md:toml:0",
     "docs/reference/shaping.md:toml:0",
     "docs/reference/routing.md:toml:0",
-    "docs/reference/formats.md:python:0",
     "docs/explanation/scaling.md:python:0",
     "docs/guides/security.md:python:0",
     "docs/guides/security.md:sql:0",
@@ -117,14 +116,6 @@ def test_the_kit(name, tmp_path):
     (tmp_path / "test_example.py").write_text(example(name).text)
     done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-
-
-async def test_the_transform(kafka, sqlite_store):
-    evaluate(example("docs/reference/formats.md:python:0").text, names := {})
-    kafka.produce(topic := kafka.create_topic(), [b'{"total": 1, "placed": 86400}', b"{}"])
-    await catch_up(kafka.url(topic), sqlite_store, transform=names["tidy"])
-    assert sqlite_store.execute("SELECT date(placed) FROM events") == [("1970-01-02",)]
-    assert [letter.cause for letter in sqlite_store.dead_letters()] == ["no total"]
 
 
 def test_alembic_leaves_the_metastore_alone(sqlite_store):

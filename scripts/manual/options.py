@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from headrace import Option, Tls
+from headrace import Option, Tls, TopicSelection
 from headrace.cli.config.options import OPTION_GROUPS
 from headrace.ingest.plugins import source_class
 
@@ -30,6 +30,7 @@ def page() -> str:
     kafka, *others = sources.values()
     groups["Every source"] = [option for option in kafka if all(_has(each, option) for each in others)]
     groups["TLS for brokers"] = [option for option in Tls.options if not _has(_all(groups), option)]
+    groups["Patterns on Kafka and Pulsar"] = [TopicSelection.option]
     described = _all(groups)
     for title, options in sources.items():
         groups[title] = [option for option in options if not _has(described, option)]
