@@ -1,5 +1,6 @@
 """aiokafka's records as chunks."""
 
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -7,21 +8,22 @@ from aiokafka import TopicPartition
 
 from headrace import RECORD_OVERHEAD_BYTES, Chunk, Envelope, Mark
 
+from ._client.records import Records, no_records, values_of
 from .partitions import name_of, position_before
 
-_offset, _value = attrgetter("offset"), attrgetter("value")
+_offset = attrgetter("offset")
 
 
 class Taken:
     """Records of one partition, in the order of their offsets."""
 
     def __init__(self) -> None:
-        self._records: list[Any] = []
+        self._records = no_records()
         self._payloads: list[bytes | None] = []
 
-    def add(self, records: list[Any]) -> int:
+    def add(self, records: Sequence[Any]) -> int:
         """Returns about what they weigh. For records just read, which are still in the CPU's cache."""
-        payloads = list(map(_value, records))
+        payloads = values_of(records)
         self._records += records
         self._payloads += payloads
         beside = RECORD_OVERHEAD_BYTES + _envelope(records[0]).size_bytes() if records else 0
@@ -47,6 +49,7 @@ class Taken:
             open_envelope=_envelope,
             through=position_before(reached),
             mark=mark,
+            header_names=records.header_names() if isinstance(records, Records) else None,
         )
 
 

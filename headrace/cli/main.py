@@ -35,7 +35,9 @@ class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         from importlib.metadata import version  # Here, since it would slow down --help.
 
-        print(f"headrace {version('headrace')}")
+        import headrace_kernel
+
+        print(f"headrace {version('headrace')} ({headrace_kernel.describe()})")
         parser.exit()
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum, auto
 from typing import Any, NamedTuple
 
 from headrace_checkpoint.metastore.key_versions import Version
@@ -18,6 +19,29 @@ class Key(NamedTuple):
     version: Version
 
 
+class Encoding(StrEnum):
+    """The forms in which the kernel can give a sink its rows."""
+
+    # The rows of PostgreSQL's binary COPY, as bytes. JSON is jsonb, unless its type holds a NUL.
+    COPY = auto()
+    # For each column its length, its Arrow buffers, and the same for its children. Numbers have 64 bits, times
+    # are in microseconds, and a column without buffers is all null.
+    ARROW = auto()
+
+
+class Encoded(NamedTuple):
+    """Rows that no Python has touched. Row i comes from record `numbers[i]`.
+
+    `columns` lacks those that are to take their default. `Changes.rows[i]` belongs before byte `places[i]` of a
+    COPY, or before that row of the arrays.
+    """
+
+    columns: Sequence[Column]
+    data: Any
+    numbers: Sequence[int]
+    places: Sequence[int] = ()
+
+
 @dataclass(slots=True)
 class Changes:
     """The rows of a batch, in order. Row i comes from the batch's record `numbers[i]`.
@@ -25,7 +49,8 @@ class Changes:
     For a sink with a schema store, a row is a tuple of values for `columns`, made for `schema`. With a key,
     row i replaces the row of `keys[i]`, and None deletes it. Any other sink gets `records`.
 
-    Each record that has no row is in `causes`, and becomes a dead letter, or in `skipped`.
+    Each record that has no row is in `causes`, and becomes a dead letter, or in `skipped`. A sink that
+    names an `encoding` may get most rows in `encoded` instead, which `slice` and `reject` leave as it is.
     """
 
     schema: Schema = field(default_factory=Schema)
@@ -36,9 +61,10 @@ class Changes:
     causes: dict[int, str] = field(default_factory=dict)
     skipped: list[int] = field(default_factory=list)
     tombstones: set[int] = field(default_factory=set)
+    encoded: Encoded | None = None
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.rows) + (len(self.encoded.numbers) if self.encoded else 0)
 
     @property
     def records(self) -> list[Record]:
@@ -58,6 +84,8 @@ class Changes:
             self.rows = [self.rows[index] for index in kept]
             self.numbers = [self.numbers[index] for index in kept]
             self.keys = self.keys and [self.keys[index] for index in kept]
+            if self.encoded:
+                self.encoded = self.encoded._replace(places=[self.encoded.places[index] for index in kept])
             self.skipped = [number for number in self.skipped if number not in causes]
             self.tombstones -= causes.keys()
             self.causes |= causes

@@ -81,6 +81,8 @@ class Chunk:
 
     `mark` is stored with the checkpoint that covers this chunk, unless that has one of a higher position, and
     comes back in `Checkpoint.marks`. A chunk may carry nothing else.
+
+    `header_names` has the name of every header of its records, if the connector knows them at no cost.
     """
 
     topic: str
@@ -91,6 +93,7 @@ class Chunk:
     open_envelope: Callable[[Any], Envelope] = _is_envelope
     through: Position = ()
     mark: Mark | None = None
+    header_names: frozenset[str] | None = field(default=None, compare=False)
     _payload_bytes: int | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:

@@ -14,7 +14,8 @@ from typing import Any, ClassVar, NamedTuple
 from headrace_checkpoint import ConfigError, HeadraceError, Metastore, StoredIngest
 from headrace_checkpoint.metastore.bindings import has_published
 
-from .changes import Changes
+from .changes import Changes, Encoding
+from .columns import Column
 from .errors import Reject
 from .options import Option, duration, read_options
 from .records import Record
@@ -102,6 +103,10 @@ class Sink:
     def follows(self, own: StoredIngest, known: Sequence[StoredIngest]) -> bool:
         """Whether this is the destination that an ingest knew under another label."""
         return False
+
+    def encoding(self, columns: Sequence[Column]) -> Encoding | None:
+        """The form in which `write_stream` or the buffer's `add` takes `Changes.encoded`, if it does."""
+        return None
 
     def local_part(self) -> str | None:
         """Describe any part that only this machine can reach, such as "a local folder"."""

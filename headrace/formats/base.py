@@ -1,13 +1,16 @@
 """What a format implements. A new one needs `parse`, and a line in `decoder.FORMATS`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.contracts import Chunk
 from headrace.contracts.columns import Column, Row, Type
 
 from .events import Event
+
+if TYPE_CHECKING:
+    from headrace_kernel._native import Encoder
 
 
 class Read(NamedTuple):
@@ -30,6 +33,8 @@ class FastPath(ABC):
 
     # Whether `rows` may wait for a server.
     does_io = False
+    # A record with this header is to be read otherwise than its payload suggests.
+    overriding_header: str | None = None
 
     @abstractmethod
     def rows(self, payloads: Sequence[bytes]) -> tuple[list[Row], set[int]]:
@@ -38,6 +43,10 @@ class FastPath(ABC):
     @abstractmethod
     def learn(self, records: Sequence[Mapping[str, Any]]) -> None:
         """Be shown the payloads' values of records that it passed over and that turned out to fit."""
+
+    def add_writers(self, encoder: "Encoder", payloads: Iterable[bytes]) -> bool:
+        """Tell the kernel how to read such payloads, and say whether that was news. It may wait as `rows` does."""
+        return False
 
 
 class Format(ABC):

@@ -1,12 +1,14 @@
 """Builds typed rows from a batch of records, and alters the destination's schema where they need that."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import repeat
 from operator import add
 from typing import Any
 
+import headrace_kernel
 from headrace.contracts import Changes, FastPathMiss, Reject
-from headrace.contracts.columns import Kind, Row, Schema, Type
+from headrace.contracts.changes import Encoding
+from headrace.contracts.columns import Column, Kind, Row, Schema, Type
 from headrace.formats.base import FastPath
 from headrace.formats.decoder import Decoder
 from headrace_checkpoint import Busy, ConfigError
@@ -22,10 +24,18 @@ _SAMPLE_RECORDS = 512
 _MOST_ROUNDS = 8
 # Of a slice's records that were shaped, to show the fast path their payloads.
 _MOST_PARSED_AGAIN = 64
+# The kernel makes no object for a value, so more of them stay in the processor's cache.
+_ENCODED_SLICE_RECORDS = 4096
 
 
 class RowBuilder:
-    def __init__(self, decoder: Decoder, store: SchemaStore) -> None:
+    def __init__(
+        self,
+        decoder: Decoder,
+        store: SchemaStore,
+        encoding: Callable[[Sequence[Column]], Encoding | None] | None = None,
+    ) -> None:
+        self._sinks_encoding = encoding
         self._decoder = decoder
         self._store = store
         self._options = store.options
@@ -56,18 +66,51 @@ class RowBuilder:
         raise Busy("the schema keeps changing while a batch is being prepared for it")
 
     def direct_layout(self) -> Layout | None:
-        """The current layout, if payloads can go straight into it, with no user's code or I/O on the way."""
+        """The current layout, if payloads can go straight into it, with no user's code on the way."""
         layout = self._current_layout()
-        return layout if self._fast_path and not self._fast_path.does_io else None
+        return layout if self._fast_path and (not self.does_io or self._encoding(layout)) else None
+
+    @property
+    def does_io(self) -> bool:
+        """Whether `stream` may wait for a server."""
+        return bool(self._fast_path and self._fast_path.does_io)
 
     def stream(self, layout: Layout, records: Records) -> Iterator[Changes]:
         """What `build` would give for the direct layout, a slice at a time. Raises `FastPathMiss`."""
         unplaced: list[Mapping[str, Any]] = []
-        for start, payloads in records.slices():
-            rows = self._slice(layout, records, start, payloads, unplaced, {})
+        if encoding := self._encoding(layout):
+            slices = self._encoded_slices(layout, records, encoding, unplaced)
+        else:
+            slices = (self._slice(layout, records, *some, unplaced, {}) for some in records.slices())
+        for rows in slices:
             if unplaced:
                 raise FastPathMiss
             yield self._with_metadata(layout, rows, records)
+
+    def _encoding(self, layout: Layout) -> Encoding | None:
+        if headrace_kernel.is_active and self._sinks_encoding and not self._options.metadata:
+            return self._sinks_encoding(layout.columns)
+        return None
+
+    def _encoded_slices(
+        self, layout: Layout, records: Records, encoding: Encoding, unplaced: list[Mapping[str, Any]]
+    ) -> Iterator[Changes]:
+        header = self._fast_path and self._fast_path.overriding_header
+        hidden = set(records.with_header(header)) if header else ()
+        for start, payloads in records.slices(_ENCODED_SLICE_RECORDS):
+            encoder = self._projection and self._projection.encoder(encoding)
+            shown = (
+                [None if n in hidden else p for n, p in enumerate(payloads, start)] if hidden else payloads
+            )
+            if encoder and (found := encoder.encode(start, shown)):
+                encoded, places = found
+                rows = self._slice(layout, records, start, payloads, unplaced, {}, only=list(places))
+                rows.encoded = encoded._replace(places=[places[number - start] for number in rows.numbers])
+            else:
+                rows = self._slice(layout, records, start, payloads, unplaced, {})
+                if encoder:
+                    encoder.learn(rows.rows)
+            yield rows
 
     def _grow(self, judged: Schema, unplaced: Sequence[Mapping[str, Any]], records: Records) -> bool:
         """Whether the schema is now another than the one that the records were judged by."""
@@ -104,14 +147,19 @@ class RowBuilder:
         payloads: list[bytes | None],
         unplaced: list[Mapping[str, Any]],
         transformed: dict[int, Any],
+        only: Sequence[int] | None = None,
     ) -> Changes:
-        quick, doubts = self._take_fast_path(layout, payloads, most_bytes=records.payload_bytes)
+        """The rows of all payloads, or `only` of those with these indexes."""
+        if only is None:
+            quick, doubts = self._take_fast_path(layout, payloads, most_bytes=records.payload_bytes)
+        else:
+            quick, doubts = [], only
         if not doubts:
             return Changes(layout.schema, layout.columns, quick, range(start, start + len(quick)))
         numbers: list[int] = []
         rows, examples, done = Changes(layout.schema, layout.columns, numbers=numbers), [], 0
         for index in (*doubts, len(payloads)):
-            if done < index:
+            if quick and done < index:
                 rows.rows += quick[done:index]
                 numbers += range(start + done, start + index)
             done = index + 1

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from headrace.contracts import Chunk, Reject
 from headrace.contracts.columns import DEFAULT, Column, Kind, Row, Schema, Type
+from headrace.formats.conversions import Conversion
 from headrace.formats.fitting import DoesNotFit, Fit, fits, fitter
 from headrace.formats.values import show
 
@@ -70,9 +71,12 @@ class Layout:
         """Whether it has every column that the options ask for. Until then it makes no row."""
         return bool(self.columns) and not self._lacking
 
+    def declaration(self, column: Column) -> tuple[Type, Conversion | None]:
+        return self._options.declarations.get(column.field, (column.type, None))
+
     def conversion(self, column: Column) -> tuple[Fit | None, Any]:
         """What converts and fits a value, if a conversion is declared, and any `Conversion.in_bulk`."""
-        declared, conversion = self._options.declarations.get(column.field, (column.type, None))
+        declared, conversion = self.declaration(column)
         if conversion is None:
             return None, None
         return conversion.fitter(declared, column.type), conversion.in_bulk(column.type)

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from headrace.contracts.changes import Encoding
 from headrace.contracts.columns import Column, Kind, Type
 from headrace.formats.base import FastPath, Read
 from headrace.formats.decoder import Decoder
 from headrace.formats.expressions import Path
 
+from .encoding import SliceEncoder
 from .layout import Layout
 
 _MOST_IGNORED_FIELDS = 256
@@ -25,8 +27,16 @@ class Projection:
         self._ignored: dict[Path, Kind] = {}
         # The places that hold no object in most records.
         self._plain: set[Path] = set()
+        self._reads: Sequence[Read] = ()
+        self._encoder: SliceEncoder | None = None
         is_direct = layout.is_complete and layout.fields and not decoder.transform
         self.fast_path = self._compile() if is_direct and self._shape.is_projection else None
+
+    def encoder(self, encoding: Encoding) -> SliceEncoder | None:
+        """What reads the same fields in the kernel."""
+        if self.fast_path and not (self._encoder and self._encoder.encoding is encoding):
+            self._encoder = SliceEncoder(self._decoder, self._layout, self.fast_path, self._reads, encoding)
+        return self._encoder
 
     def learn(self, examples: Sequence[Mapping[str, Any]], *, are_usual: bool) -> None:
         """Take in the payloads' values of good records that the fast path passed over."""
@@ -64,6 +74,7 @@ class Projection:
             self._ignored[path] = Kind.JSON if len(kinds) > 1 else next(iter(kinds), Kind.UNKNOWN)
 
     def _compile(self) -> FastPath | None:
+        self._encoder = None
         shape, paths = self._shape, [*filter(None, self._paths.values()), *self._ignored]
         if any(len(path) >= self._decoder.format.settings["max_depth"] for path in paths if len(path) > 1):
             return None
@@ -84,4 +95,5 @@ class Projection:
                 column = Column(name="", field="", type=Type(kind=kind))
                 takes_objects = shape.omits(path) or not shape.descends(path)
                 reads.append(Read(column, path, takes_objects=takes_objects, is_kept=False))
+        self._reads = reads
         return self._decoder.format.fast_path(reads)

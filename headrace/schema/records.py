@@ -22,9 +22,9 @@ class Records:
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def slices(self) -> Iterator[tuple[int, list[bytes | None]]]:
+    def slices(self, most: int = _SLICE_RECORDS) -> Iterator[tuple[int, list[bytes | None]]]:
         """The payloads, a few at a time, with the number of the first."""
-        most = min(_SLICE_BYTES * len(self) // max(self.payload_bytes, 1) + 1, _SLICE_RECORDS)
+        most = min(_SLICE_BYTES * len(self) // max(self.payload_bytes, 1) + 1, most)
         first = 0
         some: list[bytes | None] = []
         for chunk in self._chunks:
@@ -37,6 +37,16 @@ class Records:
                     first, some = first + most, []
         if some:
             yield first, some
+
+    def with_header(self, name: str) -> list[int]:
+        """The numbers of the records that have such a header."""
+        return [
+            start + index
+            for start, chunk in zip(self._starts, self._chunks, strict=False)
+            if chunk.header_names is None or name in chunk.header_names
+            for index in range(len(chunk))
+            if any(its == name for its, _ in chunk.envelope(index).headers)
+        ]
 
     def locate(self, number: int) -> tuple[Chunk, int]:
         which = bisect_right(self._starts, number) - 1

@@ -4,7 +4,7 @@ While batches need no new column and have no row refused, a sink that can stream
 it is decoded. The server then works while we do, and no batch of rows is ever in memory.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -35,6 +35,7 @@ class TransactionalWriter(SinkWriter):
         self._records = Records(())
         # The prepared batch, or the layout to stream it in.
         self._prepared: Changes | Layout | None = None
+        self._slices: Iterable[Changes] = ()  # Those to stream.
         self._stored = 0
         self._checkpoint = Checkpoint(epoch="")
         self._isolate = Search().isolate if sink.runs_user_code else isolate
@@ -52,6 +53,10 @@ class TransactionalWriter(SinkWriter):
             self._prepared = (self._layout_to_stream() if may_stream else None) or self.decode(
                 chunks, checkpoint
             )
+        if isinstance(self._prepared, Layout) and self._builder:
+            self._slices = self._builder.stream(self._prepared, self._records)
+            if self._builder.does_io:  # No transaction is to wait for a registry.
+                self._slices = list(self._slices)
         if isinstance(self._prepared, Changes):
             self.sink.prepare(self._prepared)
         if self._fatal and isinstance(self._prepared, Changes):
@@ -80,7 +85,7 @@ class TransactionalWriter(SinkWriter):
         return self._preview(chunks, checkpoint)
 
     def release(self) -> None:
-        self._records, self._prepared = Records(()), None
+        self._records, self._prepared, self._slices = Records(()), None, ()
         self.sink.release()
 
     def _write_isolating(self, changes: Changes, delta: CheckpointDelta | None) -> dict[int, str]:
@@ -151,8 +156,7 @@ class TransactionalWriter(SinkWriter):
 
         def slices() -> Iterator[Changes]:
             nonlocal offered
-            assert self._builder is not None
-            for part in self._builder.stream(layout, self._records):
+            for part in self._slices:
                 rest.causes |= part.causes
                 rest.skipped += part.skipped
                 rest.tombstones |= part.tombstones

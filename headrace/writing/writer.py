@@ -54,7 +54,8 @@ class SinkWriter(ABC):
         self._ingest = ingest
         self._metastore = metastore
         self._decoder = decoder
-        self._builder = RowBuilder(decoder, self.sink.schema_store) if self.sink.schema_store else None
+        store = self.sink.schema_store
+        self._builder = RowBuilder(decoder, store, self.sink.encoding) if store else None
 
     def decode(self, chunks: Sequence[Chunk], checkpoint: Checkpoint) -> Changes:
         """Apply the format, the transform and the schema. It commits any change that the schema needs."""

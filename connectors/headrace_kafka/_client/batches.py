@@ -4,6 +4,8 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from aiokafka import codec
+from aiokafka.errors import UnsupportedCodecError
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.util import decode_varint
 
@@ -12,6 +14,8 @@ from aiokafka.record.util import decode_varint
 _HEADER = struct.Struct(">qiib6xi")
 _BEFORE_THE_REST = 12
 _FORMAT = 2
+_COMPRESSION_AT, _BODY_AT = 22, 61
+_DECOMPRESS = {1: codec.gzip_decode, 2: codec.snappy_decode, 3: codec.lz4_decode, 4: codec.zstd_decode}
 
 
 class Header(NamedTuple):
@@ -41,6 +45,21 @@ def headers_in(data: bytes) -> Iterator[Header]:
         if version == _FORMAT:
             yield Header(first, first + distance, epoch, at, stop)
         at = stop
+
+
+def end_of_batch(data: bytes, start: int) -> int:
+    """Beyond `data` if the batch is cut short."""
+    length = int.from_bytes(data[start + 8 : start + _BEFORE_THE_REST], signed=True)
+    return start + _BEFORE_THE_REST + max(length, 0)
+
+
+def body_of(batch: bytes) -> bytes | None:
+    """A batch's records, if they were compressed."""
+    if not (number := batch[_COMPRESSION_AT] & 7):
+        return None
+    if number not in _DECOMPRESS:
+        raise UnsupportedCodecError(f"Unknown compression codec {number:#04x}")
+    return bytes(_DECOMPRESS[number](batch[_BODY_AT:]))
 
 
 def records_in(data: bytes, header: Header) -> list[Record]:

@@ -3,33 +3,38 @@
 aiokafka walks every record through a generator and wraps it in a `ConsumerRecord`, which costs three times as
 much as reading it. Here its generator sees one stand-in for each batch instead, so that checksums, aborted
 transactions and markers remain its business. The compiled reader's own records have every attribute that we
-use. An answer of any shape but the one we know is left to the public path.
+use. With the kernel, a stand-in covers many batches, and no record is an object. An answer of any shape but the one we know is left to the public path.
 """
 
+import sys
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
-from operator import attrgetter, itemgetter, length_hint
-from typing import Any
+from operator import attrgetter, itemgetter
+from typing import Any, cast
 from weakref import proxy
 
 from aiokafka import TopicPartition, errors
 from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.record.memory_records import MemoryRecords
 
+import headrace_kernel
 from headrace import HeadraceError
 from headrace_kafka.errors import RETRIABLE, fetch_failure, unreadable
 from headrace_kafka.partitions import name_of
 
-from .batches import headers_in, records_in
+from .batches import body_of, end_of_batch, headers_in, records_in
+from .records import Records, no_records
 
 _offset = attrgetter("offset")
 # aiokafka raises these itself, and would try any other again in silence.
 _RAISED = (errors.OffsetOutOfRangeError.errno, errors.TopicAuthorizationFailedError.errno)
 _DAMAGED = errors.CorruptRecordException.errno
 _EPOCHS_KEPT = 64
+# The kernel copies the values of about so much at a time.
+_SPLIT_BYTES = 512 << 10
 
 
 class Answers(dict[Any, Any]):
@@ -87,11 +92,11 @@ class Answers(dict[Any, Any]):
         self.failures[partition] = offset, unreadable(name_of(partition), offset, last, error)
 
 
-def _take(answer: Any, most: int | None = None) -> list[Any]:
+def _take(answer: Any, most: int | None = None) -> Sequence[Any]:
     """The answer's `getall`, without its loop."""
     if not answer.check_assignment(answer._topic_partition) or not answer.has_more():
         return []
-    records = list(islice(answer._partition_records, most))
+    records: Sequence[Any] = answer._partition_records.take(sys.maxsize if most is None else most)
     answer._update_position()
     if len(records) != most:
         answer._partition_records = None
@@ -99,54 +104,46 @@ def _take(answer: Any, most: int | None = None) -> list[Any]:
 
 
 class _Unpacked:
-    """What the fetcher needs of `PartitionRecords`: iteration that can be resumed, and the next offset."""
-
-    def __init__(self, records: Any, data: bytes, fail: Callable[[int, int, Exception], None]) -> None:
-        self._cursor = _Cursor(records, data, fail)
-        self._records = chain.from_iterable(self._cursor)
-
-    def __iter__(self) -> Iterator[Any]:
-        return self._records
-
-    @property
-    def next_fetch_offset(self) -> int:
-        return self._cursor.next_offset()
-
-
-class _Cursor:
-    """Yields an iterator over each batch that aiokafka lets through."""
+    """Takes the place of `PartitionRecords`, and gives the records of the batches that it lets through."""
 
     def __init__(self, records: Any, data: bytes, fail: Callable[[int, int, Exception], None]) -> None:
         self._data, self._fail = data, fail
-        records._records = _Batches(records._records, data)
+        records._records = (
+            _SplitBatches(data) if headrace_kernel.is_active and data else _Batches(records._records, data)
+        )
         records._contains_abort_marker = _is_abort
         records._consumer_record = _unwrap
         self._records = records
-        self._batch: list[Any] = []
-        self._left: Iterator[Any] = iter(())
+        self._batch: Sequence[Any] = []
+        self._taken = 0  # Of that batch.
 
-    def __iter__(self) -> "_Cursor":
-        return self
+    @property
+    def next_fetch_offset(self) -> int:
+        is_inside = self._taken < len(self._batch)
+        return int(self._batch[self._taken].offset if is_inside else self._records.next_fetch_offset)
 
-    def __next__(self) -> Iterator[Any]:
+    def take(self, most: int) -> Sequence[Any]:
+        taken = no_records()
+        while (room := most - len(taken)) and (self._taken < len(self._batch) or self._advance()):
+            taken += (some := self._batch[self._taken : self._taken + room])
+            self._taken += len(some)
+        return cast(Sequence[Any], taken)
+
+    def _advance(self) -> bool:
         wanted = self._records.next_fetch_offset
         try:
-            batch: list[Any] = next(self._records)
-        except StopIteration:
-            raise
+            batch = next(self._records, None)
         except Exception as error:
             # Not raised here, which would lose the good records that were taken before it.
             at = self._records.next_fetch_offset
             self._fail(at, next((h.last for h in headers_in(self._data) if h.last >= at), at), error)
-            raise StopIteration from None
+            return False
+        if batch is None:
+            return False
         # A fetch returns whole batches, even from the middle of one.
-        del batch[: bisect_left(batch, wanted, key=_offset)]
-        self._batch, self._left = batch, iter(batch)
-        return self._left
-
-    def next_offset(self) -> int:
-        left = length_hint(self._left)
-        return int(self._batch[-left].offset if left else self._records.next_fetch_offset)
+        self._batch = batch
+        self._taken = bisect_left(batch, wanted, key=_offset) if batch[0].offset < wanted else 0
+        return True
 
 
 class _Batches:
@@ -157,30 +154,88 @@ class _Batches:
 
     def next_batch(self) -> Any:
         batch = self._next_batch()
-        # Messages in the format before Kafka 0.11 have no producer id, and lack the rest too.
-        return (
-            batch if batch.is_control_batch or batch.producer_id is None else _WholeBatch(batch, self._data)
-        )
+        return _WholeBatch(batch, self._data) if _is_ordinary(batch) else batch
 
 
-class _WholeBatch:
+class _SplitBatches:
+    """The same with the kernel. Whatever that doubts is read by aiokafka."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data, self._at = data, 0
+
+    def has_next(self) -> bool:
+        return end_of_batch(self._data, self._at) <= len(self._data)
+
+    def next_batch(self) -> Any:
+        if split := headrace_kernel.native.split_plain(self._data, self._at, _SPLIT_BYTES):
+            values, envelopes, next_offset, size = split
+            self._at += size
+            return _PlainBatches(Records(values, envelopes), next_offset)
+        start, self._at = self._at, end_of_batch(self._data, self._at)
+        batch = MemoryRecords(data := self._data[start : self._at]).next_batch()
+        return _SplitBatch(batch, data) if _is_ordinary(batch) else batch
+
+
+def _is_ordinary(batch: Any) -> bool:
+    # Messages in the format before Kafka 0.11 have no producer id, and lack the rest too.
+    return not batch.is_control_batch and batch.producer_id is not None
+
+
+class _StandIn:
     """A batch whose only record is itself, at the offset of its last real one."""
 
-    def __init__(self, batch: Any, data: bytes) -> None:
-        self._batch, self._data = batch, data
-        self.validate_crc, self.is_control_batch = batch.validate_crc, False
-        self.producer_id, self.is_transactional = batch.producer_id, batch.is_transactional
-        self.base_offset, self.next_offset = batch.base_offset, batch.next_offset
+    is_control_batch = False
 
-    def __iter__(self) -> Iterator["_WholeBatch"]:
-        try:
-            self.records: list[Any] = list(self._batch)
-        except UnicodeDecodeError:  # In the name of a header.
-            header = next(each for each in headers_in(self._data) if each.first == self.base_offset)
-            self.records = records_in(self._data, header)
+    def __iter__(self) -> Iterator["_StandIn"]:
+        self.records = self._read()
         if self.records:  # Compaction can leave a batch empty.
             self.offset = self.records[-1].offset
             yield self
+
+    def _read(self) -> Sequence[Any]:
+        raise NotImplementedError
+
+
+class _PlainBatches(_StandIn):
+    """Batches that are intact and in no transaction."""
+
+    producer_id = None
+
+    def __init__(self, records: Records, next_offset: int) -> None:
+        self.records, self.next_offset = records, next_offset
+
+    def validate_crc(self) -> bool:
+        return True
+
+    def _read(self) -> Sequence[Any]:
+        return self.records
+
+
+class _WholeBatch(_StandIn):
+    def __init__(self, batch: Any, data: bytes) -> None:
+        self._batch, self._data = batch, data
+        self.validate_crc = batch.validate_crc
+        self.producer_id, self.is_transactional = batch.producer_id, batch.is_transactional
+        self.base_offset, self.next_offset = batch.base_offset, batch.next_offset
+
+    def _read(self) -> Sequence[Any]:
+        try:
+            return list(self._batch)
+        except UnicodeDecodeError:  # In the name of a header.
+            header = next(each for each in headers_in(self._data) if each.first == self.base_offset)
+            return records_in(self._data, header)
+
+
+class _SplitBatch(_WholeBatch):
+    """One that is compressed, in a transaction, or in doubt. `data` has no other."""
+
+    def __init__(self, batch: Any, data: bytes) -> None:
+        super().__init__(batch, data)
+        self.validate_crc = lambda: headrace_kernel.native.is_intact(data) or batch.validate_crc()
+
+    def _read(self) -> Sequence[Any]:
+        split = headrace_kernel.native.split_batch(self._data, body_of(self._data))
+        return Records(*split[:2]) if split else super()._read()
 
 
 def _is_abort(control_batch: Any) -> bool:
@@ -188,5 +243,5 @@ def _is_abort(control_batch: Any) -> bool:
     return any(ControlRecord.parse(record.key) == ABORT_MARKER for record in control_batch)
 
 
-def _unwrap(partition: object, record: Any) -> list[Any]:
-    return record.records if type(record) is _WholeBatch else [record]
+def _unwrap(partition: object, record: Any) -> Sequence[Any]:
+    return record.records if isinstance(record, _StandIn) else [record]

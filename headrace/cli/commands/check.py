@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+import headrace_kernel
 from headrace.admin.check import Findings, inspect
 from headrace.cli.config.flags import exit_status
 from headrace.cli.config.settings import enter_config, load
@@ -60,6 +61,7 @@ def _fields(name: str, source: str, destination: str, findings: Findings) -> dic
         "error": findings.error and str(findings.error),
         "source": source,
         "destination": destination,
+        "kernel": headrace_kernel.is_active,
         "partitions": findings.partitions,
         "has_checkpoint": findings.has_checkpoint,
         "ranges": [asdict(each) for each in findings.ranges],
@@ -77,6 +79,7 @@ def _lines(fields: dict[str, Any]) -> Iterator[str]:
     partitions = "" if fields["partitions"] is None else f", {many(fields['partitions'], 'partition')}"
     yield f"  from {fields['source']}{partitions}"
     yield f"  to {fields['destination']}"
+    yield f"  runs on {'the ' * fields['kernel']}{headrace_kernel.describe()}"
     if fields["has_checkpoint"] is not None:
         yield "  resumes from its checkpoint" if fields["has_checkpoint"] else "  has no checkpoint yet"
     for each in fields["ranges"]:

@@ -1,13 +1,14 @@
 """Avro, read with the schema that it was written with: a file's, a registry's, or the broker's."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
+import headrace_kernel
 from headrace.contracts import Chunk, Reject
 from headrace.contracts.columns import Type
 from headrace.formats.avsc.names import main_definition, resolve
 from headrace.formats.avsc.schema import Node, SchemaDocument, invalid
-from headrace.formats.base import Format
+from headrace.formats.base import FastPath, Format, Read
 from headrace.formats.codec import BadSchema, Bare, Codec
 from headrace.formats.errors import Malformed
 from headrace.formats.registry.client import Document
@@ -15,12 +16,14 @@ from headrace.formats.registry.framing import CodecCache, Framed
 from headrace.formats.schema_file import SchemaFile
 from headrace_checkpoint import ConfigError
 
+from .fast_path import AvroFastPath
 from .reader import AvroReader
 from .types import field_types
 
 
 class AvroCodec(Codec):
     def __init__(self, schema: Node, max_depth: int) -> None:
+        self.schema = schema
         self._max_depth = max_depth
         try:
             self._reader = AvroReader(schema)
@@ -53,8 +56,23 @@ class _FromFile(Bare):
                 "name a file beside it that holds only that type's full name, in quotes"
             )
 
+    def fast_path(self, reads: Sequence[Read]) -> FastPath | None:
+        schema = cast(AvroCodec, self._codec).schema
+        return AvroFastPath(lambda prefix: schema, is_framed=False) if headrace_kernel.is_active else None
+
     def advice(self, error: Malformed) -> str | None:
         return self._advice
+
+
+class _Registered(Framed):
+    def fast_path(self, reads: Sequence[Read]) -> FastPath | None:
+        return AvroFastPath(self._schema_of, is_framed=True) if headrace_kernel.is_active else None
+
+    def _schema_of(self, prefix: bytes) -> Node | None:
+        try:
+            return cast(AvroCodec, self.codec(prefix)).schema
+        except Reject:
+            return None
 
 
 class _Enveloped(Format):
@@ -91,7 +109,7 @@ def avro(settings: Mapping[str, Any]) -> Format:
         return AvroCodec(resolve(document, others), settings["max_depth"])
 
     if settings["schema_registry"]:
-        return Framed(settings, "AVRO", registered)
+        return _Registered(settings, "AVRO", registered)
     file: SchemaFile | None = settings["schema_file"]
     if file is None:
         return _Enveloped(settings)

@@ -12,7 +12,7 @@ from decimal import Decimal
 from functools import partial
 from itertools import compress, count, repeat
 from operator import attrgetter, is_, itemgetter, ne, not_
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 from msgspec import UNSET, Meta, Raw
@@ -24,6 +24,9 @@ from headrace.formats.shaping import drop
 from headrace.formats.values import as_double, exact_number
 
 from .repeats import repeats
+
+if TYPE_CHECKING:
+    from headrace_kernel._native import Encoder
 
 # Takes a column's raw values, and adds to the set the indexes of those that it cannot vouch for.
 Convert = Callable[[list[Raw], set[int]], list[Any]]
@@ -84,6 +87,11 @@ class JsonFastPath(FastPath):
         if not absent <= self._optional:
             self._optional |= absent
             self._compile()
+
+    def add_writers(self, encoder: "Encoder", payloads: Iterable[bytes]) -> bool:
+        if is_news := not encoder.has_writer(b""):
+            encoder.add_writer(b"", None)
+        return is_news
 
     def _compile(self) -> None:
         struct, self._blank, _ = self._struct(self._tree, "")

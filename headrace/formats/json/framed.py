@@ -1,7 +1,7 @@
 """JSON behind a registry's header. It describes itself, so its JSON Schema is looked up but not enforced."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from headrace.contracts import Reject
 from headrace.contracts.columns import Row
@@ -12,6 +12,9 @@ from headrace.formats.registry.framing import Framed
 from headrace.formats.registry.schema_ids import HEADER_BYTES
 
 from .parser import Json
+
+if TYPE_CHECKING:
+    from headrace_kernel._native import Encoder
 
 
 class _Body(Codec):
@@ -57,6 +60,13 @@ class _FramedFastPath(FastPath):
 
     def learn(self, records: Sequence[Mapping[str, Any]]) -> None:
         self._fast_path.learn(records)
+
+    def add_writers(self, encoder: "Encoder", payloads: Iterable[bytes]) -> bool:
+        headers = {payload[:HEADER_BYTES] for payload in payloads}
+        new = [header for header in headers if not encoder.has_writer(header) and self._is_known(header)]
+        for header in new:
+            encoder.add_writer(header, None)
+        return bool(new)
 
     def _is_known(self, header: bytes) -> bool:
         try:

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.contracts import Changes
 from headrace.contracts.columns import NESTED, Column, Kind, Row, Type
 from headrace.formats.fitting import DoesNotFit
 from headrace.schema.widening import refitter
@@ -40,6 +41,7 @@ class Converter:
         self._types = [column.type for column in columns]
         self._schema = pa.schema([(column.name, arrow_type_of(column.type)) for column in columns])
         self._arrow_types = self._schema.types
+        self._encoded_types = [arrow_type_of(to, json=pa.string()) for to in self._types]
 
     def batch(self, rows: Sequence[Row]) -> pa.RecordBatch:
         cells: list[Any] = reduce(iadd, rows, [])
@@ -47,6 +49,34 @@ class Converter:
         values = (cells[at::width] for at in range(width))
         arrays = list(map(_array, values, self._types, self._arrow_types))
         return pa.RecordBatch.from_arrays(arrays, schema=self._schema)
+
+    def merged(self, changes: Changes) -> tuple[pa.RecordBatch, Sequence[int]]:
+        """Its encoded rows and the others in their order, and the numbers of their records."""
+        if (encoded := changes.encoded) is None:
+            return self.batch(changes.rows), changes.numbers
+        arrays = list(map(_from_buffers, encoded.data, self._encoded_types))
+        batch = pa.RecordBatch.from_arrays(arrays, schema=self._schema)  # It casts those of another type.
+        if not changes.rows:
+            return batch, encoded.numbers
+        numbers = pa.array([*encoded.numbers, *changes.numbers], pa.int32())
+        order = pc.sort_indices(numbers)  # A stable sort, so the rows of one record keep their order.
+        return pa.concat_batches([batch, self.batch(changes.rows)]).take(order), numbers.take(
+            order
+        ).to_pylist()
+
+
+def _from_buffers(encoded: Any, to: pa.DataType) -> pa.Array:
+    length, buffers, parts = encoded
+    if not buffers:
+        return pa.nulls(length, to)
+    children = None
+    if pa.types.is_map(to):
+        entries = to.field(0).type
+        children = [_from_buffers((parts[0][0], [None], parts), entries)]
+    elif parts:
+        children = [_from_buffers(part, to.field(at).type) for at, part in enumerate(parts)]
+    wrapped = [None if each is None else pa.py_buffer(each) for each in buffers]
+    return pa.Array.from_buffers(to, length, wrapped, children=children)
 
 
 def _array(values: list[Any], to: Type, arrow_type: pa.DataType) -> pa.Array:

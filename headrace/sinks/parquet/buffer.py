@@ -1,7 +1,6 @@
 """Holds a Parquet sink's changes as files that grow on disk."""
 
 import math
-import struct
 from array import array
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,7 +11,8 @@ from headrace.contracts import Buffer, Changes, FastPathMiss
 from headrace.contracts.columns import Column, SchemaChanged
 from headrace.formats.fitting import DoesNotFit
 from headrace.sinks.files.arrow import Converter, beyond_floats, conformed
-from headrace.sinks.files.hive import PartitionBy, folders_of
+from headrace.sinks.files.hive import PartitionBy
+from headrace.sinks.files.placing import placed
 from headrace.sinks.files.writer import Files
 
 from .schema_store import FolderSchemaStore
@@ -45,12 +45,13 @@ class ParquetBuffer(Buffer):
         by, converter = self._partition_by, None
         batches, numbers, folders = [], array("i"), []
         for part in batch:
-            folders += folders_of(part, by) if by else []
-            if part.rows:
+            if part:
                 converter = converter or Converter(columns := part.columns)
                 schema = part.schema
-                batches.append(converter.batch(part.rows))
-                numbers.frombytes(struct.pack(f"{len(part)}i", *part.numbers))  # `extend` is slower.
+                rows, its_numbers, its_folders = placed(part, converter, by)
+                batches += [rows] if len(rows) else []
+                numbers.frombytes(its_numbers)
+                folders += its_folders
         if batches:
             table = pa.Table.from_batches(batches)
             if fields := beyond_floats(table, columns):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import msgspec
 
 from headrace.contracts import Buffer, Changes, SinkContext, Stage, StagedSink, Url
+from headrace.contracts.changes import Encoding
 from headrace.contracts.columns import Column
 from headrace.sinks.files.hive import folders_of
 from headrace.sinks.files.places import place_of
@@ -90,6 +91,9 @@ class ParquetSink(StagedSink):
         self.schema_store.check_partitioning(self.schema_store.schema(), changes.schema)
         if by := self.settings["partition_by"]:
             folders_of(changes, by)
+
+    def encoding(self, columns: Sequence[Column]) -> Encoding:
+        return Encoding.ARROW
 
     def open_buffer(self) -> Buffer:
         from .buffer import ParquetBuffer  # Here, since a supervisor has no use for pyarrow.

@@ -15,7 +15,8 @@ from psycopg.adapt import Dumper
 from psycopg.postgres import types as builtin_types
 from psycopg.pq import Format
 
-from headrace.contracts import Reject
+from headrace.contracts import FastPathMiss, Reject
+from headrace.contracts.changes import Changes, Encoding
 from headrace.contracts.columns import DEFAULT, Column, Kind, Row
 from headrace.formats.values import show
 from headrace.schema.inference import Capabilities
@@ -23,7 +24,7 @@ from headrace_checkpoint import Busy, ConfigError, Database
 
 from .postgres_access import Access, Target, without_denied
 from .postgres_catalog import COLUMNS, FIND, ORDERING
-from .postgres_copy import write_binary
+from .postgres_copy import Run, runs_of, write_binary
 from .postgres_parsing import find_altered, may_alter
 from .postgres_retyping import Retyping
 from .postgres_types import INFERRED, base_name, sql_type_of, type_of
@@ -63,6 +64,10 @@ def _column(name: str, sql_type: str, required: bool, has_default: bool, generat
         has_default=has_default,
         generated=generated,
     )
+
+
+def _is_binary(columns: Sequence[Column]) -> bool:
+    return not any(column.type.kind in (Kind.ARRAY, Kind.OTHER) for column in columns)
 
 
 class PostgresTable(Table):
@@ -273,8 +278,12 @@ class PostgresTable(Table):
             done += len(run)
         return stored
 
-    def stream(self, columns: Sequence[Column], slices: Iterable[Sequence[Row]]) -> int:
-        runs, stored = chain.from_iterable(self._runs(columns, rows) for rows in slices if rows), 0
+    def encoding(self, columns: Sequence[Column]) -> Encoding | None:
+        is_utf8 = self.database.connection.info.encoding == "utf-8"
+        return Encoding.COPY if self._may_copy and is_utf8 and _is_binary(columns) else None
+
+    def stream(self, columns: Sequence[Column], slices: Iterable[Changes]) -> int:
+        runs, stored = chain.from_iterable(self._streamed_runs(columns, part) for part in slices), 0
         with self._blaming():
             for given, alike in groupby(runs, itemgetter(0)):
                 if given is None:
@@ -283,6 +292,17 @@ class PostgresTable(Table):
                     stored += self._copy(self.full_name(), given, map(itemgetter(1), alike))
             self._execute(_CHECK_DEFERRED)
         return stored
+
+    def _streamed_runs(
+        self, columns: Sequence[Column], part: Changes
+    ) -> Iterator[tuple[Sequence[Column] | None, Any]]:
+        if part.encoded and not self._may_copy:
+            raise FastPathMiss
+        for run in filter(None, runs_of(part)):
+            if not isinstance(run, memoryview):
+                yield from self._runs(columns, run)
+            elif part.encoded:
+                yield part.encoded.columns, run
 
     def _refuse_altered(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
         for at, column in enumerate(columns):
@@ -309,9 +329,9 @@ class PostgresTable(Table):
         is_copied = self._may_copy and len(runs) <= most and all(given for given, _ in runs)
         return runs if is_copied else [(None, rows)]
 
-    def _copy(self, table: str, columns: Sequence[Column], runs: Iterable[Sequence[Row]]) -> int:
+    def _copy(self, table: str, columns: Sequence[Column], runs: Iterable[Run]) -> int:
         names = ", ".join(quote(column.name) for column in columns)
-        binary = not any(column.type.kind in (Kind.ARRAY, Kind.OTHER) for column in columns)
+        binary = _is_binary(columns)
         cursor = psycopg.RawCursor(self.database.connection)
         cursor.adapters.register_dumper(None, _JsonbText)
         statement = f"COPY {table} ({names}) FROM STDIN (FORMAT {'binary' if binary else 'text'})"

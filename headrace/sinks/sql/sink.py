@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from headrace.contracts import Changes, FastPathMiss, Option, SinkContext, TransactionalSink, Url
-from headrace.contracts.columns import Schema
+from headrace.contracts.changes import Encoding
+from headrace.contracts.columns import Column, Schema
 from headrace.contracts.database_urls import absolute_database_url
 from headrace.contracts.options import read_options, text
 from headrace.schema import SCHEMA_OPTIONS, SchemaOptions
@@ -117,10 +118,13 @@ class TableSink(TransactionalSink):
     def can_stream(self) -> bool:
         return self._table.streams and not self.key
 
+    def encoding(self, columns: Sequence[Column]) -> Encoding | None:
+        return self._table.encoding(columns)
+
     def write_stream(self, empty: Changes, slices: Iterable[Changes]) -> int:
         if self._lock_schema() != empty.schema or not self._table.streams:
             raise FastPathMiss
-        return self._table.stream(empty.columns, (part.rows for part in slices))
+        return self._table.stream(empty.columns, slices)
 
     @contextmanager
     def dry_run(self) -> Iterator[None]:

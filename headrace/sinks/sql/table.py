@@ -8,6 +8,7 @@ from itertools import groupby, repeat
 from operator import is_, itemgetter
 from typing import Any
 
+from headrace.contracts.changes import Changes, Encoding
 from headrace.contracts.columns import DEFAULT, Column, Row
 from headrace.schema.inference import Capabilities
 from headrace_checkpoint import Busy, Database
@@ -117,7 +118,10 @@ class Table(ABC):
     def insert(self, columns: Sequence[Column], rows: Sequence[Row]) -> int:
         """Insert in order. Returns how many were stored, since a trigger may drop some."""
 
-    def stream(self, columns: Sequence[Column], slices: Iterable[Sequence[Row]]) -> int:
+    def encoding(self, columns: Sequence[Column]) -> Encoding | None:
+        return None
+
+    def stream(self, columns: Sequence[Column], slices: Iterable[Changes]) -> int:
         """Insert in order, taking each slice only when it is needed. `Reject` voids the transaction."""
         raise NotImplementedError
 

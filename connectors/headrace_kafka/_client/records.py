@@ -1,0 +1,69 @@
+"""Records that the kernel has split. Only their values are objects until someone asks for more."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
+
+import headrace_kernel
+
+from .batches import Record
+
+_value = attrgetter("value")
+
+
+class Records(Sequence[Any]):
+    """It is sliced and extended as a list is. Each run has the kernel's `Envelopes`, or aiokafka's records."""
+
+    def __init__(self, values: list[bytes | None] | None = None, source: Any = None) -> None:
+        self.values = values or []
+        # For each run: its first index here, and its source with the index that the source's first would have.
+        self._starts = [0] if values else []
+        self._sources = [(source, 0)] if values else []
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, index: Any) -> Any:
+        index = range(len(self.values))[index]
+        if isinstance(index, range):
+            return self._slice(index) if index.step == 1 else [self[each] for each in index]
+        source, first = self._sources[bisect_right(self._starts, index) - 1]
+        if isinstance(source, list):
+            return source[index - first]
+        offset, timestamp, key, headers = source.get(index - first)
+        return Record(offset, timestamp, key, self.values[index], headers)
+
+    def __iadd__(self, more: Sequence[Any]) -> "Records":
+        other = more if isinstance(more, Records) else Records(values_of(more), list(more))
+        shift = len(self.values)
+        self._starts += [start + shift for start in other._starts]
+        self._sources += [(source, first + shift) for source, first in other._sources]
+        self.values += other.values
+        return self
+
+    def header_names(self) -> frozenset[str] | None:
+        names: set[str] = set()
+        for source, _ in self._sources:
+            if isinstance(source, list) or (its := source.header_names()) is None:
+                return None
+            names.update(its)
+        return frozenset(names)
+
+    def _slice(self, indexes: range) -> "Records":
+        part, start = Records(), indexes.start
+        if indexes:
+            runs = slice(bisect_right(self._starts, start) - 1, bisect_left(self._starts, indexes.stop))
+            part.values = self.values[start : indexes.stop]
+            part._starts = [max(each - start, 0) for each in self._starts[runs]]
+            part._sources = [(source, first - start) for source, first in self._sources[runs]]
+        return part
+
+
+def values_of(records: Sequence[Any]) -> list[bytes | None]:
+    return records.values if isinstance(records, Records) else list(map(_value, records))
+
+
+def no_records() -> Any:
+    """What records are gathered in."""
+    return Records() if headrace_kernel.is_active else []

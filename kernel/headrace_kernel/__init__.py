@@ -1,0 +1,34 @@
+"""Loads the native kernel, if this installation was built with it and it is not switched off."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING
+
+SWITCH = "HEADRACE_KERNEL"
+
+
+def _why_not() -> str | None:
+    if os.environ.get(SWITCH, "").strip().lower() in ("off", "0", "false", "no"):
+        return f"{SWITCH} is off"
+    try:
+        importlib.import_module("._native", __name__)
+    except ModuleNotFoundError:
+        return "it was installed without; to build it, install again where cargo is on the PATH"
+    except ImportError as error:
+        return f"it cannot be loaded: {error}"
+    return None
+
+
+_WHY_NOT = _why_not()
+# `native` may be used only if this is true.
+is_active = _WHY_NOT is None
+
+if TYPE_CHECKING or is_active:
+    from . import _native as native
+
+
+def describe() -> str:
+    return "native kernel" if is_active else f"pure Python, no kernel: {_WHY_NOT}"
+
+
+__all__ = ["SWITCH", "describe", "is_active", "native"]
