@@ -5,10 +5,11 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.markdown import HEADRACE, label, per_cpu_s, per_wall_s, thousands
+from benchmarks.markdown import HEADRACE, PURE, label, per_cpu_s, per_wall_s, thousands
 from benchmarks.results import Run
 
-_OURS, _THEIRS, _INK = "#1f6fb2", "#b9bfc6", "#30363d"
+_OURS = {HEADRACE: "#1f6fb2", PURE: "#8fb7d9"}
+_THEIRS, _INK = "#b9bfc6", "#30363d"
 _RATES = {"Thousands of records a CPU second": per_cpu_s, "Thousands of records a wall second": per_wall_s}
 
 
@@ -21,7 +22,7 @@ def draw(routes: Mapping[str, Mapping[str, Sequence[Run]]], path: Path) -> None:
         for axes, rate in zip(row, _RATES.values(), strict=True):
             for place, (name, runs) in enumerate(field.items()):
                 median, lowest, highest = rate(runs)
-                axes.barh(place, median, height=0.72, color=_OURS if name == HEADRACE else _THEIRS)
+                axes.barh(place, median, height=0.72, color=_OURS.get(name, _THEIRS))
                 axes.hlines(place, lowest, highest, color=_INK, linewidth=1)
                 beside = {"xytext": (4, 0), "textcoords": "offset points", "va": "center"}
                 axes.annotate(thousands(median), (highest, place), color=_INK, fontsize=9, **beside)

@@ -9,8 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import headrace_kernel
+from benchmarks import markdown
 from benchmarks.rivals.task import Task
-from benchmarks.running import ROOT, Running
+from benchmarks.running import ROOT, Failed, Running
 from benchmarks.sinks import Target
 from benchmarks.workload import Workload
 from headrace.testing.servers import Broker, Nats, Pulsar
@@ -28,12 +30,15 @@ class Job:
     name: str
     # The contender's working directory.
     folder: Path
+    # Its URL, if the records are Avro.
+    registry: str | None = None
 
 
 @dataclass(frozen=True)
 class Headrace:
     name: str = "Headrace"
     flags: Sequence[str] = ()
+    has_kernel: bool = True
     ends = True
     alters = False
     extra_columns = None
@@ -41,17 +46,23 @@ class Headrace:
     def python(self) -> Path:
         # Not the development environment, whose many packages slow a start as no user's would.
         pins, project = ROOT / "constraints.txt", ROOT / "pyproject.toml"
-        extras = f"{ROOT}[kafka,pulsar,nats,postgres,parquet]"
+        extras = f"{ROOT}[kafka,pulsar,nats,postgres,parquet,avro]"
         identity = pins.read_bytes() + project.read_bytes() + extras.encode()
         return _environment("bench-headrace", identity, "--constraint", pins, "--editable", extras)
 
     def prepare(self, job: Job) -> None:
         _compile()
+        if self.has_kernel and not headrace_kernel.is_active:
+            raise Failed(f"{self.name} is to run on its kernel, and this is {headrace_kernel.describe()}")
 
     def start(self, job: Job, *, for_ever: bool = False) -> Running:
         options = {"admin_url": job.broker.admin_url} if isinstance(job.broker, Pulsar) else {}
         source = job.broker.url(job.topic, **options)
         command = [str(self.python()), "-m", "headrace", "run", source, job.target.url(job.name), *self.flags]
+        if job.registry:
+            command += ["--format", "avro", "--schema-registry", job.registry]
+        if not self.has_kernel:
+            command = ["/usr/bin/env", f"{headrace_kernel.SWITCH}=off", *command]
         return Running(self.name, command if for_ever else [*command, "--until-caught-up"], job.folder)
 
 
@@ -90,6 +101,7 @@ class Rival:
             columns=job.workload.columns,
             records=0 if for_ever else job.workload.count,
             batch=job.workload.batch,
+            registry=job.registry,
         )
         module = f"benchmarks.rivals.{self.module.format(broker=task.broker)}"
         return Running(self.name, [str(self.python()), "-m", module, json.dumps(task._asdict())], job.folder)
@@ -111,13 +123,14 @@ def _environment(name: str, identity: bytes, *wanted: str | Path) -> Path:
 @functools.cache
 def _compile() -> None:
     """As an installed wheel is, even where Python is told to write no bytecode."""
-    for package in ("headrace", "checkpoint", "connectors", "benchmarks"):
+    for package in ("headrace", "checkpoint", "connectors", "kernel/headrace_kernel", "benchmarks"):
         compileall.compile_dir(ROOT / package, quiet=1)
 
 
 Contender = Headrace | Rival
 
 HEADRACE = Headrace()
+PURE = Headrace(markdown.PURE, has_kernel=False)
 LOOP = Rival("hand-written loop", "loop", "{broker}_loop", ends=True)
 MQ_BRIDGE = Rival("mq-bridge", "mq_bridge", "on_mq_bridge", ends=False)
 BYTEWAX = Rival("Bytewax", "bytewax", "on_bytewax", ends=True)

@@ -6,7 +6,7 @@ from typing import TypeVar
 from benchmarks.results import Run, Spread
 
 K = TypeVar("K", bound=Hashable)
-HEADRACE = "Headrace"
+HEADRACE, PURE = "Headrace", "Headrace, no kernel"
 NAMES = {"kafka": "Kafka", "pulsar": "Pulsar", "nats": "NATS", "postgres": "PostgreSQL", "parquet": "Parquet"}
 
 
@@ -39,7 +39,7 @@ def per_wall_s(runs: Sequence[Run]) -> Spread:
 def ranked(runs: Iterable[Run]) -> dict[str, list[Run]]:
     """Each contender's runs: Headrace's first, then the fastest by the CPU second."""
     groups = grouped(runs, lambda run: run.contender).items()
-    return dict(sorted(groups, key=lambda group: (group[0] != HEADRACE, -per_cpu_s(group[1]).median)))
+    return dict(sorted(groups, key=lambda group: (group[0] != HEADRACE, group[0] != PURE, -per_cpu_s(group[1]).median)))
 
 
 def label(runs: Sequence[Run]) -> str:

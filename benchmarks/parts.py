@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks import live
-from benchmarks.contenders import HEADRACE, LOOP, MQ_BRIDGE, ROUTES, Contender, Headrace
+from benchmarks.contenders import HEADRACE, LOOP, MQ_BRIDGE, PURE, ROUTES, Contender, Headrace
 from benchmarks.kills import after_kills
 from benchmarks.results import Result
 from benchmarks.running import Failed
 from benchmarks.stage import BROKERS, PARTITIONS, Stage, say
 from benchmarks.throughput import Entry, in_turns
-from benchmarks.workload import LARGE, NESTED, SMALL, Shape, Workload
+from benchmarks.workload import AVRO, LARGE, NESTED, SMALL, Shape, Workload
 
 _SINKS = ("postgres", "parquet")
 MANY_PARTITIONS = 256
@@ -33,7 +33,7 @@ class Plan:
 
 
 def _race(broker: str, sink: str, plan: Plan) -> Outcomes:
-    field: list[Contender] = [HEADRACE, *ROUTES[broker, sink][0]]
+    field: list[Contender] = [HEADRACE, PURE, *ROUTES[broker, sink][0]]
     return plan.turns([Entry(contender, broker, sink, Workload(plan.records)) for contender in field])
 
 
@@ -45,7 +45,7 @@ def _others(broker: str, sink: str, plan: Plan) -> Outcomes:
 
 def _shape(shape: Shape, share: int, plan: Plan) -> Outcomes:
     workload = Workload(max(plan.records // share, PARTITIONS), shape)
-    field: list[Contender] = [HEADRACE, MQ_BRIDGE, LOOP]
+    field: list[Contender] = [HEADRACE, PURE, *([] if shape.is_avro else [MQ_BRIDGE]), LOOP]
     return plan.turns([Entry(contender, "kafka", sink, workload) for sink in _SINKS for contender in field])
 
 
@@ -103,6 +103,7 @@ PARTS: dict[str, Callable[[Plan], Outcomes]] = {
     "shape-small": partial(_shape, SMALL, 1),
     "shape-large": partial(_shape, LARGE, 50),
     "shape-nested": partial(_shape, NESTED, 2),
+    "shape-avro": partial(_shape, AVRO, 1),
     **{
         f"others-{broker}-{sink}": partial(_others, broker, sink)
         for (broker, sink), (_, rest) in ROUTES.items()

@@ -13,6 +13,7 @@ import duckdb
 import psycopg
 
 from benchmarks.contenders import Contender, Job
+from benchmarks.registry import serving
 from benchmarks.sinks import Folders, Tables, Target
 from benchmarks.workload import Workload
 from headrace.testing.servers import Broker, Kafka, Nats, Postgres, Pulsar
@@ -55,7 +56,7 @@ class Stage(ExitStack):
             broker = self.broker(scheme)
             say(f"Loading {workload.count:,} records ({workload.shape.name}) into {scheme}")
             topic = broker.create_topic(partitions=partitions)
-            broker.produce(topic, workload.payloads())
+            broker.produce(topic, workload.sent())
             self._backlogs[key] = topic
         return self._backlogs[key]
 
@@ -71,8 +72,9 @@ class Stage(ExitStack):
             stack.callback(target.drop, name)
             if isinstance(broker, Nats):
                 stack.callback(_delete_durables, broker, topic)
-            contender.prepare(job := Job(broker, topic, workload, target, name, folder))
-            os.sync()  # Or the kernel would write out the backlog during somebody's run.
+            registry = stack.enter_context(serving(workload.avro_schema)) if workload.shape.is_avro else None
+            contender.prepare(job := Job(broker, topic, workload, target, name, folder, registry))
+            os.sync()  # Or Linux would write out the backlog during somebody's run.
             yield job
 
 

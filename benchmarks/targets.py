@@ -3,11 +3,19 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from benchmarks.markdown import HEADRACE, NAMES, grouped, per_cpu_s, per_wall_s, ranked, route
+from benchmarks.markdown import HEADRACE, NAMES, PURE, grouped, per_cpu_s, per_wall_s, ranked, route
 from benchmarks.results import Idle, Latency, Restart, Run, Saved, Spread
 
 R = TypeVar("R")
 _MOST_MB = {"postgres": 250, "parquet": 400}
+_LEADS = {("kafka", "postgres"): 3, ("kafka", "parquet"): 2, ("pulsar", "postgres"): 2, ("nats", "postgres"): 2}
+# Without a lead of its own, a shape has that of its route.
+_SHAPES = {
+    "shape-nested": ("nested", None),
+    "shape-small": ("100 bytes", None),
+    "shape-large": ("10 KB", 1.25),
+    "shape-avro": ("Avro", 3),
+}
 
 
 class Verdict(NamedTuple):
@@ -28,20 +36,26 @@ def on_route(saved: Mapping[str, Saved], broker: str, sink: str) -> dict[str, li
     return ranked(found(saved, Run, f"race-{broker}-{sink}", f"others-{broker}-{sink}"))
 
 
+def _races(saved: Mapping[str, Saved]) -> Iterator[tuple[str, dict[str, list[Run]], float]]:
+    """Each race's title, its contenders' runs, and the lead that Headrace is to have."""
+
+    def is_whole(part: str) -> bool:  # A rival that failed is not thereby beaten.
+        return part in saved and not saved[part].failures
+
+    for (broker, sink), least in _LEADS.items():
+        field = on_route(saved, broker, sink) if is_whole(f"race-{broker}-{sink}") else {}
+        yield route(broker, sink), field, least
+    for part, (shape, lead) in _SHAPES.items():
+        for sink in _MOST_MB:
+            runs = [run for run in found(saved, Run, part) if run.sink == sink and is_whole(part)]
+            yield f"{route('kafka', sink)}, {shape}", ranked(runs), lead or _LEADS["kafka", sink]
+
+
 def verdicts(saved: Mapping[str, Saved]) -> Iterator[Verdict]:
-    fastest, loop = "the fastest rival", "hand-written loop"
-    for broker, sink, least, rival, rate, target in [
-        ("kafka", "postgres", 1.25, None, per_cpu_s, f"1.25 times {fastest}, a CPU second"),
-        ("kafka", "postgres", 1, None, per_wall_s, "not behind any rival, a wall second"),
-        ("kafka", "parquet", 1.25, None, per_cpu_s, f"1.25 times {fastest}, a CPU second"),
-        ("pulsar", "postgres", 1, loop, per_cpu_s, f"level with the {loop}, a CPU second"),
-        ("nats", "postgres", 1.5, "Pathway", per_cpu_s, "1.5 times Pathway, a CPU second"),
-        ("nats", "postgres", 1, None, per_cpu_s, "not behind any rival, a CPU second"),
-    ]:
-        # A rival that failed is not thereby beaten.
-        race = saved.get(f"race-{broker}-{sink}")
-        field = on_route(saved, broker, sink) if race and not race.failures else {}
-        yield Verdict(route(broker, sink), target, *_ratio(field, HEADRACE, rival, rate, least))
+    for subject, field, least in _races(saved):
+        target = f"{least:g} times the fastest rival, a CPU second"
+        yield Verdict(subject, target, *_ratio(field, HEADRACE, None, per_cpu_s, least))
+        yield Verdict(subject, "not behind any rival, a wall second", *_ratio(field, HEADRACE, None, per_wall_s, 1))
 
     pipelines = ranked(found(saved, Run, "pipelines"))
     outcome = _ratio(pipelines, "2 pipelines", "1 pipeline", per_wall_s, 1.8)
@@ -77,7 +91,7 @@ def _ratio(
 ) -> tuple[str, bool | None]:
     """Compare medians. With no rival named, the fastest one counts."""
     rivals = {
-        name: rate(runs).median for name, runs in field.items() if name != ours and theirs in (None, name)
+        name: rate(runs).median for name, runs in field.items() if name not in (ours, PURE) and theirs in (None, name)
     }
     if ours not in field or not rivals:
         return "", None

@@ -11,12 +11,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from benchmarks import flights
-from benchmarks.contenders import HEADRACE, RIVALS, ROUTES, Contender, Job, Rival
+from benchmarks.contenders import HEADRACE, LOOP, PURE, RIVALS, ROUTES, Contender, Job, Rival
 from benchmarks.markdown import rates_table
 from benchmarks.results import Run
 from benchmarks.running import Failed, Running, Usage
 from benchmarks.stage import BROKERS, PARTITIONS, Stage, say
-from benchmarks.workload import FLIGHTS, LARGE, NESTED, SMALL, Workload, padded
+from benchmarks.workload import AVRO, FLIGHTS, LARGE, NESTED, SMALL, Workload, padded
 from headrace.testing.servers import ServerUnavailable
 
 RECORDS = 3 * flights.COUNT
@@ -116,8 +116,8 @@ def positive(text: str) -> int:
 
 
 def main() -> None:
-    shapes = {"flights": FLIGHTS, "small": SMALL, "large": LARGE, "nested": NESTED}
-    known: dict[str, Contender] = {"headrace": HEADRACE, **{rival.environment: rival for rival in RIVALS}}
+    shapes = {"flights": FLIGHTS, "small": SMALL, "large": LARGE, "nested": NESTED, "avro": AVRO}
+    known: dict[str, Contender] = {"headrace": HEADRACE, "pure": PURE, **{rival.environment: rival for rival in RIVALS}}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--broker", choices=BROKERS, default="kafka")
     parser.add_argument("--sink", choices=["postgres", "parquet"], default="postgres")
@@ -131,8 +131,10 @@ def main() -> None:
     options = parser.parse_args()
 
     near, others = ROUTES.get((options.broker, options.sink), ([], []))
+    if options.shape == "avro":
+        near, others = [LOOP], []
     field: list[Contender] = [known[name] for name in options.only or ()] or [HEADRACE, *near]
-    if unfit := [contender.name for contender in field if contender not in (HEADRACE, *near, *others)]:
+    if unfit := [contender.name for contender in field if contender not in (HEADRACE, PURE, *near, *others)]:
         parser.error(f"{unfit[0]} is not set up for {options.broker} to {options.sink}")
     size = options.record_bytes
     workload = Workload(options.records, padded(size) if size else shapes[options.shape])

@@ -1,17 +1,20 @@
 """The records of a benchmark: real flights in several shapes, repeated as needed with new numbers."""
 
 import functools
+import io
 import itertools
 import random
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import fastavro
 import msgspec
 
 from benchmarks.flights import COUNT, TEXT_FIELDS, Flight, flights
 
 _MOST_DISTINCT_BYTES = 256 << 20
+SCHEMA_ID = 1
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Shape:
     of: Callable[[Flight], Mapping[str, Any]]
     # DuckDB's type for each field that holds objects or arrays.
     nested: Mapping[str, str] = field(default_factory=dict, compare=False)
+    is_avro: bool = False
 
 
 def _pick(flight: Flight, *names: str) -> Flight:
@@ -50,6 +54,7 @@ def padded(size: int) -> Shape:
 
 
 FLIGHTS = Shape("flights", lambda flight: flight)
+AVRO = Shape("Avro", lambda flight: flight, is_avro=True)
 SMALL = Shape("100 bytes", lambda f: _pick(f, "carrier", "flight", "origin", "dest", "dep_delay", "distance"))
 LARGE = padded(10_000)
 NESTED = Shape(
@@ -90,6 +95,24 @@ class Workload:
     def payloads(self) -> Iterator[bytes]:
         bodies = itertools.cycle(_bodies(self.shape, min(self.count, COUNT)))
         return map(b'{"seq":%d,%b'.__mod__, zip(range(self.count), bodies, strict=False))
+
+    def sent(self) -> Iterator[bytes]:
+        """What the broker gets: the JSON, or the same values as Avro behind a registry's header."""
+        if not self.shape.is_avro:
+            return self.payloads()
+        schema = fastavro.parse_schema(self.avro_schema)
+
+        def encode(record: dict[str, Any]) -> bytes:
+            fastavro.schemaless_writer(body := io.BytesIO(), schema, record)
+            return SCHEMA_ID.to_bytes(5) + body.getvalue()
+
+        return map(encode, self.records())
+
+    @property
+    def avro_schema(self) -> dict[str, Any]:
+        types = {name: "string" if kind == "text" else "long" for name, kind in self.columns.items()}
+        fields = [{"name": name, "type": ["null", its_type]} for name, its_type in types.items()]
+        return {"type": "record", "name": "Flight", "fields": fields}
 
     def records(self) -> Iterator[dict[str, Any]]:
         return map(msgspec.json.decode, self.payloads())

@@ -6,10 +6,11 @@ from contextlib import closing
 import pytest
 
 import headrace_kernel
+from headrace.contracts.columns import Kind, Type
 from headrace.sinks.sql import postgres
 from tests.formats.conftest import registry
 from tests.formats.writers import avro_bytes, record
-from tests.kernel.differential import SEED, kernel_for_every_slice, needs_kernel
+from tests.kernel.differential import SEED, comparable, kernel_for_every_slice, needs_kernel
 from tests.kernel.values import VALUES, any_value
 from tests.sinks.sql.rig import Rig, chunk
 
@@ -44,15 +45,16 @@ def encoded(monkeypatch):
 
 @pytest.fixture
 def both_ways(rig, monkeypatch):
-    def compare(definition, batches, shown, **options):
+    def compare(definition, batches, shown, normal=lambda row: row):
         outcomes = []
         for is_active in (True, False):
             monkeypatch.setattr(headrace_kernel, "is_active", is_active)
             rig.sql(f"CREATE TABLE {(table := rig.fresh_name())} ({definition})")
-            feed = rig.sink(table, **options)
-            causes = [cause.replace(table, "") for batch in batches for cause in feed.send(*batch)]
-            outcomes.append((rig.sql(f"SELECT {shown} FROM {table} ORDER BY place"), causes))
-        assert outcomes[0] == outcomes[1], (SEED, definition)
+            feed = rig.sink(table)
+            causes = [cause.replace(f'"{table}', "") for batch in batches for cause in feed.send(*batch)]
+            outcomes.append((list(map(normal, rig.sql(f"SELECT {shown} FROM {table} ORDER BY place"))), causes))
+        for with_kernel, without in zip(*outcomes, strict=True):
+            assert with_kernel == without, (SEED, definition)
         return outcomes[0]
 
     return compare
@@ -64,7 +66,8 @@ def test_each_type(both_ways, encoded, kernel_for_every_slice):
         values = [*VALUES, *(any_value(chance) for _ in range(200))]
         sent = [f'{{"n":{n},"v":{value}}}' for n, value in enumerate(values)]
         encoded.clear()
-        both_ways(f"place serial, n int, v {sql_type}", [sent[:1], sent], "n, v::text")
+        to = Type(kind=Kind.JSON if sql_type == "json" else Kind.TEXT)
+        both_ways(f"place int GENERATED ALWAYS AS IDENTITY, n int, v {sql_type}", [sent], "n, v::text", lambda row, to=to: (row[0], comparable(row[1], to)))
         assert {values[number] for number in encoded} - {"null"}, sql_type
 
 

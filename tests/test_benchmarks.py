@@ -96,9 +96,10 @@ def judged(saved, subject):
 
 
 def test_a_ratio_is_of_medians_and_to_the_fastest_rival_of_any_part():
-    race = part(run("Headrace", 1), run("Headrace", 1), run("Headrace", 9), run("near", 2))
+    race = part(run("Headrace", 1), run("Headrace", 1), run("Headrace", 9), run("near", 3))
+    race.results.append(run("Headrace, no kernel", 1.1))
     saved = {"race-kafka-postgres": race}
-    assert judged(saved, "Kafka to PostgreSQL") == [("2.00 (near)", True)] * 2
+    assert judged(saved, "Kafka to PostgreSQL") == [("3.00 (near)", True)] * 2
     saved["others-kafka-postgres"] = part(run("far", 1.2))
     assert judged(saved, "Kafka to PostgreSQL") == [("1.20 (far)", False), ("1.20 (far)", True)]
 

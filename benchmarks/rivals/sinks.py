@@ -13,10 +13,15 @@ class Sink(Protocol):
 
 
 def open_sink(task: Task) -> Sink:
+    read = None
+    if task.registry:
+        from benchmarks.rivals.avro import Reader
+
+        read = Reader(task.registry)
     if task.to_table:
         from benchmarks.rivals.table import Table
 
-        return Table(task.place, task.name)
+        return Table(task.place, task.name, read)
     from benchmarks.rivals.files import Files
 
-    return Files(task.place, task.name)
+    return Files(task.place, task.name, read)

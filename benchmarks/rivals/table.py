@@ -1,7 +1,8 @@
 """The table sink of the rivals that have none: orjson and binary COPY, one transaction a batch."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import itemgetter
+from typing import Any
 
 import orjson  # type: ignore[import-not-found]
 import psycopg
@@ -9,7 +10,8 @@ from psycopg.types.json import set_json_dumps
 
 
 class Table:
-    def __init__(self, database: str, name: str) -> None:
+    def __init__(self, database: str, name: str, read: Callable[[bytes], Any] | None = None) -> None:
+        self._read = read or orjson.loads
         set_json_dumps(orjson.dumps)
         self._cursor = psycopg.connect(database, autocommit=True).cursor()
         columns = self._cursor.execute(f"SELECT * FROM {name} LIMIT 0".encode()).description or []
@@ -21,7 +23,7 @@ class Table:
         with self._cursor.copy(self._copy) as copy:
             copy.set_types(self._types)
             write_row = copy.write_row
-            for row in map(self._row, map(orjson.loads, payloads)):
+            for row in map(self._row, map(self._read, payloads)):
                 write_row(row)
 
     def close(self) -> None:

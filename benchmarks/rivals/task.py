@@ -18,6 +18,8 @@ class Task(NamedTuple):
     # Being told the count spares a rival from finding the topic's end. 0 means that it goes on for ever.
     records: int
     batch: int
+    # Its URL, if the payloads are Avro.
+    registry: str | None = None
 
     @classmethod
     def given(cls) -> "Task":

@@ -68,24 +68,27 @@ def answer(chance):
 
 
 def read(data, aborted, start, step):
-    seen, taken = [], Taken()
+    seen, taken, positions = [], Taken(), {}
     fetched = PartitionRecords(
         PARTITION, MemoryRecords(data), aborted, start, None, None, True, READ_COMMITTED
     )
     unpacked = unpacking._Unpacked(
         fetched, data, lambda at, last, error: seen.append((at, last, repr(error)))
     )
+    count = 0
     while True:
         taken.add(records := unpacked.take(step))
-        seen.append((len(records), unpacked.next_fetch_offset))
+        positions[count := count + len(records)] = unpacked.next_fetch_offset
         if len(records) < step:
             break
     chunk = taken.chunk(PARTITION, 0)
+    for count, position in positions.items():  # Where the next fetch would start.
+        assert all(((position,) > at) == (index < count) for index, at in enumerate(chunk.positions))
     part = chunk.select(range(len(chunk) // 3, len(chunk) // 2))
     letters = [each.dead_letter(index, "") for each in (chunk, part) for index in range(len(each))]
     if chunk.header_names is not None:
         assert chunk.header_names >= {name for letter in letters for name, _ in letter.headers}
-    return seen, letters, sum(type(message) is Record for message in chunk.messages)
+    return seen, unpacked.next_fetch_offset, letters, sum(type(message) is Record for message in chunk.messages)
 
 
 @pytest.mark.parametrize("split_bytes", [1, 1 << 20])

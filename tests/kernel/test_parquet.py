@@ -10,7 +10,6 @@ import pytest
 import headrace_kernel
 from headrace.sinks.files.arrow import Converter
 from tests.kernel.differential import SEED, needs_kernel
-from tests.kernel.values import spoiled
 from tests.sinks.parquet.rig import Rig
 
 pytestmark = needs_kernel
@@ -33,7 +32,7 @@ def test_the_same_files(tmp_path, memory, monkeypatch, by, nested):
     later = [
         json.dumps(order(n, chance) if n % 40 else [order(n, chance)] * 2).encode() for n in range(50, 500)
     ]
-    later = [spoiled(chance, payload, b'{"\xff') for payload in later]
+    later = [payload[:-1] if chance.random() < 0.1 else payload for payload in later]
     encoded, merged = [], Converter.merged
     monkeypatch.setattr(Converter, "merged", lambda self, part: encoded.append(part) or merged(self, part))
 
