@@ -123,7 +123,7 @@ def _environment(name: str, identity: bytes, *wanted: str | Path) -> Path:
 @functools.cache
 def _compile() -> None:
     """As an installed wheel is, even where Python is told to write no bytecode."""
-    for package in ("headrace", "checkpoint", "connectors", "kernel/headrace_kernel", "benchmarks"):
+    for package in ("headrace", "checkpoint", "connectors", "headrace_kernel", "benchmarks"):
         compileall.compile_dir(ROOT / package, quiet=1)
 
 

@@ -8,7 +8,12 @@ from benchmarks.results import Idle, Latency, Restart, Run, Saved, Spread
 
 R = TypeVar("R")
 _MOST_MB = {"postgres": 250, "parquet": 400}
-_LEADS = {("kafka", "postgres"): 3, ("kafka", "parquet"): 2, ("pulsar", "postgres"): 2, ("nats", "postgres"): 2}
+_LEADS = {
+    ("kafka", "postgres"): 3,
+    ("kafka", "parquet"): 2,
+    ("pulsar", "postgres"): 2,
+    ("nats", "postgres"): 2,
+}
 # Without a lead of its own, a shape has that of its route.
 _SHAPES = {
     "shape-nested": ("nested", None),
@@ -55,7 +60,9 @@ def verdicts(saved: Mapping[str, Saved]) -> Iterator[Verdict]:
     for subject, field, least in _races(saved):
         target = f"{least:g} times the fastest rival, a CPU second"
         yield Verdict(subject, target, *_ratio(field, HEADRACE, None, per_cpu_s, least))
-        yield Verdict(subject, "not behind any rival, a wall second", *_ratio(field, HEADRACE, None, per_wall_s, 1))
+        yield Verdict(
+            subject, "not behind any rival, a wall second", *_ratio(field, HEADRACE, None, per_wall_s, 1)
+        )
 
     pipelines = ranked(found(saved, Run, "pipelines"))
     outcome = _ratio(pipelines, "2 pipelines", "1 pipeline", per_wall_s, 1.8)
@@ -91,7 +98,9 @@ def _ratio(
 ) -> tuple[str, bool | None]:
     """Compare medians. With no rival named, the fastest one counts."""
     rivals = {
-        name: rate(runs).median for name, runs in field.items() if name not in (ours, PURE) and theirs in (None, name)
+        name: rate(runs).median
+        for name, runs in field.items()
+        if name not in (ours, PURE) and theirs in (None, name)
     }
     if ours not in field or not rivals:
         return "", None

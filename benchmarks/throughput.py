@@ -117,7 +117,11 @@ def positive(text: str) -> int:
 
 def main() -> None:
     shapes = {"flights": FLIGHTS, "small": SMALL, "large": LARGE, "nested": NESTED, "avro": AVRO}
-    known: dict[str, Contender] = {"headrace": HEADRACE, "pure": PURE, **{rival.environment: rival for rival in RIVALS}}
+    known: dict[str, Contender] = {
+        "headrace": HEADRACE,
+        "pure": PURE,
+        **{rival.environment: rival for rival in RIVALS},
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--broker", choices=BROKERS, default="kafka")
     parser.add_argument("--sink", choices=["postgres", "parquet"], default="postgres")

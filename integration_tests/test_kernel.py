@@ -52,7 +52,9 @@ def both_ways(rig, monkeypatch):
             rig.sql(f"CREATE TABLE {(table := rig.fresh_name())} ({definition})")
             feed = rig.sink(table)
             causes = [cause.replace(f'"{table}', "") for batch in batches for cause in feed.send(*batch)]
-            outcomes.append((list(map(normal, rig.sql(f"SELECT {shown} FROM {table} ORDER BY place"))), causes))
+            outcomes.append(
+                (list(map(normal, rig.sql(f"SELECT {shown} FROM {table} ORDER BY place"))), causes)
+            )
         for with_kernel, without in zip(*outcomes, strict=True):
             assert with_kernel == without, (SEED, definition)
         return outcomes[0]
@@ -67,7 +69,12 @@ def test_each_type(both_ways, encoded, kernel_for_every_slice):
         sent = [f'{{"n":{n},"v":{value}}}' for n, value in enumerate(values)]
         encoded.clear()
         to = Type(kind=Kind.JSON if sql_type == "json" else Kind.TEXT)
-        both_ways(f"place int GENERATED ALWAYS AS IDENTITY, n int, v {sql_type}", [sent], "n, v::text", lambda row, to=to: (row[0], comparable(row[1], to)))
+        both_ways(
+            f"place int GENERATED ALWAYS AS IDENTITY, n int, v {sql_type}",
+            [sent],
+            "n, v::text",
+            lambda row, to=to: (row[0], comparable(row[1], to)),
+        )
         assert {values[number] for number in encoded} - {"null"}, sql_type
 
 

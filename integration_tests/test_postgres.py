@@ -10,6 +10,7 @@ from headrace.testing import MemoryBroker
 from headrace_checkpoint import Metastore, Unavailable, client_name
 from tests.admin import test_acts, test_replay
 from tests.checkpoint import test_metastore
+from tests.formats.debezium import test_replicas
 from tests.routing import test_tables as test_routed_tables
 from tests.sinks import test_destinations, test_handlers
 from tests.support import Store, catch_up, ids, send, soon, stops
@@ -48,15 +49,20 @@ class TestActs(test_acts.TestActs):
         return clone
 
 
+class TestReplicas(test_replicas.TestReplicas):
+    pass
+
+
 class TestRoutedTables(test_routed_tables.TestRoutedTables):
     async def test_only_the_template_chooses_a_schema(self, memory, source, store):
         store.execute("CREATE SCHEMA raw; CREATE SCHEMA secret; CREATE TYPE mood AS ENUM ('ok')")
-        test_routed_tables.produce(memory, ["secret.users", "pg_class", "mood"])
+        test_routed_tables.produce(memory, ["secret.users", "pg_class", "mood", "x" * 63])
         await catch_up(source, store.sink("{type}"))
         await catch_up(source, store.sink("raw.{type}"))
         query = "SELECT schemaname, count(*) FROM pg_tables WHERE tablename NOT LIKE 'headrace%' GROUP BY 1"
         counts = dict(store.execute(query))
-        assert (counts["public"], counts["raw"], counts.get("secret")) == (3, 3, None)
+        assert (counts["public"], counts["raw"], counts.get("secret")) == (4, 4, None)
+        assert ids(store, f"raw.{'x' * 63}") == [3]
 
 
 class TestTables(test_destinations.TestTables):

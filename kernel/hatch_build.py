@@ -40,14 +40,14 @@ def build(folder: Path) -> Path:
 
 class KernelHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        folder, wanted = Path(self.root, "kernel"), os.environ.get("HEADRACE_KERNEL", "").strip().lower()
+        root, wanted = Path(self.root), os.environ.get("HEADRACE_KERNEL", "").strip().lower()
         if wanted in ("off", "0", "false", "no"):
             return
         if version == "editable":
             # One of older sources must not stay, and one that is running must not be overwritten.
-            (folder / _MODULE).unlink(missing_ok=True)
+            (root / _MODULE).unlink(missing_ok=True)
         try:
-            library = build(folder)
+            library = build(root / "kernel")
         except NotBuilt as reason:
             if wanted in ("on", "1", "true", "yes"):
                 raise RuntimeError(
@@ -56,7 +56,7 @@ class KernelHook(BuildHookInterface):
             self.app.display_warning(f"Building Headrace without its kernel: {reason}.")
             return
         if version == "editable":
-            shutil.copy(library, folder / _MODULE)
+            shutil.copy(library, root / _MODULE)
         else:
             platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
             build_data["force_include"][str(library)] = _MODULE

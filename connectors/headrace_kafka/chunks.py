@@ -30,6 +30,10 @@ class Taken:
         return sum(map(len, filter(None, payloads))) + len(records) * beside
 
     @property
+    def records(self) -> Sequence[Any]:
+        return self._records
+
+    @property
     def last(self) -> Any:
         return self._records[-1] if self._records else None
 

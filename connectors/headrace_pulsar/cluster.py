@@ -1,18 +1,28 @@
 """What the topics hold, found without touching any subscription."""
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
-from headrace import Checkpoint, ConfigError, Mark, Position, RecordsLost, TopicReplaced, Unavailable
+from headrace import (
+    Checkpoint,
+    ConfigError,
+    Mark,
+    Position,
+    RecordsLost,
+    TopicReplaced,
+    TopicSelection,
+    Unavailable,
+)
 
 from ._client.binding import Client
 from .admin import Admin
 from .inspector import Inspector
 from .login import Login
-from .losses import empty_mark, find_loss, held_mark
-from .positions import end_of_entry, position_of
+from .losses import Empty, find_loss, held_mark, missed_deletes
+from .positions import end_of_entry, is_record, position_of
 from .tasks import for_each
 from .topics import Topic, topic_of
 
@@ -30,47 +40,54 @@ class Topology:
 
 
 class Cluster:
-    def __init__(self, login: Login, admin: Admin | None, topics: Sequence[Topic]) -> None:
+    def __init__(self, login: Login, admin: Admin | None) -> None:
         self.client, self.inspector = Client(login), Inspector(login)
         self._may_leak = login.has_token and not login.tls.enabled
+        self._checked: set[str] = set()
         self._admin = admin
-        self._topics = topics
 
     async def close(self) -> None:
         self.inspector.close()
         await self.client.close()
 
-    async def topology(self) -> Topology:
+    async def list_topics(self, selection: TopicSelection) -> set[str]:
+        namespaces = {Topic.parse(pattern).namespace for pattern in selection.patterns}
+        return set().union(*(await for_each(namespaces, self.inspector.topics)).values())
+
+    async def topology(self, topics: Iterable[str]) -> Topology:
         admin = self._admin
-        found = await for_each(self._topics, (admin or self.inspector).partitions)
+        found = await for_each(map(Topic.parse, topics), (admin or self.inspector).partitions)
         counts = {topic: count for topic, count in found.items() if count is not None}
         ids = await for_each(counts, lambda topic: admin.topic_id(topic, counts[topic])) if admin else {}
         topology = Topology(counts, {topic.name: ids.get(topic, "") for topic in counts})
         if self._may_leak:
-            await for_each(topology.partitions, self.inspector.check_owner)
-            self._may_leak = False
+            await for_each({*topology.partitions} - self._checked, self.inspector.check_owner)
+            self._checked = {*topology.partitions}
         return topology
 
-    async def whole_topology(self) -> Topology:
-        topology = await self.topology()
-        if missing := [topic.name for topic in self._topics if topic not in topology.counts]:
+    async def whole_topology(self, selection: TopicSelection) -> Topology:
+        """Of all that is named or matches."""
+        topology = await self.topology(selection.among(await self.list_topics(selection)))
+        if missing := [topic for topic in selection.named if topic not in topology.topic_ids]:
             raise ConfigError(
                 f"Pulsar at {self.client.address} has no topic {missing[0]!r}. Check the spelling and "
                 "any admin_url, or create it: Headrace never does."
             )
         return topology
 
-    async def topology_for(self, checkpoint: Checkpoint) -> Topology:
+    async def topology_for(self, selection: TopicSelection, checkpoint: Checkpoint) -> Topology:
         """The topology, if its topics are still those that the checkpoint was made for."""
-        topology = await self.topology()
-        for topic in self._topics:
+        topology = await self.topology(topics := selection.followed(checkpoint))
+        partitioned = {topic_of(p) for p in checkpoint.positions if topic_of(p) != p}
+        for topic in map(Topic.parse, topics):
             then, now = checkpoint.topics.get(topic.name), topology.topic_ids.get(topic.name)
+            if now is None and selection.matches(topic.name):
+                continue
             if now is None:
                 raise TopicReplaced.of(topic.name, "it has been deleted")
             if then and now and then != now:
                 raise TopicReplaced.anew(topic.name, then, now)
-            had_partitions = any(p != topic.name == topic_of(p) for p in checkpoint.positions)
-            if self._admin is None and had_partitions and not topology.counts[topic]:
+            if self._admin is None and topic.name in partitioned and not topology.counts[topic]:
                 raise TopicReplaced.of(topic.name, "its partitions are gone")
         return topology
 
@@ -93,20 +110,30 @@ class Cluster:
         return not first or position_of(message.message_id())[:2] < first
 
     async def loss(
-        self, partition: str, position: Position, mark: Mark | None, *, is_watched: bool = False
+        self,
+        partition: str,
+        position: Position,
+        mark: Mark | None,
+        *,
+        needs_deletes: bool,
+        is_watched: bool = False,
     ) -> RecordsLost | None:
         if mark is None and not position:
             return None
         first = await self.first_entry(partition)
-        if (first and position and first[0] <= position[0]) or await self.is_compacted(partition):
+        if first and position and first[0] <= position[0]:
+            return None
+        if (is_compacted := await self.is_compacted(partition)) and not (
+            needs_deletes and is_record(position)
+        ):
             return None
         oldest, last = await self.inspector.bounds(partition)
         if not first and last:  # Its first record has just come.
             first = await self.first_entry(partition)
-        last_written = await self._admin.last_written(partition) if self._admin else ()
+        last_written = await self._last_written(partition)
         if not first and last_written[1:] >= (0,):
             first = await self.first_entry(partition)
-        return find_loss(
+        loss = find_loss(
             partition,
             position,
             mark,
@@ -114,12 +141,21 @@ class Cluster:
             oldest=oldest,
             last_written=last_written,
             is_watched=is_watched,
+            is_compacted=is_compacted,
         )
+        return missed_deletes(partition, position) if loss and is_compacted else loss
 
     async def baseline(self, partition: str, position: Position) -> Mark:
-        oldest = (await self.inspector.bounds(partition)).oldest
+        empty = await self.emptiness(partition)
         first = await self.first_entry(partition, position)
-        return held_mark(max(first, position)) if first else empty_mark(position, oldest)
+        return held_mark(max(first, position)) if first else empty.mark(position)
+
+    async def emptiness(self, partition: str) -> Empty:
+        """What to note of a partition in which no subscription holds an entry."""
+        last_written = await self._last_written(partition)
+        oldest = (await self.inspector.bounds(partition)).oldest
+        is_gone = last_written[1] >= 0 and not await self.first_entry(partition)
+        return Empty(oldest[0], round(time.time()), last_written if is_gone else ())
 
     async def locate(self, partition: str, moment_ms: int) -> Position:
         """The position that covers everything sent before the moment."""
@@ -140,6 +176,9 @@ class Cluster:
                 if message.publish_timestamp() >= moment_ms:
                     return position_of(message.message_id())[:2]
         raise Unavailable(f"Pulsar has a record in {partition} that it did not deliver. Check its log.")
+
+    async def _last_written(self, partition: str) -> Position:
+        return await (self._admin or self.inspector).last_written(partition)
 
     async def _last_message(self, partition: str) -> Any:
         async with aclosing(await self.client.scan(partition, None)) as from_end:

@@ -21,9 +21,10 @@ from .errors import (
 from .options import Option
 from .records import RECORD_OVERHEAD_BYTES, Chunk, Envelope, Record
 from .retry import Retry
-from .sink import Buffer, Sink, SinkContext, Stage, StagedSink, TransactionalSink
+from .sink import Buffer, Compaction, Sink, SinkContext, Stage, StagedSink, TransactionalSink
 from .source import Baseline, Context, Description, Extent, Reader, Source, Subscription
 from .tls import Tls, is_loopback
+from .topics import TopicSelection
 from .urls import Url
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "Changes",
     "Chunk",
     "Column",
+    "Compaction",
     "Context",
     "Description",
     "DestinationChanged",
@@ -59,6 +61,7 @@ __all__ = [
     "Subscription",
     "Tls",
     "TopicReplaced",
+    "TopicSelection",
     "TransactionalSink",
     "Url",
     "UserCodeError",

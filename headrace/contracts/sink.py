@@ -5,11 +5,11 @@ help, and `ConfigError` for a wrong name or credential.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from headrace_checkpoint import ConfigError, HeadraceError, Metastore, StoredIngest
 from headrace_checkpoint.metastore.bindings import has_published
@@ -51,8 +51,9 @@ class Sink:
     settings: Mapping[str, Any] = {}
     # The ingest's name, unless the user gives one.
     default_name: str | None = None
-    # The field that holds a record's key, if a record replaces the earlier ones with its key.
-    key: str | None = None
+    # The fields of the key, if a record replaces the earlier ones with its key. See
+    # `schema.keys.KEY_OPTIONS`.
+    key: tuple[str, ...] = ()
     # A `headrace.schema.SchemaStore`, set by `open` if the sink wants typed rows and not records.
     schema_store: Any = None
     # The asyncio task that runs the user's code for it just now, for the log to say where that is stuck.
@@ -73,6 +74,10 @@ class Sink:
     def label(self) -> str:
         """Names the destination in the ingest's identity and in logs, so it holds no secret."""
         return str(self.url or type(self).__name__)
+
+    def keyed_as(self) -> str:
+        """The name that its keys' versions have in the metastore, whichever ingest stores into it."""
+        return self.label
 
     def configure(self, topics: Sequence[str], metastore: str | None) -> str:
         """Take in the source's topics and the `metastore` option, and return the metastore's URL."""
@@ -132,6 +137,8 @@ class TransactionalSink(Sink, ABC):
     is_guarded: ClassVar[bool] = True
     # Whether `write` may alter the records. Those that it is given again are then decoded again.
     runs_user_code: ClassVar[bool] = False
+    # Whether `write` knows `Key.moved_from` and `CarriedOver`.
+    moves_rows: ClassVar[bool] = False
 
     @abstractmethod
     def write(self, changes: Changes, connection: Any) -> int | None:
@@ -221,6 +228,10 @@ class Buffer:
         """For a routed ingest, which bounds all its buffers together. None means as much as its payloads."""
         return None
 
+    def spill(self) -> None:
+        """Move what it can from memory to disk. Unless that frees enough, the routes are published early."""
+        return
+
     def close(self) -> None:
         self._parts = []
 
@@ -236,6 +247,24 @@ class Stage(NamedTuple):
     number: int
     manifest: Any
     is_retry: bool
+
+
+Occasion: TypeAlias = Literal["routine", "shutdown", "request"]
+
+
+@dataclass(slots=True)
+class Compaction:
+    """One call of `StagedSink.compact`: every few seconds, after the drain, or from `headrace compact`.
+
+    Call `may_go_on` before any work, and every second or so during it. It is False once the time is up, or if
+    another runner is at work on the destination. Count in the other fields what was done to its files.
+    """
+
+    occasion: Occasion
+    may_go_on: Callable[[], bool]
+    merged: int = 0
+    written: int = 0
+    deleted: int = 0
 
 
 class StagedSink(Sink, ABC):
@@ -288,4 +317,11 @@ class StagedSink(Sink, ABC):
 
     def preview(self, changes: Changes) -> None:
         """For `headrace check`: reject what the buffer would, and change nothing."""
+        return
+
+    def compact(self, run: Compaction) -> None:
+        """Tidy the destination, and change no row. It is called on a copy of the sink that no pipeline uses.
+
+        It may be killed at any moment, and a frozen one may wake up beside another.
+        """
         return

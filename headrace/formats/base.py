@@ -46,7 +46,7 @@ class FastPath(ABC):
         """Be shown the payloads' values of records that it passed over and that turned out to fit."""
 
     def add_writers(self, encoder: "Encoder", payloads: Iterable[bytes]) -> bool:
-        """Tell the kernel how to read such payloads, and say whether that was news. It may wait as `rows` does."""
+        """Tell the kernel how to read such payloads, and say whether that was news. See `does_io`."""
         return False
 
 
@@ -57,6 +57,8 @@ class Format(ABC):
     needs_writer_schemas = False
     # Whether its records are another database's changes, which `event` describes.
     has_events = False
+    # Whether `parse_record` gets every record, and says for itself what a tombstone means.
+    reads_whole_records = False
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.settings = settings
@@ -69,11 +71,23 @@ class Format(ABC):
         """The same, for a format that can keep more of a value when no user's code has to work with it."""
         return self.parse(payload)
 
+    def parse_record(self, chunk: Chunk, index: int, *, for_storage: bool) -> list[Any]:
+        """In place of the two above, for a format that `reads_whole_records`."""
+        raise NotImplementedError
+
+    def aim_at(self, columns: Mapping[str, Type | None], key: Sequence[str]) -> None:
+        """Be told the destination's key, and its fields' types: None for one that `columns` converts."""
+        return
+
     def fast_path(self, reads: Sequence[Read]) -> FastPath | None:
         return None
 
     def is_empty_a_value(self, chunk: Chunk, index: int) -> bool:
         """Whether this payload of no bytes has a value. Otherwise it is a tombstone, as a null one is."""
+        return False
+
+    def is_null(self, payload: bytes) -> bool:
+        """Whether the payload is the format's way to write no value, and so a tombstone."""
         return False
 
     def for_record(self, chunk: Chunk, index: int) -> "Format":

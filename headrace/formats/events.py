@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 # The key of a table whose source has none. It is a digest of the change, so a repeated change has the same.
 CHANGE_ID = "_change_id"
+# The key of a table that has had only truncates, which do not tell its key.
+UNKNOWN_KEY = "_unknown_key"
 
 
 class Event(NamedTuple):
@@ -14,9 +16,9 @@ class Event(NamedTuple):
     such as `(lsn,)`, and orders the changes to one row. Without one, the order in the broker decides.
 
     `committed` is a place that the log had reached before the change was committed, if that is known.
-    `time_ms` is when it was committed, or when its snapshot was taken, and `sent_ms` when it was captured.
+    `time_ms` is when it was committed, or when its snapshot was taken, and `sent_us` when it was captured.
 
-    A change of key is a delete that has `new_key`, and an upsert with the same order.
+    A change of key is a delete that has `new_key`, and an upsert with the same order that has `old_key`.
     """
 
     action: Literal["upsert", "delete", "truncate"]
@@ -24,6 +26,7 @@ class Event(NamedTuple):
     order: tuple[int, ...] = ()
     committed: tuple[int, ...] = ()
     time_ms: int | None = None
-    sent_ms: int | None = None
+    sent_us: int | None = None
     is_snapshot: bool = False
     new_key: Mapping[str, Any] | None = None
+    old_key: Mapping[str, Any] | None = None

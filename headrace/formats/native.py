@@ -63,6 +63,8 @@ def native_read(read: Read, declared: Type | None = None, conversion: Conversion
 def _converted(stored: Type, declared: Type, conversion: Conversion) -> NativeType:
     if stored.kind is not declared.kind or stored.kind is Kind.JSON:
         return _ONLY_NULLS
+    if (stored.kind, conversion.source) == (Kind.DECIMAL, "base64"):  # It has its writer's scale.
+        return _ONLY_NULLS
     # A zone changes only a time that has none, which the kernel doubts.
     to = _native_type(stored)
     return to._replace(source=conversion.source or to.source, truncated=conversion.truncated)

@@ -23,6 +23,7 @@ from headrace.contracts.options import function, read_options
 from headrace.contracts.records import LARGEST_BATCH_BYTES
 from headrace.formats import FORMAT_OPTIONS, Decoder
 from headrace.formats.base import Format
+from headrace.formats.debezium.format import choose_cdc
 from headrace.integrations.layers import find_layer, plain_url
 from headrace.routing.destinations import Routing
 from headrace.routing.routes import Routes
@@ -32,6 +33,7 @@ from headrace.routing.writers import StagedRoutedWriter, TransactionalRoutedWrit
 from headrace.sinks.handler import HANDLER_OPTIONS, ONLY_FOR_A_HANDLER, Handler, HandlerSink, is_async
 from headrace.sinks.handler.options import ORM_BATCH_RECORDS
 from headrace.writing.staged import StagedWriter
+from headrace.writing.staged_keys import KeyedStagedWriter
 from headrace.writing.thread import MetastoreThread
 from headrace.writing.transactional import TransactionalWriter
 from headrace.writing.writer import SinkWriter
@@ -39,6 +41,7 @@ from headrace_checkpoint import Checkpoint, ConfigError, Metastore, Position, cl
 
 from .bounded import bounded
 from .commands import replay_command
+from .emitted_topics import without_emitted
 from .options import INGEST_OPTIONS
 from .plugins import emitter_class, sink_class, source_class
 from .scaling_options import SCALING_OPTIONS, check_scaling
@@ -85,7 +88,11 @@ class Plan:
         elif idle := [option.name for option in ONLY_FOR_A_HANDLER if settings[option.name]]:
             raise ConfigError(f"{idle[0]} is for a handler, and means nothing to {into}. Remove it.")
 
+        has_keys = any(option.name == "key" for option in of_sink) or bool(getattr(given_sink, "key", None))
+        settings["cdc"] = choose_cdc(settings, has_handler=self.has_handler, has_keys=has_keys, into=into)
+
         self._source_options = _among(of_source, options) | (settings["source_options"] or {})
+        self._emit = settings["emit"]
         probe = self.source()
         if not probe.topics:
             raise ConfigError(f"the source {self.url} names no topic or stream; add one after the slash")
@@ -133,8 +140,10 @@ class Plan:
 
     def source(self) -> Source:
         if self._source is None:
-            return bounded(source_class(self.url.scheme)(self.url, self._source_options), self)
-        return bounded(_with_options(self._source, self._source_options), self)
+            source = source_class(self.url.scheme)(self.url, self._source_options)
+        else:
+            source = _with_options(self._source, self._source_options)
+        return bounded(without_emitted(source, self._emit), self)
 
     def metastore(self, client: str) -> Metastore:
         client = client_name(self.name, client)
@@ -171,7 +180,7 @@ class Plan:
         if sink.schema_store:
             sink.schema_store.options.replay_command = replay_command(self)
         if isinstance(sink, StagedSink):
-            return StagedWriter(sink, ingest, metastore, decoder)
+            return (KeyedStagedWriter if sink.key else StagedWriter)(sink, ingest, metastore, decoder)
         assert isinstance(sink, TransactionalSink)
         return TransactionalWriter(sink, ingest, metastore, decoder)
 
@@ -206,6 +215,8 @@ class Plan:
             checkpoint=checkpoint,
             max_pipelines=self.settings["pipelines"].max_pipelines,
             batch_bytes=self.settings["batch_size"] or LARGEST_BATCH_BYTES,
+            needs_deletes=bool(self.sink.key)
+            or (self.settings["format"] == "debezium" and self.settings.get("cdc") != "history"),
         )
 
     def _formats(self) -> list[Format]:
@@ -218,7 +229,7 @@ class Plan:
 
     def _decoder(self) -> Decoder:
         transform = self.settings["transform"] and guarded(self.settings["transform"], self.settings)
-        return Decoder(self.settings, transform, is_keyed=self.sink.key is not None)
+        return Decoder(self.settings, transform, is_keyed=bool(self.sink.key))
 
 
 def names_a_handler(sink: object) -> bool:

@@ -10,7 +10,7 @@ from typing import Literal
 
 from headrace.admin.home import follow_home
 from headrace.admin.remedies import RESOLVABLE, with_remedy
-from headrace.contracts import DrainFailed, LogRewound, Subscription
+from headrace.contracts import LogRewound, Subscription
 from headrace.executors.base import Executor
 from headrace.ingest import Plan
 from headrace.ingest.options import idle_options
@@ -29,7 +29,9 @@ from .losses import skip_losses
 from .pool import PipelinePool
 from .repeating import Repeater, Step, next_multiple
 from .shared_metastore import SharedMetastore
+from .staged_upkeep import StagedUpkeep
 from .startup import prepare
+from .topic_follower import LOOK_INTERVAL_S, TopicFollower
 
 log = logging.getLogger("headrace")
 
@@ -54,7 +56,6 @@ class Supervisor:
         self.plan = plan
         self._runner = secrets.token_hex(4)
         self._source = plan.source()
-        # Duck-typed, as few connectors have a say in which pipeline reads a partition.
         self._own_thread = self._thread = plan.metastore_thread(self._runner)
         self._shared: SharedMetastore | None = None
         self._idle_watch: IdleWatch | None = None
@@ -68,7 +69,9 @@ class Supervisor:
         self._wake = asyncio.Event()
         self._pool = PipelinePool(plan, self._runner, execute, evict=self._evict, on_change=self._wake.set)
         self._lag_monitor = LagMonitor(self._source)
+        self._topics = TopicFollower(plan, self._source, self._thread, self._pool.count_losses)
         self._scaler = Scaler(plan, self._runner, self._pool, self._thread)
+        self._upkeep = StagedUpkeep(plan, self._runner, self._thread)
         self._clock = asyncio.get_running_loop().time
         self._started_at = self._loaded_at = self._clock()
         self._ended_at: float | None = None
@@ -107,7 +110,7 @@ class Supervisor:
         log.info("%s: %s to %s, %s %s", name, self.plan.url, self.plan.sink.label, word, subscription)
         for sentence in (*description.blind_spots, *idle_options(self.plan.settings)):
             log.warning("%s: %s", name, sentence)
-        if self._source.ordered and bounds.min_pipelines > partitions:
+        if self._source.ordered and bounds.min_pipelines > partitions > 0:
             standbys = bounds.min_pipelines - partitions
             log.warning("%s: %d of the pipelines are standbys, with no partition to read", name, standbys)
 
@@ -122,11 +125,14 @@ class Supervisor:
             Step(self._measure_lag, TICK_S),
             Step(self._follow, follow_s, _IDLE_POLL_S),
             Step(self._follow_home, _HOME_INTERVAL_S, _IDLE_HOME_INTERVAL_S),
+            *self._upkeep.steps(),
         ]
         if settings["on_loss"] == "skip":
             steps.append(Step(self._skip_losses, _CAUGHT_UP_POLL_S))
         if settings["pipelines"].min_pipelines < settings["pipelines"].max_pipelines:
             steps.append(Step(self._count_partitions, settings["scale_window"]))
+        if self._source.selection and self._source.selection.patterns:
+            steps.append(Step(self._topics.look, LOOK_INTERVAL_S, _IDLE_POLL_S))
         if self._idle_watch:
             steps.append(Step(self._look_for_work, _LOOK_INTERVAL_S, _LOOK_INTERVAL_S))
         watchers = [asyncio.create_task(self._repeater.repeat(step)) for step in steps]
@@ -134,8 +140,10 @@ class Supervisor:
             await self._supervise()
             for watcher in watchers:
                 watcher.cancel()
-            await self._finish_commits()
+            self._pool.error = self._pool.error or await self._upkeep.finish_commits(self._own_thread)
             await self._best_effort(self._finish())
+            if self._pool.error is None:
+                await self._upkeep.finish_compaction()
             self._fail_if_mostly_rejected()
             await self._note_end()
         finally:
@@ -189,6 +197,7 @@ class Supervisor:
             is_idle=self._scaler.is_at_zero and not self._stopping,
             is_watching=self._is_watching(),
             runners_needed=self._scaler.runners_needed,
+            uncommitted=self._upkeep.uncommitted,
         )
 
     async def _supervise(self) -> None:
@@ -207,6 +216,7 @@ class Supervisor:
                 next_tick = now + TICK_S
             if self._stopping or pool.error:
                 self._stopping = True
+                self._upkeep.begin_drain()
                 pool.close()
                 if not pool.members:
                     return
@@ -275,7 +285,7 @@ class Supervisor:
             self._wake.set()
         self._checkpoint, self._loaded_at = stored, self._clock()
         if self.plan.settings["until_caught_up"] and all(
-            stored.position(partition) >= end for partition, end in self._ends.items()
+            stored.position(p) >= end or self._topics.is_deleted(p) for p, end in self._ends.items()
         ):
             self.stop()
 
@@ -323,24 +333,6 @@ class Supervisor:
     async def _count_partitions(self) -> None:
         await self._lag_monitor.count_partitions(unless_within_s=self.plan.settings["scale_window"] / 2)
 
-    async def _finish_commits(self) -> None:
-        """No pipeline may have run since one was killed between its publish and the rest of its work."""
-        if self._pool.error is not None or not self.plan.is_staged:
-            return
-        writer = self.plan.open_writer(self._own_thread.metastore)
-        try:
-            async with asyncio.timeout(self.plan.settings["drain_timeout"]):
-                await self._own_thread.call(writer.finish_commits)
-        except TimeoutError:
-            self._pool.error = DrainFailed(
-                "the sink or the metastore did not answer after the last publish. Nothing is lost; a restart "
-                "puts what is published in its place."
-            )
-        except HeadraceError as error:
-            self._pool.error = error
-        finally:
-            self._own_thread.post(writer.close)
-
     async def _finish(self) -> None:
         self._lag_monitor.lag = None
         await self._scaler.decision_log.save()
@@ -386,7 +378,7 @@ class Supervisor:
     async def _close(self) -> None:
         self._ended_at = self._clock()
         try:
-            await self._own_thread.close()
+            await asyncio.gather(self._upkeep.close(), self._own_thread.close())
         finally:
             if self._shared:
                 await self._shared.release()

@@ -13,6 +13,7 @@ from headrace.formats.base import FastPath
 from headrace.formats.decoder import Decoder
 from headrace_checkpoint import Busy, ConfigError
 
+from .keys import KeyReader
 from .layout import Layout, NeedsSchemaChange
 from .projection import Projection
 from .records import Records
@@ -39,6 +40,7 @@ class RowBuilder:
         self._decoder = decoder
         self._store = store
         self._options = store.options
+        self._options.key_follows_writer = decoder.format.has_events
         self._layout: Layout | None = None
         self._projection: Projection | None = None
         for field, (to, conversion) in self._options.declarations.items():
@@ -48,7 +50,8 @@ class RowBuilder:
                     "Parse it in a transform, and remove the field there."
                 )
 
-    def build(self, records: Records) -> Changes:
+    def build(self, records: Records, keys: KeyReader | None = None) -> Changes:
+        """`keys` give their types to the key's columns, if those are yet to be made."""
         transformed: dict[int, Any] = {}  # So that no transform runs again in a later round.
         enough = _SAMPLE_RECORDS
         for _ in range(_MOST_ROUNDS):
@@ -60,10 +63,17 @@ class RowBuilder:
                     finished = False
                     break
                 parts.append(self._slice(layout, records, start, payloads, unplaced, transformed))
+            if keys and not layout.schema.columns and (unplaced or self._decoder.format.has_events):
+                unplaced += filter(None, keys.samples(records))
             if not (unplaced and self._grow(layout.schema, unplaced, records)) and finished:
                 return self._with_metadata(layout, _joined(layout, parts), records)
             enough = 0
         raise Busy("the schema keeps changing while a batch is being prepared for it")
+
+    @property
+    def layout(self) -> Layout:
+        """That of the rows that were last built."""
+        return self._layout or self._current_layout()
 
     def direct_layout(self) -> Layout | None:
         """The current layout, if payloads can go straight into it, with no user's code on the way."""
@@ -125,7 +135,9 @@ class RowBuilder:
         return self._store.schema() != judged
 
     def _field_types(self) -> Mapping[str, Type]:
-        return self._options.capabilities.adopt(self._decoder.field_types(), but=self._options.key)
+        options = self._options
+        is_typed = options.key_follows_writer or options.has_typed_key
+        return options.capabilities.adopt(self._decoder.field_types(), but=() if is_typed else options.key)
 
     def _current_layout(self) -> Layout:
         schema = self._store.schema()
@@ -133,6 +145,10 @@ class RowBuilder:
             is_flattened = self._decoder.shape.depth > 0
             self._layout = Layout(schema, self._options, self._field_types, is_flattened=is_flattened)
             self._projection = Projection(self._decoder, self._layout)
+            types = {column.field: column.type for column in schema.columns}
+            declared = self._options.declarations.items()
+            given = {field: None if how else to for field, (to, how) in declared}
+            self._decoder.format.aim_at({**types, **given}, self._options.key)
         return self._layout
 
     @property

@@ -43,7 +43,7 @@ class SliceEncoder:
         )
 
     def encode(self, start: int, payloads: list[bytes | None]) -> tuple[Encoded, dict[int, int]] | None:
-        """The rows, and for the index of each payload in doubt its place among them. None if those are many."""
+        """The rows, and by its index the place among them of each payload in doubt. None if many are."""
         data, doubts = self._encoder.encode(payloads)
         if doubts and self._fast_path.add_writers(
             self._encoder, filter(None, (payloads[i] for i, _ in doubts))

@@ -29,7 +29,7 @@ class Projection:
         self._plain: set[Path] = set()
         self._reads: Sequence[Read] = ()
         self._encoder: SliceEncoder | None = None
-        is_direct = layout.is_complete and layout.fields and not decoder.transform
+        is_direct = layout.is_complete and layout.fields and not (decoder.transform or layout.keeps_missing)
         self.fast_path = self._compile() if is_direct and self._shape.is_projection else None
 
     def encoder(self, encoding: Encoding) -> SliceEncoder | None:

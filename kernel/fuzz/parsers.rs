@@ -30,6 +30,7 @@ fn scalars() -> Vec<Scalar> {
     }));
     scalars.extend([
         Scalar { source: Source::Epoch(0), ..plain(Date) },
+        Scalar { source: Source::Epoch(3), ..plain(LocalTimestamp) },
         Scalar { source: Source::Base64, ..plain(Bytes) },
         Scalar { source: Source::Number, length: Some(5), ..plain(Text) },
         Scalar { source: Source::Text, length: Some(38), scale: Some(9), ..plain(Decimal) },

@@ -28,7 +28,7 @@ impl Scalar {
                 let most = if self.bits == 64 { 1 << 53 } else { 1 << 24 };
                 (value.unsigned_abs() <= most).then_some(Cell::Float(value as f64))
             }
-            Kind::Timestamp => match self.source {
+            Kind::Timestamp | Kind::LocalTimestamp => match self.source {
                 Source::Epoch(digits @ ..=6) => {
                     self.moment((value.checked_mul(10i64.pow(6 - digits))?, true))
                 }

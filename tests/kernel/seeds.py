@@ -9,7 +9,7 @@ from tests.kernel.values import VALUES
 
 
 def seeds():
-    for case in range(104):
+    for case in range(108):
         for value in VALUES:
             yield b'J%c{"v":%b,"p":{"q":null},"i":[]}' % (case, value.encode())
         for branch in range(18):

@@ -88,7 +88,12 @@ def read(data, aborted, start, step):
     letters = [each.dead_letter(index, "") for each in (chunk, part) for index in range(len(each))]
     if chunk.header_names is not None:
         assert chunk.header_names >= {name for letter in letters for name, _ in letter.headers}
-    return seen, unpacked.next_fetch_offset, letters, sum(type(message) is Record for message in chunk.messages)
+    return (
+        seen,
+        unpacked.next_fetch_offset,
+        letters,
+        sum(type(message) is Record for message in chunk.messages),
+    )
 
 
 @pytest.mark.parametrize("split_bytes", [1, 1 << 20])

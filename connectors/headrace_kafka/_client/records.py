@@ -13,11 +13,11 @@ _value = attrgetter("value")
 
 
 class Records(Sequence[Any]):
-    """It is sliced and extended as a list is. Each run has the kernel's `Envelopes`, or aiokafka's records."""
+    """Sliced and extended as a list is. Each run has the kernel's `Envelopes`, or aiokafka's records."""
 
     def __init__(self, values: list[bytes | None] | None = None, source: Any = None) -> None:
         self.values = values or []
-        # For each run: its first index here, and its source with the index that the source's first would have.
+        # For each run: its first index here, and its source with the index here of the source's first.
         self._starts = [0] if values else []
         self._sources = [(source, 0)] if values else []
 

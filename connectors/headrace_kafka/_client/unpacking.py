@@ -3,15 +3,17 @@
 aiokafka walks every record through a generator and wraps it in a `ConsumerRecord`, which costs three times as
 much as reading it. Here its generator sees one stand-in for each batch instead, so that checksums, aborted
 transactions and markers remain its business. The compiled reader's own records have every attribute that we
-use. With the kernel, a stand-in covers many batches, and no record is an object. An answer of any shape but the one we know is left to the public path.
+use. With the kernel, a stand-in covers many batches, and no record is an object. An answer of any shape but
+the one we know is left to the public path.
 """
 
 import sys
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter, itemgetter
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 from weakref import proxy
 
 from aiokafka import TopicPartition, errors
@@ -22,6 +24,7 @@ from aiokafka.record.memory_records import MemoryRecords
 
 import headrace_kernel
 from headrace import HeadraceError
+from headrace_kafka.clock import now_ms
 from headrace_kafka.errors import RETRIABLE, fetch_failure, unreadable
 from headrace_kafka.partitions import name_of
 
@@ -37,6 +40,13 @@ _EPOCHS_KEPT = 64
 _SPLIT_BYTES = 512 << 10
 
 
+class LogEnd(NamedTuple):
+    """At that time, the log had nothing at this offset or beyond."""
+
+    offset: int
+    at_ms: int
+
+
 class Answers(dict[Any, Any]):
     """Takes the place of the fetcher's buffer, to meet each answer before anything is read from it.
 
@@ -49,6 +59,10 @@ class Answers(dict[Any, Any]):
         self._fetched: dict[TopicPartition, bytes] = {}
         # The first offset of each leader epoch that was fetched.
         self._epochs: dict[TopicPartition, list[tuple[int, int]]] = {}
+        self.ends: dict[TopicPartition, LogEnd] = {}
+        # If set, `take_skipped` must be called for all that is read.
+        self.notes_skipped = False
+        self._skipped: dict[TopicPartition, dict[int, range]] = defaultdict(dict)
         client.send = partial(self._send, client.send)
 
     def epoch_at(self, partition: TopicPartition, offset: int) -> int:
@@ -56,15 +70,27 @@ class Answers(dict[Any, Any]):
         index = bisect_right(epochs, offset, key=itemgetter(0))
         return epochs[index - 1][1] if index else -1
 
+    def take_skipped(self, partition: TopicPartition, span: range) -> list[range]:
+        """The offsets of the markers, and of the batches that may have been aborted, up to the span's end."""
+        batches = self._skipped[partition]
+        self._skipped[partition] = {
+            first: batch for first, batch in batches.items() if batch.stop > span.stop
+        }
+        return [batch for first, batch in batches.items() if first < span.stop]
+
     def __setitem__(self, partition: Any, answer: Any) -> None:
         records, data = getattr(answer, "_partition_records", None), self._fetched.pop(partition, b"")
         if type(records) is PartitionRecords and hasattr(records, "_consumer_record"):
             self._note_epochs(partition, data)
+            if self.notes_skipped:
+                headers = filter(attrgetter("may_be_skipped"), headers_in(data))
+                self._skipped[partition] |= {h.first: range(h.first, h.last + 1) for h in headers}
             answer._partition_records = _Unpacked(records, data, partial(self._fail, partition))
             answer.getall = partial(_take, proxy(answer))
         super().__setitem__(partition, answer)
 
     async def _send(self, send: Callable[..., Any], node: int, request: Any, **how: Any) -> Any:
+        asked_ms = now_ms()
         response = await send(node, request, **how)
         if isinstance(request, FetchRequest):
             asked = {
@@ -72,9 +98,11 @@ class Answers(dict[Any, Any]):
             }
             self._fetched = {}  # The fetcher stores this answer before it awaits anything.
             for topic, partitions in response.topics:
-                for number, code, *_, data in partitions:
+                for number, code, end, *_, data in partitions:
                     partition, offset = TopicPartition(topic, number), asked[topic, number]
                     self._fetched[partition] = data
+                    if not code:
+                        self.ends[partition] = LogEnd(end, asked_ms)
                     if code == _DAMAGED or (code and code not in RETRIABLE and code not in _RAISED):
                         self.failures[partition] = offset, fetch_failure(code, name_of(partition), offset)
         return response

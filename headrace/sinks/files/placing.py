@@ -20,7 +20,7 @@ _COUNTED = 1 << 14
 def placed(
     part: Changes, converter: Converter, by: Sequence[PartitionBy]
 ) -> tuple[pa.RecordBatch, bytes, list[str]]:
-    """The numbers are packed in 32 bits. A record that no folder's name can hold is rejected, and left out."""
+    """The numbers are packed in 32 bits. A record that no folder's name can hold is rejected."""
     if part.encoded is None:
         folders = folders_of(part, by) if by else []
         return converter.batch(part.rows), _packed(part.numbers), folders

@@ -11,7 +11,7 @@ import psycopg
 from psycopg.adapt import PyFormat
 
 from headrace.contracts import Changes
-from headrace.contracts.columns import Row
+from headrace.contracts.columns import Column, Kind, Row
 
 try:
     from psycopg._copy_base import format_row_binary
@@ -24,6 +24,15 @@ Run: TypeAlias = Sequence[Row] | memoryview
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 # Few enough for the server to be at work on these while the next are formatted.
 _ROWS_PER_WRITE = 256
+
+
+def can_be_binary(columns: Sequence[Column], runs: Iterable[Run]) -> bool:
+    """Outliers are text. Runs that are made on demand come from a fast path, which gives none."""
+    if any(column.type.kind in (Kind.ARRAY, Kind.OTHER) for column in columns):
+        return False
+    places = [at for at, column in enumerate(columns) if column.type.holds_outliers]
+    ready = [run for run in runs if not isinstance(run, memoryview)] if isinstance(runs, Sequence) else ()
+    return not any(str in map(type, map(itemgetter(at), rows)) for rows in ready for at in places)
 
 
 def runs_of(changes: Changes) -> Iterator[Run]:
