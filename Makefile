@@ -5,10 +5,12 @@ CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 # Most of a test's time is spent waiting for a broker, so there can be more workers than cores.
 PYTEST := $(BIN)/pytest --numprocesses=6 --dist=loadgroup
+PURE_TESTS := tests/formats/test_fast_path.py tests/sinks/parquet/test_values.py integration_tests/test_fast_paths.py
+KERNEL := kernel/Cargo.toml kernel/hatch_build.py $(wildcard kernel/src/*.rs)
 # Even where a container engine answers. `test-containers` makes its own choice.
 export HEADRACE_TEST_BACKEND := process
 
-.PHONY: demo demo-cdc test test-unit test-long test-containers test-ray test-oldest chaos soak simulation lint docs bench servers
+.PHONY: demo demo-cdc test test-unit test-long test-containers test-ray test-oldest chaos soak simulation lint lint-kernel test-pure fuzz docs bench servers
 
 ## Ingest real flights into SQLite, with a kill -9 half way. BROKER=kafka|pulsar|nats|memory
 demo: $(VENV)/installed
@@ -27,6 +29,10 @@ test: servers
 ## Only the tests that need no server
 test-unit: $(VENV)/installed
 	$(BIN)/pytest --numprocesses=4 --dist=worksteal tests examples --ignore=examples/fastapi_service --ignore=examples/django_service
+
+## The tests of what the kernel would do, without it
+test-pure: servers
+	HEADRACE_KERNEL=off $(BIN)/pytest --numprocesses=2 -m "not long and not ray" $(PURE_TESTS)
 
 ## The tests that take minutes each
 test-long: servers
@@ -63,6 +69,16 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+## rustfmt and clippy
+lint-kernel:
+	@scripts/system-packages rust
+	cd kernel && rustfmt --check --edition=2024 src/lib.rs fuzz/parsers.rs
+	cd kernel && PYO3_BUILD_EXTENSION_MODULE=1 PYO3_NO_PYTHON=1 cargo clippy --quiet --release -- --deny=warnings
+
+## An hour of libFuzzer on the kernel's parsers
+fuzz: $(VENV)/installed
+	kernel/fuzz/run -max_total_time=3600
+
 ## The option reference, from the options' declarations
 docs: $(VENV)/installed
 	$(BIN)/python scripts/options_page.py > docs/reference/options.md
@@ -78,7 +94,7 @@ servers: $(VENV)/installed
 	@# As an installed wheel is, even where Python is told to write no bytecode.
 	@$(BIN)/python -m compileall -q headrace headrace_kernel checkpoint connectors
 
-$(VENV)/installed: pyproject.toml $(CONSTRAINTS) examples/headrace-ndjson/pyproject.toml
+$(VENV)/installed: pyproject.toml $(CONSTRAINTS) examples/headrace-ndjson/pyproject.toml $(KERNEL)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[dev]' --editable examples/headrace-ndjson
 	@touch $@

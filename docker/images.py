@@ -166,6 +166,8 @@ def build_python() -> None:
         files.copy(library, without={"site-packages", "test", "idlelib", "tkinter", built_for})
         files.copy(Path("/usr/share/python-wheels"))  # Where Debian's Python keeps pip.
         files.copy(_wheels(), "/wheels")
+        # It stands for the Rust image too, whose compiler would have to be copied, and run a second time.
+        files.copy(ROOT / "headrace_kernel/_native.abi3.so", "/_native.abi3.so")
 
 
 def _wheels() -> Path:
@@ -176,7 +178,8 @@ def _wheels() -> Path:
 
     def fetch(directory: Path) -> None:
         wanted = ["--constraint", "constraints.txt", f".[{extras}]", "hatchling"]
-        run_fetcher([sys.executable, "-m", "pip", "wheel", "--wheel-dir", directory, *wanted], cwd=ROOT)
+        command: list[str | Path] = [sys.executable, "-m", "pip", "wheel", "--wheel-dir", directory, *wanted]
+        run_fetcher(command, cwd=ROOT, env={"HEADRACE_KERNEL": "off"})
         for own in directory.glob("headrace-*"):
             own.unlink()
 

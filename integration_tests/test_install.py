@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -13,13 +14,26 @@ from tests.support.manual import example
 
 pytestmark = pytest.mark.timeout(900)
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-PACKAGES = ["headrace", "headrace_checkpoint", "headrace_kafka", "headrace_nats", "headrace_pulsar"]
+PACKAGES = [f"headrace{end}" for end in ("", "_checkpoint", "_kafka", "_kernel", "_nats", "_pulsar")]
+needs_cargo = pytest.mark.skipif(not shutil.which("cargo"), reason="cargo is not on the PATH")
+
+
+def variables(*, has_cargo):
+    kept = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "HEADRACE_KERNEL")}
+    folders = [each for each in os.get_exec_path() if has_cargo or not shutil.which("cargo", path=each)]
+    return kept | {"PATH": os.pathsep.join(folders)}
+
+
+def build(folder, *flags, has_cargo):
+    command = [sys.executable, "-m", "build", *flags, "--outdir", folder, ROOT]
+    subprocess.run(command, env=variables(has_cargo=has_cargo), check=True, capture_output=True)
+    return {path.suffix: path for path in folder.iterdir()}
 
 
 class Environment:
-    def __init__(self, folder):
+    def __init__(self, folder, *, has_cargo=True):
         self.folder = folder
-        self._variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        self._variables = variables(has_cargo=has_cargo)
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
 
     def pip(self, *arguments):
@@ -50,10 +64,8 @@ class Environment:
 
 @pytest.fixture(scope="session")
 def dist(tmp_path_factory):
-    """The wheel is built from the sdist."""
-    folder = tmp_path_factory.mktemp("dist")
-    subprocess.run([sys.executable, "-m", "build", "--outdir", folder, ROOT], check=True, capture_output=True)
-    return {path.suffix: path for path in folder.iterdir()}
+    """The wheel is built from the sdist, where there is no cargo."""
+    return build(tmp_path_factory.mktemp("dist"), has_cargo=False)
 
 
 @pytest.fixture
@@ -74,7 +86,8 @@ def test_the_wheel_is_light_and_its_advice_makes_it_run(fresh, dist, kafka, sqli
     fresh.install(dist[".whl"])
     installed = {each["name"] for each in json.loads(fresh.pip("list", "--format=json"))}
     assert installed == {"headrace", "cloudpickle", "jmespath", "msgspec"}
-    assert fresh.run("headrace", "--version") == f"headrace {PROJECT['version']}\n"
+    assert dist[".whl"].name.endswith("-py3-none-any.whl")
+    assert fresh.run("headrace", "--version").startswith(f"headrace {PROJECT['version']} (pure Python")
     assert (
         sorted(path.parent.name for path in fresh.folder.glob("venv/lib/*/*/headrace*/py.typed")) == PACKAGES
     )
@@ -85,12 +98,24 @@ def test_the_wheel_is_light_and_its_advice_makes_it_run(fresh, dist, kafka, sqli
     fresh.ingests(kafka, sqlite_store)
 
 
+@needs_cargo
+def test_a_wheel_that_is_built_with_cargo_has_the_kernel(fresh, tmp_path):
+    # From the checkout, where the crate is compiled already.
+    wheel = build(tmp_path / "dist", "--wheel", has_cargo=True)[".whl"]
+    assert "-cp311-abi3-" in wheel.name
+    fresh.install(wheel, "--no-deps")
+    assert fresh.run("python", "-c", "import headrace_kernel as k; print(k.describe())") == "native kernel\n"
+
+
 @pytest.mark.long
+@pytest.mark.parametrize("has_cargo", [pytest.param(True, marks=needs_cargo), False])
 @pytest.mark.parametrize("origin", ["sdist", "git"])
-def test_other_origins(origin, fresh, dist, kafka, postgres_store):
+def test_other_origins(origin, has_cargo, dist, kafka, postgres_store, tmp_path):
+    fresh = Environment(tmp_path, has_cargo=has_cargo)
     # The pip that comes with Python 3.11 refuses a git URL that has no host.
     url = dist[".gz"].as_uri() if origin == "sdist" else f"git+file://localhost{ROOT}"
     fresh.install(f"headrace[kafka,postgres] @ {url}")
+    assert ("native kernel" if has_cargo else "pure Python") in fresh.run("headrace", "--version")
     fresh.ingests(kafka, postgres_store)
 
 

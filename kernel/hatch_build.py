@@ -41,11 +41,11 @@ def build(folder: Path) -> Path:
 class KernelHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         root, wanted = Path(self.root), os.environ.get("HEADRACE_KERNEL", "").strip().lower()
-        if wanted in ("off", "0", "false", "no"):
-            return
         if version == "editable":
             # One of older sources must not stay, and one that is running must not be overwritten.
             (root / _MODULE).unlink(missing_ok=True)
+        if wanted in ("off", "0", "false", "no"):
+            return
         try:
             library = build(root / "kernel")
         except NotBuilt as reason:

@@ -39,7 +39,15 @@ def get(port, path):
 
 @pytest.fixture(scope="module", autouse=True)
 def _image(python_image):
-    run(*BUILD, "--build-arg", f"BASE={python_image}")
+    run(*BUILD, "--build-arg", f"BASE={python_image}", *_rust(python_image))
+
+
+def _rust(python_image):
+    return ["--build-arg", f"RUST={python_image}"] if python_image.startswith("headrace-local/") else []
+
+
+def test_the_image_has_the_kernel():
+    assert run("docker", "run", "--rm", "headrace", "--version").endswith("(native kernel)")
 
 
 def test_the_image_is_the_command_and_is_not_root():

@@ -18,7 +18,7 @@ from headrace.schema.builder import RowBuilder
 from headrace.schema.records import Records
 from headrace.schema.store import SchemaStore
 from headrace.sinks.files.arrow import Converter
-from headrace.sinks.parquet.types import capabilities
+from headrace.sinks.files.types import capabilities
 
 SEED = int(os.environ.get("HEADRACE_TEST_SEED", "1"))
 needs_kernel = pytest.mark.skipif(not headrace_kernel.is_active, reason=headrace_kernel.describe())

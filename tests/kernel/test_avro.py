@@ -9,7 +9,7 @@ from headrace.contracts.columns import Kind, Type
 from headrace.formats.avro.types import field_types
 from headrace.formats.avsc.names import resolve
 from headrace.formats.avsc.schema import SchemaDocument
-from headrace.sinks.parquet.types import capabilities
+from headrace.sinks.files.types import capabilities
 from tests.formats.writers import avro_bytes, avsc, record
 from tests.kernel.avro_values import SCHEMAS, payloads_of
 from tests.kernel.differential import SEED, column, needs_kernel, vouched_for

@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from headrace.contracts import FastPathMiss
 from headrace.contracts.columns import Kind, Type
 from headrace.schema.declarations import declarations
 from tests.kernel.differential import SEED, column, needs_kernel, vouched_for
@@ -16,7 +17,6 @@ INTEGER, TEXT, JSON = (Type(kind=kind) for kind in (Kind.INTEGER, Kind.TEXT, Kin
 PAIR = Type(kind=Kind.STRUCT, fields=(("x", INTEGER), ("y", Type(kind=Kind.ARRAY, item=TEXT))))
 # Each with a value that it must vouch for.
 TYPES = [
-    (Type(kind=Kind.UNKNOWN), "null"),
     (Type(kind=Kind.BOOLEAN), "false"),
     (INTEGER, "-9223372036854775808"),
     (Type(kind=Kind.INTEGER, bits=16), "32767"),
@@ -101,6 +101,14 @@ def payloads():
 @pytest.mark.parametrize(("to", "usual"), TYPES, ids=[to.kind for to, _ in TYPES])
 def test_each_type(to, usual):
     assert of(usual) in vouched_for([column("v", to), column("t", TEXT)], list(payloads()), max_depth=4)
+
+
+def test_a_value_for_a_column_of_no_type_is_left_to_change_the_schema():
+    columns = [column("v", Type(kind=Kind.UNKNOWN)), column("t", TEXT)]
+    assert vouched_for(columns, [of("null")]) == [of("null")]
+    for value in ("0", "1.5", "true", '""', "[]", "{}"):
+        with pytest.raises(FastPathMiss):
+            vouched_for(columns, [of("null"), of(value)])
 
 
 @pytest.mark.parametrize(("declared", "usual"), CONVERSIONS.items(), ids=list(CONVERSIONS))

@@ -25,14 +25,16 @@ class Records(Sequence[Any]):
         return len(self.values)
 
     def __getitem__(self, index: Any) -> Any:
-        index = range(len(self.values))[index]
-        if isinstance(index, range):
-            return self._slice(index) if index.step == 1 else [self[each] for each in index]
+        if type(index) is not int or index < 0:
+            index = range(len(self.values))[index]
+            if isinstance(index, range):
+                return self._slice(index) if index.step == 1 else [self[each] for each in index]
+        value = self.values[index]
         source, first = self._sources[bisect_right(self._starts, index) - 1]
         if isinstance(source, list):
             return source[index - first]
         offset, timestamp, key, headers = source.get(index - first)
-        return Record(offset, timestamp, key, self.values[index], headers)
+        return Record(offset, timestamp, key, value, headers)
 
     def __iadd__(self, more: Sequence[Any]) -> "Records":
         other = more if isinstance(more, Records) else Records(values_of(more), list(more))
