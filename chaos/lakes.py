@@ -66,7 +66,9 @@ class S3LakeStore(LakeStore):
 
     def _environment(self) -> dict[str, str]:
         direct = super()._environment()
-        return {name: value.replace(self.server.address, self.proxy.address) for name, value in direct.items()}
+        return {
+            name: value.replace(self.server.address, self.proxy.address) for name, value in direct.items()
+        }
 
 
 class DeltaS3Store(S3LakeStore):

@@ -19,7 +19,9 @@ needs_cargo = pytest.mark.skipif(not shutil.which("cargo"), reason="cargo is not
 
 
 def variables(*, has_cargo):
-    kept = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "HEADRACE_KERNEL")}
+    kept = {
+        name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "HEADRACE_KERNEL")
+    }
     folders = [each for each in os.get_exec_path() if has_cargo or not shutil.which("cargo", path=each)]
     return kept | {"PATH": os.pathsep.join(folders)}
 

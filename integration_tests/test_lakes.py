@@ -25,7 +25,11 @@ def lake(request, tmp_path, monkeypatch):
         server = request.getfixturevalue("seaweedfs")
         bucket, environment = server.create_bucket(), server.environment
         is_delta = request.param == "delta"
-        lake = DeltaLake(f"s3://{bucket}/events", environment) if is_delta else IcebergLake.at(tmp_path, bucket, environment)
+        lake = (
+            DeltaLake(f"s3://{bucket}/events", environment)
+            if is_delta
+            else IcebergLake.at(tmp_path, bucket, environment)
+        )
     for name, value in lake.environment.items():
         monkeypatch.setenv(name, value)
     return lake
@@ -63,7 +67,11 @@ def test_a_zombie_that_wakes_after_a_compaction_adds_nothing(rig, monkeypatch):
         test_tables.test_a_small_table_widens_in_one_commit_and_no_narrow_stage_follows,
         test_exactly_once.test_a_rollback_under_a_running_pipeline_stops_it_and_one_that_is_undone_does_not,
         lambda rig: test_tables.test_partitions_hold_any_value_and_survive_a_compaction(rig, "n,date(at)"),
-        lambda rig: test_compaction.test_a_frozen_compaction_neither_holds_up_nor_undoes_what_happens_meanwhile(rig, "a delete"),
+        lambda rig: (
+            test_compaction.test_a_frozen_compaction_neither_holds_up_nor_undoes_what_happens_meanwhile(
+                rig, "a delete"
+            )
+        ),
     ],
     ids=["evolution", "widening", "rollback", "partitions", "frozen compaction"],
 )

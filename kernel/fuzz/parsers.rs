@@ -19,9 +19,14 @@ const BYTES_PER_BYTE: usize = 128;
 fn scalars() -> Vec<Scalar> {
     use Kind::*;
     let plain = |kind| Scalar { kind, bits: 64, ..Scalar::default() };
-    let kinds = [Null, Boolean, Integer, Float, Text, Bytes, Timestamp, LocalTimestamp, Date, Time, Uuid, Json];
+    let kinds =
+        [Null, Boolean, Integer, Float, Text, Bytes, Timestamp, LocalTimestamp, Date, Time, Uuid, Json];
     let mut scalars = Vec::from(kinds.map(plain));
-    scalars.extend([Boolean, Integer, Float].map(|kind| Scalar { source: Source::Text, bits: 32, ..plain(kind) }));
+    scalars.extend([Boolean, Integer, Float].map(|kind| Scalar {
+        source: Source::Text,
+        bits: 32,
+        ..plain(kind)
+    }));
     scalars.extend([0, 3, 6, 9].map(|digits| Scalar {
         source: Source::Epoch(digits),
         scale: Some(3),
@@ -74,7 +79,9 @@ fn writers_schema() -> Schema {
 fn reads(scalar: Scalar, nesting: usize) -> Vec<Read> {
     let one = || Type::Scalar(scalar);
     let member = |cell, name: &str, to| Member { name: name.into(), cell, to, takes_objects: true };
-    let pair = || Type::Struct(Object::new(vec![member(0, "x", one()), member(1, "y", Type::List(Box::new(one())))]));
+    let pair = || {
+        Type::Struct(Object::new(vec![member(0, "x", one()), member(1, "y", Type::List(Box::new(one())))]))
+    };
     let to = match nesting {
         0 => one(),
         1 => pair(),
@@ -136,13 +143,15 @@ fn split(data: &[u8]) {
         records.add(&batch, batch.body());
         rest = &rest[batch.size()..];
     }
-    let offsets: Vec<_> = (0..records.values.len()).map(|at| records.envelopes.get(at).unwrap().offset).collect();
+    let offsets: Vec<_> =
+        (0..records.values.len()).map(|at| records.envelopes.get(at).unwrap().offset).collect();
     assert!(offsets.len() <= data.len() && offsets.is_sorted_by(|one, next| one < next));
     assert!(records.envelopes.get(offsets.len()).is_none());
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| match input {
     [b'K', data @ ..] => split(data),
-    [parser, case, body @ ..] => encode(&CASES[usize::from(*case) % CASES.len()], &[&[*parser], body].concat()),
+    [parser, case, body @ ..] =>
+        encode(&CASES[usize::from(*case) % CASES.len()], &[&[*parser], body].concat()),
     _ => {}
 });

@@ -124,7 +124,9 @@ class IcebergLake(DeltaLake):
         return self._catalog
 
     def table(self):
-        return self.catalog.load_table(self.identifier) if self.catalog.table_exists(self.identifier) else None
+        return (
+            self.catalog.load_table(self.identifier) if self.catalog.table_exists(self.identifier) else None
+        )
 
     def arrow(self, version=None):
         table = self.table()

@@ -19,13 +19,17 @@ class Rig:
         self._count = 0
         with store.metastore() as metastore:
             metastore.install()
-            metastore.create(name, identity={"destination": self.plan().sink.label}, topics={"orders": ""}, positions={})
+            metastore.create(
+                name, identity={"destination": self.plan().sink.label}, topics={"orders": ""}, positions={}
+            )
 
     def close(self):
         self._stack.close()
 
     def plan(self, **options):
-        return plan_of(Ingest(self.source, self.lake.url, name=self.name, metastore=self.store.url, **options))
+        return plan_of(
+            Ingest(self.source, self.lake.url, name=self.name, metastore=self.store.url, **options)
+        )
 
     def pipeline(self, **options):
         self._count += 1

@@ -90,7 +90,11 @@ def test_a_frozen_compaction_neither_holds_up_nor_undoes_what_happens_meanwhile(
         assert other.compact("shutdown", iter([True, False, False]).__next__).merged == 0  # It has the lease.
         other.trickle([3])
         rig.let_others_seem_dead()
-        {"an append": list, "a delete": lambda: rig.lake.delete("id = 0"), "another compaction": other.compact}[act]()
+        {
+            "an append": list,
+            "a delete": lambda: rig.lake.delete("id = 0"),
+            "another compaction": other.compact,
+        }[act]()
 
     before(frozen.table, "commit", meanwhile)
     assert frozen.compact().merged == 3 * (act == "an append")

@@ -33,7 +33,9 @@ def test_a_zombie_that_wakes_after_a_compaction_adds_nothing(rig, frozen_at):
         other.trickle([3])
         assert other.compact().merged == 4
 
-    before(*((zombie.table, "commit") if frozen_at == "the commit" else (zombie.table.folder, "copy")), meanwhile)
+    before(
+        *((zombie.table, "commit") if frozen_at == "the commit" else (zombie.table.folder, "copy")), meanwhile
+    )
     zombie.writer.finish_commits()
     zombie.trickle([4])
     assert rig.lake.ids() == [0, 1, 2, 3, 4]
@@ -214,6 +216,8 @@ async def test_a_local_delta_table_keeps_its_own_metastore(memory, tmp_path):
 @only_iceberg
 async def test_a_catalog_that_is_not_configured_is_named(lake, memory, store):
     source = memory.url(memory.create_topic("events"))
-    await stops(source, "iceberg://pond/a.b", ConfigError, "PYICEBERG_CATALOG__POND__URI", metastore=store.url)
+    await stops(
+        source, "iceberg://pond/a.b", ConfigError, "PYICEBERG_CATALOG__POND__URI", metastore=store.url
+    )
     await stops(source, "iceberg://lake/b", ConfigError, "namespace.table", metastore=store.url)
     await stops(source, lake.url, ConfigError, "needs metastore")

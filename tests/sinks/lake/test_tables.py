@@ -23,13 +23,24 @@ AT = "2026-01-31T23:30:00.000001-02:00"
 
 
 def with_polars(lake):
-    frame = pl.scan_delta(lake.place) if lake.name == "delta" else pl.scan_iceberg(lake.table().metadata_location)
+    frame = (
+        pl.scan_delta(lake.place) if lake.name == "delta" else pl.scan_iceberg(lake.table().metadata_location)
+    )
     return frame.sort("id").collect().to_dicts()
 
 
 def test_each_type_comes_back_as_it_was_sent(rig):
     columns = "price:decimal(12,2),day:date,opens:time,ref:uuid,tags:list<text>,by:map<integer>,blob:bytes from base64"
-    record = {"id": 1, "ok": True, "x": 0.1, "a b.c": "é", "A B.C": "2", "at": AT, "doc": {"a": [1]}, "none": None}
+    record = {
+        "id": 1,
+        "ok": True,
+        "x": 0.1,
+        "a b.c": "é",
+        "A B.C": "2",
+        "at": AT,
+        "doc": {"a": [1]},
+        "none": None,
+    }
     record |= {"price": "12.50", "day": "2026-01-31", "opens": "09:00:00", "ref": str(UUID(int=5))}
     record |= {"tags": ["a", None], "by": {"k": 1}, "blob": "AAE="}
     assert rig.pipeline(columns=columns).send(record, {"id": 2}) == []
@@ -39,8 +50,12 @@ def test_each_type_comes_back_as_it_was_sent(rig):
     assert first.pop(next(name for name in first if name.startswith("A B.C_"))) == "2"
     assert first == {
         **{name: record[name] for name in ("id", "ok", "x", "a b.c", "ref", "tags")},
-        "at": datetime.fromisoformat(AT), "doc": '{"a":[1]}', "price": Decimal("12.50"), "by": [("k", 1)],
-        "day": date(2026, 1, 31), "blob": b"\0\1",
+        "at": datetime.fromisoformat(AT),
+        "doc": '{"a":[1]}',
+        "price": Decimal("12.50"),
+        "by": [("k", 1)],
+        "day": date(2026, 1, 31),
+        "blob": b"\0\1",
         "opens": "09:00:00" if rig.lake.name == "delta" else datetime(1, 1, 1, 9).time(),
     }
     assert [row["at"] for row in with_polars(rig.lake)] == [first["at"], None, first["at"]]
@@ -48,14 +63,27 @@ def test_each_type_comes_back_as_it_was_sent(rig):
 
 def test_new_and_nested_fields_evolve_it_without_a_rewrite(rig):
     held, pipeline = rig.pipeline(nested="struct"), rig.pipeline(nested="struct")
-    assert pipeline.send({"id": 0, "user": {"name": "a"}, "lines": [{"sku": 1}], "tags": [], "late": None}) == []
+    assert (
+        pipeline.send({"id": 0, "user": {"name": "a"}, "lines": [{"sku": 1}], "tags": [], "late": None}) == []
+    )
     [first] = rig.lake.files()
     held.hold(chunk([{"id": 9, "user": {"name": "z"}}], partition="orders-1"))
-    more = {"user": {"name": "b", "geo": {"cc": "NZ"}}, "lines": [{"sku": 2, "n": 3}], "tags": ["x"], "late": 7}
+    more = {
+        "user": {"name": "b", "geo": {"cc": "NZ"}},
+        "lines": [{"sku": 2, "n": 3}],
+        "tags": ["x"],
+        "late": 7,
+    }
     assert pipeline.send({"id": 1, **more}) == []
     held.hold(chunk([{"id": 10}], 1, partition="orders-1")).publish()
     assert first in rig.lake.files()
-    old = {"id": 0, "user": {"name": "a", "geo": None}, "lines": [{"sku": 1, "n": None}], "tags": [], "late": None}
+    old = {
+        "id": 0,
+        "user": {"name": "a", "geo": None},
+        "lines": [{"sku": 1, "n": None}],
+        "tags": [],
+        "late": None,
+    }
     assert rig.lake.rows()[:2] == with_polars(rig.lake)[:2] == [old, {"id": 1, **more}]
     assert rig.lake.rows()[2]["user"] == {"name": "z", "geo": None}
 
@@ -102,7 +130,14 @@ def test_a_stage_is_converted_if_another_metastores_ingest_widens_the_table(rig,
 def test_partitions_hold_any_value_and_survive_a_compaction(rig, by):
     texts = ["NZ", "007", "a/b=c %20é", "null", None, "x" * 100]
     records = [
-        {"id": id, "k": k, "n": id % 2 or None, "at": AT if k else None, "local": "1969-12-31T23:59:59", "user": {"cc": k}}
+        {
+            "id": id,
+            "k": k,
+            "n": id % 2 or None,
+            "at": AT if k else None,
+            "local": "1969-12-31T23:59:59",
+            "user": {"cc": k},
+        }
         for id, k in enumerate(texts * 2)
     ]
     assert rig.pipeline(partition_by=by).send(*records[:6]) == []
@@ -112,7 +147,12 @@ def test_partitions_hold_any_value_and_survive_a_compaction(rig, by):
     partitions = {"k": 6, "n,date(at)": 3, "hour(at)": 2, "month(local)": 1, "user.cc": 6}[by]
     assert (pipeline.compact().merged, len(rig.lake.files())) == (2 * partitions, partitions)
     assert rig.lake.rows() == with_polars(rig.lake) == rows
-    derived = {"at_date": date(2026, 2, 1), "at_hour": "2026-02-01-01", "local_month": "1969-12", "user_cc": "NZ"}
+    derived = {
+        "at_date": date(2026, 2, 1),
+        "at_hour": "2026-02-01-01",
+        "local_month": "1969-12",
+        "user_cc": "NZ",
+    }
     assert all(rows[0][name] == derived[name] for name in rows[0].keys() - records[0].keys())
     with pytest.raises(ConfigError, match="existing table rules"):
         rig.pipeline(partition_by="id")
@@ -129,7 +169,12 @@ def test_statistics_let_readers_skip_files_and_hide_no_row(rig):
     pipeline.send({"id": 0, "t": "a", "at": "2026-01-01T00:00:00.000999Z", "s": {"n": 1}})
     pipeline.send({"id": 1, "t": long, "at": "2026-02-01T00:00:00Z", "s": {"n": 2}}, {"id": 2, "t": "c"})
     pipeline.send({"id": 3, "t": "z" * 5000})
-    assert [len(rig.lake.files(where)) for where in ("id = 1", "id > 3", "s.n = 1", "t = 'a'")] == [1, 0, 1, 2]
+    assert [len(rig.lake.files(where)) for where in ("id = 1", "id > 3", "s.n = 1", "t = 'a'")] == [
+        1,
+        0,
+        1,
+        2,
+    ]
     assert len(rig.lake.files(f"t = '{long}'")) == 2
     frame = pl.scan_delta(rig.lake.place) if rig.lake.name == "delta" else pl.scan_iceberg(rig.lake.table())
     late = datetime(2026, 1, 1, microsecond=999, tzinfo=UTC)
@@ -170,7 +215,10 @@ def test_an_existing_table_rules(rig):
 
 DELTA_FEATURES = {
     "column mapping": lambda lake: lake.create(EXISTING, properties={"delta.columnMapping.mode": "name"}),
-    "CHECK constraint": lambda lake: (lake.create(EXISTING), lake.table().alter.add_constraint({"p": "id > 0"})),
+    "CHECK constraint": lambda lake: (
+        lake.create(EXISTING),
+        lake.table().alter.add_constraint({"p": "id > 0"}),
+    ),
     "a generated value": lambda lake: lake.create(
         EXISTING.append(pa.field("g", pa.int32(), metadata={"delta.generationExpression": "id + 1"}))
     ),
@@ -208,7 +256,10 @@ def test_a_folder_of_plain_files_does_not_become_a_table(rig):
 def test_icebergs_transforms_ids_and_evolution_are_honoured(rig, version):
     from pyiceberg.types import LongType
 
-    lake, fields = rig.lake, [("id", pa.int32()), ("t", pa.string()), ("ref", pa.uuid()), ("at", pa.timestamp("us", "UTC"))]
+    lake, fields = (
+        rig.lake,
+        [("id", pa.int32()), ("t", pa.string()), ("ref", pa.uuid()), ("at", pa.timestamp("us", "UTC"))],
+    )
     lake.create(pa.schema(fields), properties={"format-version": version})
     with lake.table().update_spec() as spec:
         spec.add_field("ref", "bucket[4]").add_field("t", "truncate[2]").add_field("at", "year")
