@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 from aiokafka import TopicPartition
 
@@ -31,7 +31,7 @@ class Taken:
 
     @property
     def records(self) -> Sequence[Any]:
-        return self._records
+        return cast(Sequence[Any], self._records)
 
     @property
     def last(self) -> Any:

@@ -355,7 +355,8 @@ class PostgresTable(Table):
                 copy.set_types([self._wire_type(column) for column in columns])
                 write_binary(copy, runs)
             else:
-                deque(map(copy.write_row, chain.from_iterable(runs)), maxlen=0)
+                rows: Iterable[Any] = chain.from_iterable(runs)  # The kernel encodes only for a binary COPY.
+                deque(map(copy.write_row, rows), maxlen=0)
         return cursor.rowcount
 
     def _wire_type(self, column: Column) -> str:

@@ -30,7 +30,8 @@ def with_polars(lake):
 
 
 def test_each_type_comes_back_as_it_was_sent(rig):
-    columns = "price:decimal(12,2),day:date,opens:time,ref:uuid,tags:list<text>,by:map<integer>,blob:bytes from base64"
+    columns = "price:decimal(12,2),day:date,opens:time,ref:uuid,tags:list<text>,by:map<integer>"
+    columns += ",blob:bytes from base64"
     record = {
         "id": 1,
         "ok": True,
