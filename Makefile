@@ -5,7 +5,7 @@ CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 # Most of a test's time is spent waiting for a broker, so there can be more workers than cores.
 PYTEST := $(BIN)/pytest --numprocesses=6 --dist=loadgroup
-PURE_TESTS := tests/formats/test_fast_path.py tests/sinks/parquet/test_values.py integration_tests/test_fast_paths.py
+PURE_TESTS := tests/formats/test_fast_path.py tests/sinks/parquet/test_holding.py integration_tests/test_fast_paths.py
 KERNEL := kernel/Cargo.toml kernel/hatch_build.py $(wildcard kernel/src/*.rs)
 # Even where a container engine answers. `test-containers` makes its own choice.
 export HEADRACE_TEST_BACKEND := process

@@ -18,8 +18,8 @@ class Records(Sequence[Any]):
     def __init__(self, values: list[bytes | None] | None = None, source: Any = None) -> None:
         self.values = values or []
         # For each run: its first index here, and its source with the index here of the source's first.
-        self._starts = [0] if values else []
-        self._sources = [(source, 0)] if values else []
+        self.starts = [0] if values else []
+        self.sources = [(source, 0)] if values else []
 
     def __len__(self) -> int:
         return len(self.values)
@@ -30,7 +30,7 @@ class Records(Sequence[Any]):
             if isinstance(index, range):
                 return self._slice(index) if index.step == 1 else [self[each] for each in index]
         value = self.values[index]
-        source, first = self._sources[bisect_right(self._starts, index) - 1]
+        source, first = self.sources[bisect_right(self.starts, index) - 1]
         if isinstance(source, list):
             return source[index - first]
         offset, timestamp, key, headers = source.get(index - first)
@@ -39,14 +39,14 @@ class Records(Sequence[Any]):
     def __iadd__(self, more: Sequence[Any]) -> "Records":
         other = more if isinstance(more, Records) else Records(values_of(more), list(more))
         shift = len(self.values)
-        self._starts += [start + shift for start in other._starts]
-        self._sources += [(source, first + shift) for source, first in other._sources]
+        self.starts += [start + shift for start in other.starts]
+        self.sources += [(source, first + shift) for source, first in other.sources]
         self.values += other.values
         return self
 
     def header_names(self) -> frozenset[str] | None:
         names: set[str] = set()
-        for source, _ in self._sources:
+        for source, _ in self.sources:
             if isinstance(source, list) or (its := source.header_names()) is None:
                 return None
             names.update(its)
@@ -55,10 +55,10 @@ class Records(Sequence[Any]):
     def _slice(self, indexes: range) -> "Records":
         part, start = Records(), indexes.start
         if indexes:
-            runs = slice(bisect_right(self._starts, start) - 1, bisect_left(self._starts, indexes.stop))
+            runs = slice(bisect_right(self.starts, start) - 1, bisect_left(self.starts, indexes.stop))
             part.values = self.values[start : indexes.stop]
-            part._starts = [max(each - start, 0) for each in self._starts[runs]]
-            part._sources = [(source, first - start) for source, first in self._sources[runs]]
+            part.starts = [max(each - start, 0) for each in self.starts[runs]]
+            part.sources = [(source, first - start) for source, first in self.sources[runs]]
         return part
 
 
