@@ -13,7 +13,8 @@ from psycopg.adapt import Dumper
 from psycopg.postgres import types as builtin_types
 from psycopg.pq import Format
 
-from headrace.contracts import Reject
+from headrace.contracts import FastPathMiss, Reject
+from headrace.contracts.changes import Changes, Encoding
 from headrace.contracts.columns import DEFAULT, Column, Kind, Row
 from headrace.formats.values import show
 from headrace.schema.inference import Capabilities
@@ -21,7 +22,7 @@ from headrace_checkpoint import Busy, ConfigError, Database
 
 from .postgres_access import Access, Target, without_denied
 from .postgres_catalog import COLUMNS, FIND, ORDERING
-from .postgres_copy import can_be_binary, write_binary
+from .postgres_copy import Run, can_be_binary, runs_of, write_binary
 from .postgres_deletes import delete_keys, delete_others
 from .postgres_parsing import find_altered, may_alter
 from .postgres_refusals import blaming
@@ -292,8 +293,12 @@ class PostgresTable(Table):
             done += len(run)
         return stored
 
-    def stream(self, columns: Sequence[Column], slices: Iterable[Sequence[Row]]) -> int:
-        runs, stored = chain.from_iterable(self._runs(columns, rows) for rows in slices if rows), 0
+    def encoding(self, columns: Sequence[Column]) -> Encoding | None:
+        is_utf8 = self.database.connection.info.encoding == "utf-8"
+        return Encoding.COPY if self._may_copy and is_utf8 and can_be_binary(columns, ()) else None
+
+    def stream(self, columns: Sequence[Column], slices: Iterable[Changes]) -> int:
+        runs, stored = chain.from_iterable(self._streamed_runs(columns, part) for part in slices), 0
         with blaming():
             for given, alike in groupby(runs, itemgetter(0)):
                 if given is None:
@@ -302,6 +307,17 @@ class PostgresTable(Table):
                     stored += self._copy(self.full_name(), given, map(itemgetter(1), alike))
             self._execute(_CHECK_DEFERRED)
         return stored
+
+    def _streamed_runs(
+        self, columns: Sequence[Column], part: Changes
+    ) -> Iterator[tuple[Sequence[Column] | None, Any]]:
+        if part.encoded and not self._may_copy:
+            raise FastPathMiss
+        for run in filter(None, runs_of(part)):
+            if not isinstance(run, memoryview):
+                yield from self._runs(columns, run)
+            elif part.encoded:
+                yield part.encoded.columns, run
 
     def vet(self, columns: Sequence[Column], rows: Sequence[Row]) -> None:
         for at, column in enumerate(columns):
@@ -328,7 +344,7 @@ class PostgresTable(Table):
         is_copied = self._may_copy and len(runs) <= most and all(given for given, _ in runs)
         return runs if is_copied else [(None, rows)]
 
-    def _copy(self, table: str, columns: Sequence[Column], runs: Iterable[Sequence[Row]]) -> int:
+    def _copy(self, table: str, columns: Sequence[Column], runs: Iterable[Run]) -> int:
         names = listed(columns)
         binary = can_be_binary(columns, runs)
         cursor = psycopg.RawCursor(self.database.connection)
@@ -339,7 +355,8 @@ class PostgresTable(Table):
                 copy.set_types([self._wire_type(column) for column in columns])
                 write_binary(copy, runs)
             else:
-                deque(map(copy.write_row, chain.from_iterable(runs)), maxlen=0)
+                rows: Iterable[Any] = chain.from_iterable(runs)  # The kernel encodes only for a binary COPY.
+                deque(map(copy.write_row, rows), maxlen=0)
         return cursor.rowcount
 
     def _wire_type(self, column: Column) -> str:
