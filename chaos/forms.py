@@ -27,6 +27,8 @@ class Form:
     # The name of a function in `chaos.handlers` that takes the place of the sink.
     handler = ""
     has_orm = False
+    # Of the run's rate. Some cost far more for each record, and NATS takes an outbox's one at a time.
+    pace = 1.0
 
     def message(self, row: dict[str, Any]) -> Message:
         return Message(row["part"], None, msgspec.json.encode(row))
@@ -46,10 +48,12 @@ class Routed(Form):
 
 class Orm(Form):
     handler, has_orm = "add_to_session", True
+    pace = 0.4
 
 
 class Outbox(Form):
     handler, emits = "insert_and_emit", True
+    pace = 0.15
 
 
 class Keyed(Form):
@@ -77,6 +81,7 @@ class Debezium(Keyed):
     """The same as change events, some of them deletes. A record's id is its place in the origin's log."""
 
     settings: ClassVar[Mapping[str, str]] = {"format": "debezium"}
+    pace = 0.3
     _table = Table(
         "events",
         *(field(name, "int64") for name in ("k", "id", "part", "big")),

@@ -59,6 +59,7 @@ class Route:
         ends, _, form = name.partition("+")
         broker, _, sink = ends.partition("-")
         self.form, kind = FORMS[form], _STORES[sink]
+        per_s = round(per_s * self.form.pace)
         self.disk = Disk(stack, can_fill=can_fill)
         self.store: Store = (
             kind(stack, self.disk.path, self.form)

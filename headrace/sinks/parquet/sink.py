@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 import msgspec
 
 from headrace.contracts import Buffer, Changes, SinkContext, Stage, StagedSink, Url
+from headrace.contracts.changes import Encoding
 from headrace.contracts.columns import Column
 from headrace.sinks.files.hive import check_partitioning, folders_of
 from headrace.sinks.files.options import PARQUET_OPTIONS
@@ -91,6 +92,9 @@ class ParquetSink(StagedSink):
         if by := self.settings["partition_by"]:
             check_partitioning(by, self.schema_store.schema(), changes.schema)
             folders_of(changes, by)
+
+    def encoding(self, columns: Sequence[Column]) -> Encoding:
+        return Encoding.ARROW
 
     def open_buffer(self) -> Buffer:
         from .buffer import ParquetBuffer  # Here, since a supervisor has no use for pyarrow.
