@@ -112,12 +112,13 @@ async def test_rollovers_and_trimming_of_what_was_read_stop_nothing(pulsar, stor
             feed.roll_over()
             feed.roll_over()
     assert feed.backlog(store) == 0
-    for count in (0, 10):
+    for count in (0, 10, 10):
         feed.roll_over()
         feed.send(count)
         feed.roll_over()
         await catch_up(url, store)
     feed.audit(store).check()
+    assert pulsar.backlog(feed.topic, f"{feed.subscription(store)}-hold") > 0
     feed.trim_to(entries=10)  # It holds back no more than the last ledger.
 
 
@@ -211,15 +212,16 @@ async def test_a_compacted_topic_whose_raw_ledgers_are_gone_is_read_whole(pulsar
     feed.audit(store).check()
 
 
-async def test_a_restart_between_the_chunks_of_a_message_is_loud(pulsar, store):
+@pytest.mark.parametrize("chunks", [1, 2])
+async def test_a_restart_between_the_chunks_of_a_message_is_loud(pulsar, store, chunks):
     feed = Feed(pulsar, partitions=0)
     feed.send(10)
     await catch_up(feed.url(), store)
     value = json.dumps({**record(-1, 0), "note": "x" * (11 << 20)}).encode()
     pulsar.produce(feed.topic, [value], batching_enabled=False, chunking_enabled=True)
-    # As when another producer's record, and with it the checkpoint, came after the first chunk.
+    # As when another producer's record, and with it the checkpoint, came after so many of the three chunks.
     ledger, entry, *_ = store.checkpoint().position(feed.topic)
-    flags = "--name=events", f"--source={feed.url()}", f"--to={ledger}:{entry + 1}:0:1", "--yes"
+    flags = "--name=events", f"--source={feed.url()}", f"--to={ledger}:{entry + chunks}:0:1", "--yes"
     await operate("checkpoint", "reset", store.url, *flags)
     feed.send(10)
     await resolve(await stops(feed.url(), store, headrace.SourceChanged, "is chunked"))
