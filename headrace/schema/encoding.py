@@ -28,7 +28,8 @@ class SliceEncoder:
         overflow = [Read(column, None) for column in layout.columns[len(layout.fields) :]]
         self._kept = [*(read for read in reads if read.is_kept), *overflow]
         self._ignored = [read for read in reads if not read.is_kept]
-        self._compile([read.column for read in self._kept if read.column.has_default and not read.path])
+        absent = [read.column for read in self._kept if read.column.has_default and not read.path]
+        self._compile(absent if encoding is Encoding.COPY else [])
 
     def _compile(self, defaults: Sequence[Column]) -> None:
         self._defaults = defaults
