@@ -1,19 +1,21 @@
 """Measure Headrace and its rivals, and judge the targets. Run nothing else meanwhile.
 
 python -m benchmarks                  # every part
+python -m benchmarks --brief          # the speed targets, with one run of each contender
 python -m benchmarks race latency     # the parts whose names start so, in this order
 python -m benchmarks.report --write   # put what is saved into docs/explanation/performance.md
 """
 
 import argparse
+import math
 import sys
 import time
 import traceback
 from pathlib import Path
 
 from benchmarks import report, results
-from benchmarks.contenders import HEADRACE, RIVALS
-from benchmarks.parts import PARTS, Outcomes, Plan
+from benchmarks.contenders import HEADRACE, NEAR_RIVALS, RIVALS
+from benchmarks.parts import BRIEF, PARTS, Outcomes, Plan
 from benchmarks.running import Failed
 from benchmarks.stage import Stage, say
 from benchmarks.throughput import RECORDS, positive
@@ -56,7 +58,10 @@ def main() -> None:
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART")
     add("--records", type=positive, default=RECORDS, help="scales every backlog (default: %(default)s)")
-    add("--runs", type=positive, default=3, help="of each contender (default: %(default)s)")
+    add("--runs", type=positive, help="of each contender (default: 3, or 1 with --brief)")
+    add("--brief", action="store_true", help=f"one run, and unless parts are named only {', '.join(BRIEF)}")
+    add("--minutes", type=positive, help="start no further part after so long")
+    add("--write", action="store_true", help="then update docs/explanation/performance.md and its chart")
     add(
         "--cut-off",
         type=positive,
@@ -64,7 +69,7 @@ def main() -> None:
         metavar="S",
         help="a rival's longest run (default: %(default)s)",
     )
-    add("--watch", type=positive, default=15, metavar="S", help="for latency and idle (default: %(default)s)")
+    add("--watch", type=positive, default=10, metavar="S", help="for latency and idle (default: %(default)s)")
     add("--results", type=Path, default=report.RESULTS, metavar="FOLDER", help="default: build/bench")
     options = parser.parse_args()
     if options.records < 1000:
@@ -74,18 +79,25 @@ def main() -> None:
             parser.error(f"no part's name starts with {start!r}; --help lists them")
     if sys.platform != "linux":
         sys.exit("The benchmark reads /proc, so it needs Linux.")
-    chosen = dict.fromkeys(
-        name for start in options.parts or [""] for name in PARTS if name.startswith(start)
-    )
+    starts = options.parts or (BRIEF if options.brief else [""])
+    chosen = dict.fromkeys(name for start in starts for name in PARTS if name.startswith(start))
+    runs = options.runs or (1 if options.brief else 3)
 
     say("Installing the contenders that are not in the cache")
     HEADRACE.python()
-    for rival in RIVALS:
+    for rival in NEAR_RIVALS if options.brief else RIVALS:
         rival.python()
+    until, failed = time.monotonic() + 60 * (options.minutes or math.inf), []
     with Stage() as stage:
-        plan = Plan(stage, options.records, options.runs, options.cut_off, options.watch)
-        failed = [name for name in chosen if not run_part(name, plan, options.results)]
-    print(report.text(results.load(options.results)))
+        plan = Plan(stage, options.records, runs, options.cut_off, options.watch)
+        for name in chosen:
+            if time.monotonic() > until:
+                say(f"== {name} was not run: the time is up")
+            elif not run_part(name, plan, options.results):
+                failed.append(name)
+    print(report.text(saved := results.load(options.results)))
+    if options.write:
+        report.write(saved)
     if failed:
         sys.exit(f"These parts had failures, shown above: {' '.join(failed)}")
 

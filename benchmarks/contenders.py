@@ -52,8 +52,8 @@ class Headrace:
 
     def prepare(self, job: Job) -> None:
         _compile()
-        if self.has_kernel and not headrace_kernel.is_active:
-            raise Failed(f"{self.name} is to run on its kernel, and this is {headrace_kernel.describe()}")
+        if self.has_kernel and not (ROOT / "headrace_kernel" / "_native.abi3.so").exists():
+            raise Failed(f"{self.name} is to run on its kernel. Install it with cargo on the PATH.")
 
     def start(self, job: Job, *, for_ever: bool = False) -> Running:
         options = {"admin_url": job.broker.admin_url} if isinstance(job.broker, Pulsar) else {}
@@ -154,3 +154,4 @@ ROUTES: dict[tuple[str, str], tuple[list[Rival], list[Rival]]] = {
     ("pulsar", "postgres"): ([LOOP], []),
     ("nats", "postgres"): ([PATHWAY, MQ_BRIDGE], [FASTSTREAM]),
 }
+NEAR_RIVALS = [rival for rival in RIVALS if any(rival in near for near, _ in ROUTES.values())]

@@ -11,10 +11,12 @@ from benchmarks.results import Result
 from benchmarks.running import Failed
 from benchmarks.stage import BROKERS, PARTITIONS, Stage, say
 from benchmarks.throughput import Entry, in_turns
-from benchmarks.workload import AVRO, LARGE, NESTED, SMALL, Shape, Workload
+from benchmarks.workload import AVRO, HUGE, LARGE, NESTED, SMALL, Shape, Workload
 
 _SINKS = ("postgres", "parquet")
 MANY_PARTITIONS = 256
+# How the names start of the parts that the speed targets need.
+BRIEF = ("race-kafka", "shape", "race", "latency")
 
 Outcomes = Iterator[Result | Failed]
 
@@ -47,6 +49,11 @@ def _shape(shape: Shape, share: int, plan: Plan) -> Outcomes:
     workload = Workload(max(plan.records // share, PARTITIONS), shape)
     field: list[Contender] = [HEADRACE, PURE, *([] if shape.is_avro else [MQ_BRIDGE]), LOOP]
     return plan.turns([Entry(contender, "kafka", sink, workload) for sink in _SINKS for contender in field])
+
+
+def _huge(plan: Plan) -> Outcomes:
+    workload = Workload(max(plan.records // 5000, PARTITIONS), HUGE)
+    return plan.turns([Entry(contender, "kafka", "postgres", workload) for contender in (HEADRACE, LOOP)])
 
 
 def _pipelines(plan: Plan) -> Outcomes:
@@ -101,9 +108,10 @@ PARTS: dict[str, Callable[[Plan], Outcomes]] = {
     "partitions": partial(_partitions, "kafka", _SINKS),
     "backlog": _backlog,
     "shape-small": partial(_shape, SMALL, 1),
-    "shape-large": partial(_shape, LARGE, 50),
-    "shape-nested": partial(_shape, NESTED, 2),
-    "shape-avro": partial(_shape, AVRO, 1),
+    "shape-nested": partial(_shape, NESTED, 1),
+    "shape-large": partial(_shape, LARGE, 20),
+    "shape-avro": partial(_shape, AVRO, 2),
+    "shape-huge": _huge,
     **{
         f"others-{broker}-{sink}": partial(_others, broker, sink)
         for (broker, sink), (_, rest) in ROUTES.items()

@@ -10,13 +10,13 @@ from benchmarks.contenders import ROUTES
 from benchmarks.markdown import NAMES, RATES, grouped, label, megabytes, ranked, rates, route, spread, table
 from benchmarks.results import Idle, Kills, Latency, Restart, Run, Saved, Spread
 from benchmarks.running import ROOT
-from benchmarks.targets import found, on_route, verdicts
+from benchmarks.targets import Lead, found, on_route, speeds, verdicts
 
 RESULTS = ROOT / "build" / "bench"
 PAGE = ROOT / "docs" / "explanation" / "performance.md"
 BEGIN, END = "<!-- Written by python -m benchmarks.report --write -->", "<!-- End of what it writes -->"
 
-_UNITS = "Rates are in thousands of records: the median, with the lowest and highest run."
+_UNITS = "Rates are in thousands of records: the median, and the lowest and highest of several runs."
 
 
 def text(saved: Mapping[str, Saved], chart: str | None = None) -> str:
@@ -29,10 +29,11 @@ def text(saved: Mapping[str, Saved], chart: str | None = None) -> str:
     for title, section in {
         "Targets": _targets,
         "Throughput": _throughput,
-        "After ten kill -9": _kills,
         "Other shapes": _shapes,
+        "Latency": _latency,
+        "After ten kill -9": _kills,
         "More pipelines, records and partitions": _scale,
-        "Latency, idling and restarts": _live,
+        "Idling and restarts": _idling,
     }.items():
         if body := list(section(saved)):
             blocks += [f"## {title}", *body]
@@ -40,9 +41,26 @@ def text(saved: Mapping[str, Saved], chart: str | None = None) -> str:
 
 
 def _targets(saved: Mapping[str, Saved]) -> Iterator[str]:
-    words = {True: "met", False: "**missed**", None: "not run"}
-    rows = [[one.subject, one.target, one.figure, words[one.met]] for one in verdicts(saved)]
-    yield table(["", "target", "measured", ""], rows, left=4)
+    def judged(lead: Lead | None, least: float) -> str:
+        if lead is None:
+            return "not run"
+        return f"{lead.ratio:.2f} ({lead.rival})" + ("" if lead.ratio >= least else ", **missed**")
+
+    rows = [
+        [
+            one.subject,
+            f"{one.least:g}",
+            judged(one.cpu, one.least),
+            "" if one.pure is None else f"{one.pure:.2f}",
+            judged(one.wall, 1),
+        ]
+        for one in speeds(saved)
+    ]
+    yield "Headrace's rate over that of the fastest rival. By the wall second the target is 1 on every route."
+    yield table(["", "target", "a CPU second", "without the kernel", "a wall second"], rows, left=5)
+    measured = [one for one in verdicts(saved) if one.met is not None]
+    if rows := [[*one[:3], "met" if one.met else "**missed**"] for one in measured]:
+        yield table(["", "target", "measured", ""], rows, left=4)
 
 
 def _throughput(saved: Mapping[str, Saved]) -> Iterator[str]:
@@ -112,15 +130,25 @@ def _scale(saved: Mapping[str, Saved]) -> Iterator[str]:
         yield table(["", "into", "records", "partitions", *RATES, "MB a pipeline", "runs"], rows, left=2)
 
 
-def _live(saved: Mapping[str, Saved]) -> Iterator[str]:
+def _latency(saved: Mapping[str, Saved]) -> Iterator[str]:
+    rows = [
+        [
+            NAMES[one.broker],
+            f"{one.records:,}",
+            *(f"{s * 1000:.0f}" for s in (one.p50_s, one.p99_s, one.worst_s)),
+        ]
+        for one in found(saved, Latency, "latency")
+    ]
+    if rows:
+        yield table(["into PostgreSQL from", "records", "median, ms", "p99", "highest"], rows, left=1)
+
+
+def _idling(saved: Mapping[str, Saved]) -> Iterator[str]:
     cells: dict[str, dict[str, str]] = {}
 
     def put(row: str, broker: str, figure: str) -> None:
         cells.setdefault(row, {})[broker] = figure
 
-    for one in found(saved, Latency, "latency"):
-        for name, seconds in (("median", one.p50_s), ("p99", one.p99_s), ("highest", one.worst_s)):
-            put(f"latency of {one.records:,} records, {name}, ms", one.broker, f"{seconds * 1000:.0f}")
     for idle in found(saved, Idle, "idle"):
         put("idle, % of a core", idle.broker, f"{100 * idle.cpu_s / idle.wall_s:.1f}")
         put(f"idle for {idle.wall_s:.0f} s, heartbeats", idle.broker, str(idle.heartbeats))
@@ -151,11 +179,24 @@ def _footnotes(runs: Sequence[Run]) -> Iterator[str]:
 
 
 def replaced(page: str, generated: str) -> str:
+    """A section that was not measured anew stays as it is."""
     before, begin, rest = page.partition(BEGIN)
-    _, end, after = rest.partition(END)
+    old, end, after = rest.partition(END)
     if not (begin and end):
         raise ValueError(f"the page needs the lines {BEGIN} and {END}, in that order")
+    for section in old.split("\n## ")[1:]:
+        if f"\n## {section.splitlines()[0]}\n" not in generated:
+            generated += f"\n\n## {section.rstrip()}"
     return f"{before}{BEGIN}\n\n{generated}\n\n{END}{after}"
+
+
+def write(saved: Mapping[str, Saved]) -> None:
+    chart = None
+    if fields := {route(*key): field for key in ROUTES if (field := on_route(saved, *key))}:
+        from benchmarks.chart import draw
+
+        draw(fields, chart := PAGE.with_suffix(".png"))
+    PAGE.write_text(replaced(PAGE.read_text(), text(saved, chart.name if chart else None)))
 
 
 def main() -> None:
@@ -171,13 +212,7 @@ def main() -> None:
         sys.exit(f"{options.results} holds no results: run `python -m benchmarks` first")
     if not options.write:
         return print(text(saved))
-    chart = None
-    if fields := {route(*key): field for key in ROUTES if (field := on_route(saved, *key))}:
-        from benchmarks.chart import draw
-
-        draw(fields, chart := PAGE.with_suffix(".png"))
-    PAGE.write_text(replaced(PAGE.read_text(), text(saved, chart.name if chart else None)))
-    return None
+    return write(saved)
 
 
 if __name__ == "__main__":

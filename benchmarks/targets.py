@@ -1,13 +1,14 @@
 """The project's targets, each judged from saved results."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from benchmarks.markdown import HEADRACE, NAMES, PURE, grouped, per_cpu_s, per_wall_s, ranked, route
-from benchmarks.results import Idle, Latency, Restart, Run, Saved, Spread
+from benchmarks.results import Idle, Latency, Restart, Run, Saved
 
 R = TypeVar("R")
 _MOST_MB = {"postgres": 250, "parquet": 400}
+_RATES = (per_cpu_s, per_wall_s)
 _LEADS = {
     ("kafka", "postgres"): 3,
     ("kafka", "parquet"): 2,
@@ -29,6 +30,23 @@ class Verdict(NamedTuple):
     figure: str
     # None if it was not measured.
     met: bool | None
+
+
+class Lead(NamedTuple):
+    """Headrace's median rate over that of the fastest rival."""
+
+    ratio: float
+    rival: str
+
+
+class Speed(NamedTuple):
+    """A race, with None for what was not measured. `pure` is the ratio a CPU second without the kernel."""
+
+    subject: str
+    least: float
+    cpu: Lead | None
+    wall: Lead | None
+    pure: float | None
 
 
 def found(saved: Mapping[str, Saved], kind: type[R], *starts: str) -> list[R]:
@@ -56,16 +74,32 @@ def _races(saved: Mapping[str, Saved]) -> Iterator[tuple[str, dict[str, list[Run
             yield f"{route('kafka', sink)}, {shape}", ranked(runs), lead or _LEADS["kafka", sink]
 
 
-def verdicts(saved: Mapping[str, Saved]) -> Iterator[Verdict]:
+def speeds(saved: Mapping[str, Saved]) -> Iterator[Speed]:
     for subject, field, least in _races(saved):
-        target = f"{least:g} times the fastest rival, a CPU second"
-        yield Verdict(subject, target, *_ratio(field, HEADRACE, None, per_cpu_s, least))
-        yield Verdict(
-            subject, "not behind any rival, a wall second", *_ratio(field, HEADRACE, None, per_wall_s, 1)
+        rivals = [name for name in field if name not in (HEADRACE, PURE)]
+        cpu, wall = ({name: rate(runs).median for name, runs in field.items()} for rate in _RATES)
+        if HEADRACE not in field or not rivals:
+            yield Speed(subject, least, None, None, None)
+            continue
+        by_cpu, by_wall = (max(rivals, key=rates.__getitem__) for rates in (cpu, wall))
+        yield Speed(
+            subject,
+            least,
+            Lead(cpu[HEADRACE] / cpu[by_cpu], by_cpu),
+            Lead(wall[HEADRACE] / wall[by_wall], by_wall),
+            cpu[PURE] / cpu[by_cpu] if PURE in cpu else None,
         )
 
-    pipelines = ranked(found(saved, Run, "pipelines"))
-    outcome = _ratio(pipelines, "2 pipelines", "1 pipeline", per_wall_s, 1.8)
+
+def verdicts(saved: Mapping[str, Saved]) -> Iterator[Verdict]:
+    """Of the targets that are no race."""
+    for sink, most_mb in _MOST_MB.items():
+        ours = [r for r in found(saved, Run, "race", "shape") if (r.contender, r.sink) == (HEADRACE, sink)]
+        peak_mb = max((run.largest_bytes for run in ours), default=0) / 1e6
+        outcome = f"{peak_mb:.0f} MB", peak_mb < most_mb if ours else None
+        yield Verdict(f"every race into {NAMES[sink]}", f"under {most_mb} MB a pipeline", *outcome)
+
+    outcome = _second_pipeline(ranked(found(saved, Run, "pipelines")), 1.8)
     yield Verdict("a second pipeline", "1.8 times one, a wall second, with a CPU-heavy transform", *outcome)
 
     p99_ms = {one.broker: one.p99_s * 1000 for one in found(saved, Latency, "latency")}
@@ -89,24 +123,11 @@ def verdicts(saved: Mapping[str, Saved]) -> Iterator[Verdict]:
     yield Verdict("kill -9 of a pipeline", "a new row within 3 s", *_under(slowest, 3, ".1f"))
 
 
-def _ratio(
-    field: Mapping[str, Sequence[Run]],
-    ours: str,
-    theirs: str | None,
-    rate: Callable[[Sequence[Run]], Spread],
-    least: float,
-) -> tuple[str, bool | None]:
-    """Compare medians. With no rival named, the fastest one counts."""
-    rivals = {
-        name: rate(runs).median
-        for name, runs in field.items()
-        if name not in (ours, PURE) and theirs in (None, name)
-    }
-    if ours not in field or not rivals:
+def _second_pipeline(field: Mapping[str, Sequence[Run]], least: float) -> tuple[str, bool | None]:
+    if len(field) != 2:
         return "", None
-    best = max(rivals, key=rivals.__getitem__)
-    ratio = rate(field[ours]).median / rivals[best]
-    return f"{ratio:.2f}" + ("" if theirs else f" ({best})"), ratio >= least
+    ratio = per_wall_s(field["2 pipelines"]).median / per_wall_s(field["1 pipeline"]).median
+    return f"{ratio:.2f}", ratio >= least
 
 
 def _under(by_broker: Mapping[str, float], limit: float, form: str) -> tuple[str, bool | None]:

@@ -5,7 +5,7 @@ import io
 import itertools
 import random
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import fastavro
@@ -13,7 +13,7 @@ import msgspec
 
 from benchmarks.flights import COUNT, TEXT_FIELDS, Flight, flights
 
-_MOST_DISTINCT_BYTES = 256 << 20
+_MOST_DISTINCT_BYTES = 128 << 20
 SCHEMA_ID = 1
 
 
@@ -56,7 +56,7 @@ def padded(size: int) -> Shape:
 FLIGHTS = Shape("flights", lambda flight: flight)
 AVRO = Shape("Avro", lambda flight: flight, is_avro=True)
 SMALL = Shape("100 bytes", lambda f: _pick(f, "carrier", "flight", "origin", "dest", "dep_delay", "distance"))
-LARGE = padded(10_000)
+LARGE, HUGE = padded(10_000), replace(padded(1_000_000), name="1 MB")
 NESTED = Shape(
     "nested",
     _nest,

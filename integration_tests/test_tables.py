@@ -266,3 +266,16 @@ def test_a_table_that_refuses_rows_of_every_batch_is_seldom_streamed_to(rig):
         except FastPathMiss:
             tries.append(number)
     assert tries == [0, 1, 3, 7, 15]
+
+
+@pytest.mark.parametrize(
+    ("column", "is_set", "method"),
+    [("", False, "lz4"), ("COMPRESSION pglz", False, "pglz"), ("", True, "pglz")],
+)
+def test_large_values_get_lz4_unless_someone_has_chosen(rig, column, is_set, method):
+    rig.sql(f"CREATE TABLE t (v text {column})")
+    if is_set:
+        rig.sql("SET default_toast_compression = pglz")
+    assert rig.sink().send({"v": "long " * 10_000}) == []
+    assert rig.sql("SELECT pg_column_compression(v) FROM t") == [(method,)]
+    assert rig.sql("SHOW default_toast_compression") == [("pglz",)]

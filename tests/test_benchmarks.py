@@ -13,7 +13,7 @@ from benchmarks import report, results
 from benchmarks.results import Idle, Run, Saved
 from benchmarks.running import Failed, Running
 from benchmarks.sinks import Audit, Folders
-from benchmarks.targets import verdicts
+from benchmarks.targets import Lead, speeds, verdicts
 from benchmarks.throughput import watch
 from tests.support.audits import DAMAGE, WORKLOAD
 
@@ -99,14 +99,16 @@ def test_a_ratio_is_of_medians_and_to_the_fastest_rival_of_any_part():
     race = part(run("Headrace", 1), run("Headrace", 1), run("Headrace", 9), run("near", 3))
     race.results.append(run("Headrace, no kernel", 1.1))
     saved = {"race-kafka-postgres": race}
-    assert judged(saved, "Kafka to PostgreSQL") == [("3.00 (near)", True)] * 2
+    near = Lead(pytest.approx(3), "near")
+    assert next(speeds(saved)) == ("Kafka to PostgreSQL", 3, near, near, pytest.approx(3 / 1.1))
     saved["others-kafka-postgres"] = part(run("far", 1.2))
-    assert judged(saved, "Kafka to PostgreSQL") == [("1.20 (far)", False), ("1.20 (far)", True)]
+    assert "| Kafka to PostgreSQL | 3 | 1.20 (far), **missed** | 1.09 | 1.20 (far) |" in report.text(saved)
 
 
 def test_a_target_is_not_met_by_a_rival_that_failed_or_a_part_that_did_not_run():
     saved = {"race-kafka-postgres": part(run("Headrace", 1), run("slow", 9), failures=["fast crashed"])}
-    assert {one.met for one in verdicts(saved)} == {None}
+    assert {(one.cpu, one.wall) for one in speeds(saved)} == {(None, None)}
+    assert {one.met for one in verdicts({})} == {None}
 
 
 @pytest.mark.parametrize(
@@ -132,4 +134,6 @@ def test_saved_results_replace_only_what_is_between_the_markers(tmp_path):
     written = report.replaced(page, report.text(results.load(tmp_path)))
     assert "| Kafka to PostgreSQL | Headrace | 100 | 100 | 200 | 1 |" in written
     assert "| slow † | 0.50 |" in written
-    assert report.replaced(written, "") == report.replaced(page, "")
+    assert written.count("## Throughput") == 1
+    assert written.startswith(page.partition(report.BEGIN)[0])
+    assert written.endswith(page[page.index("## Other shapes") :])  # What was not measured stays too.

@@ -34,7 +34,7 @@ from .partitions import name_of, next_offset
 from .rewinds import Evidence, find_rewinds
 
 # Records are decompressed as they are taken, so taking few at a time keeps a read near its bound in bytes.
-_MOST_PER_STEP = 512
+_MOST_COMPRESSED_PER_STEP, _MOST_PER_STEP = 512, 4096
 # How stale the topics' ids may be when records are handed over, and when none are.
 _VERIFY_BUSY_S, _VERIFY_IDLE_S = 0.5, 2.0
 _COMMIT_TIMEOUT_S = 2.0
@@ -243,7 +243,8 @@ class KafkaReader(Reader, ConsumerRebalanceListener):  # type: ignore[misc]
                     size += taken[partition].add(records)
                 if size >= max_bytes:
                     break
-                step = min((max_bytes - size) * count // size + 1, _MOST_PER_STEP)
+                most = _MOST_COMPRESSED_PER_STEP if self._answers.has_met_compression else _MOST_PER_STEP
+                step = min((max_bytes - size) * count // size + 1, most)
                 found = await self._consumer.getmany(max_records=step)
         return taken
 

@@ -28,6 +28,8 @@ _HAND_BACK_TIMEOUT_S = 2.0
 
 
 class NatsReader(Reader):
+    ack_needs_payloads = False
+
     def __init__(
         self, connection: Connection, stream: Stream, durable: Durable, state: DurableState, context: Context
     ) -> None:

@@ -95,6 +95,8 @@ class Reader(ABC):
 
     # If the broker stops delivering to those who do not acknowledge: this reader's share of that limit.
     max_unacknowledged: int | None = None
+    # False if a chunk's `messages` do not hold its payloads, and `ack` may get None in place of each.
+    ack_needs_payloads = True
 
     @abstractmethod
     async def read(self, max_bytes: int, timeout_s: float) -> Sequence[Chunk]:

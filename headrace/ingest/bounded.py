@@ -87,6 +87,7 @@ class _BoundedReader(Reader):
         self._reader = reader
         self._ends = ends
         self.max_unacknowledged = reader.max_unacknowledged
+        self.ack_needs_payloads = reader.ack_needs_payloads
 
     async def finish(self) -> Sequence[Chunk]:
         return self._cut(await self._reader.finish())

@@ -26,8 +26,15 @@ class Holding:
     """
 
     def __init__(
-        self, *, ordered: bool, hold_s: float, most_records: int | None, ends: Mapping[str, Position]
+        self,
+        *,
+        ordered: bool,
+        hold_s: float,
+        most_records: int | None,
+        ends: Mapping[str, Position],
+        keeps_payloads: bool = True,
     ) -> None:
+        self._keeps_payloads = keeps_payloads
         self._ordered = ordered
         self._hold_s = hold_s
         self._most_records = most_records or math.inf
@@ -46,6 +53,8 @@ class Holding:
         if self._ordered:
             self.chunks = self._tops
         else:
+            if not self._keeps_payloads:
+                received = [replace(chunk, payloads=[None] * len(chunk)) for chunk in received]
             self.chunks += received
             self._size_bytes += sum(chunk.size_bytes() for chunk in received)
         self._first_at = min(self._first_at, now)

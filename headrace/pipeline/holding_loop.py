@@ -26,6 +26,7 @@ class HoldingLoop(PublishLoop):
             hold_s=writer.hold_s,
             most_records=reader.max_unacknowledged,
             ends=self.ends or {},
+            keeps_payloads=reader.ack_needs_payloads,
         )
         due_at, finish_at = math.inf, clock()
         while batch := await batcher.take(by=min(due_at, finish_at)):

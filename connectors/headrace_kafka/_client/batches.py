@@ -12,7 +12,7 @@ from aiokafka.record.util import decode_varint
 # The base offset, the length of the rest, the leader epoch, the format, the attributes, the last offset's
 # distance from the first, and the number of records.
 _HEADER = struct.Struct(">qiib4xhi30xi")
-_TRANSACTIONAL, _CONTROL = 0x10, 0x20
+_COMPRESSION, _TRANSACTIONAL, _CONTROL = 0x07, 0x10, 0x20
 _BEFORE_THE_REST = 12
 _FORMAT = 2
 _COMPRESSION_AT, _BODY_AT = 22, 61
@@ -27,6 +27,10 @@ class Header(NamedTuple):
     stop: int
     attributes: int
     records: int
+
+    @property
+    def is_compressed(self) -> bool:
+        return bool(self.attributes & _COMPRESSION)
 
     @property
     def may_be_skipped(self) -> bool:
@@ -64,7 +68,7 @@ def end_of_batch(data: bytes, start: int) -> int:
 
 def body_of(batch: bytes) -> bytes | None:
     """A batch's records, if they were compressed."""
-    if not (number := batch[_COMPRESSION_AT] & 7):
+    if not (number := batch[_COMPRESSION_AT] & _COMPRESSION):
         return None
     if number not in _DECOMPRESS:
         raise UnsupportedCodecError(f"Unknown compression codec {number:#04x}")

@@ -62,6 +62,8 @@ class Answers(dict[Any, Any]):
         self.ends: dict[TopicPartition, LogEnd] = {}
         # If set, `take_skipped` must be called for all that is read.
         self.notes_skipped = False
+        # Until then, the records of an answer weigh no more than it does.
+        self.has_met_compression = False
         self._skipped: dict[TopicPartition, dict[int, range]] = defaultdict(dict)
         client.send = partial(self._send, client.send)
 
@@ -81,7 +83,7 @@ class Answers(dict[Any, Any]):
     def __setitem__(self, partition: Any, answer: Any) -> None:
         records, data = getattr(answer, "_partition_records", None), self._fetched.pop(partition, b"")
         if type(records) is PartitionRecords and hasattr(records, "_consumer_record"):
-            self._note_epochs(partition, data)
+            self._note_headers(partition, data)
             if self.notes_skipped:
                 headers = filter(attrgetter("may_be_skipped"), headers_in(data))
                 self._skipped[partition] |= {h.first: range(h.first, h.last + 1) for h in headers}
@@ -107,9 +109,10 @@ class Answers(dict[Any, Any]):
                         self.failures[partition] = offset, fetch_failure(code, name_of(partition), offset)
         return response
 
-    def _note_epochs(self, partition: TopicPartition, data: bytes) -> None:
+    def _note_headers(self, partition: TopicPartition, data: bytes) -> None:
         epochs = self._epochs.setdefault(partition, [])
         for header in headers_in(data):
+            self.has_met_compression |= header.is_compressed
             while epochs and epochs[-1][0] >= header.first:
                 epochs.pop()
             if not epochs or epochs[-1][1] != header.epoch:

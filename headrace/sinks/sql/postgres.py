@@ -21,7 +21,7 @@ from headrace.schema.inference import Capabilities
 from headrace_checkpoint import Busy, ConfigError, Database
 
 from .postgres_access import Access, Target, without_denied
-from .postgres_catalog import COLUMNS, FIND, ORDERING
+from .postgres_catalog import COLUMNS, FIND, MAY_CHOOSE_LZ4, ORDERING
 from .postgres_copy import Run, can_be_binary, runs_of, write_binary
 from .postgres_deletes import delete_keys, delete_others
 from .postgres_parsing import find_altered, may_alter
@@ -89,6 +89,7 @@ class PostgresTable(Table):
         self._access = Access(database, name)
         self._is_view = False
         self._may_lock = True
+        self._prefers_lz4: bool | None = None
         self._target: Target | None = None  # The table under a view.
         self._denied: set[str] = set()  # The columns that the user may not insert into.
         self._computed: tuple[object, set[str]] = (None, set())  # Those of a view, with what it was like.
@@ -226,13 +227,19 @@ class PostgresTable(Table):
 
     def lock_definition(self) -> None:
         try:
-            sharing = f"SELECT pg_advisory_xact_lock_shared({self._lock_key()})"
+            sharing = f"{self._compression()}SELECT pg_advisory_xact_lock_shared({self._lock_key()})"
             if self._may_lock:
                 self._execute(f"{sharing}; LOCK TABLE {self.full_name()} IN ROW EXCLUSIVE MODE")
             else:  # Planning takes the same lock, and needs only the privileges that the INSERT does.
                 self._execute(f"{sharing}; EXPLAIN INSERT INTO {self.full_name()} DEFAULT VALUES")
         except psycopg.errors.UndefinedTable:
             raise table_changed(self.name) from None
+
+    def _compression(self) -> str:
+        """With pglz, the server takes several times as long over large values as over all the rest."""
+        if self._prefers_lz4 is None:
+            self._prefers_lz4 = bool(self._execute(MAY_CHOOSE_LZ4).fetchall())
+        return "SET LOCAL default_toast_compression = lz4; " if self._prefers_lz4 else ""
 
     def check_deferred(self) -> None:
         with blaming():

@@ -89,3 +89,7 @@ UNFILLED = """
         AND NOT has_column_privilege(attrelid, attnum, 'INSERT')
         AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = attrelid AND NOT tgisinternal)
     ORDER BY attnum LIMIT 1"""
+# A row if the server has lz4 and nobody has chosen another method. A column's own choice prevails anyway.
+MAY_CHOOSE_LZ4 = """
+    SELECT 1 FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)
+        AND (source = 'default' OR setting = 'lz4')"""

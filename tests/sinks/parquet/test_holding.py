@@ -31,6 +31,11 @@ DUE = {
         [chunk([bytes(MOST_SHARED_BYTES)])],
         100,
     ),
+    "their payloads do not, if no ack needs them": (
+        {"ordered": False, "keeps_payloads": False},
+        [chunk([bytes(MOST_SHARED_BYTES)])],
+        160,
+    ),
     "an ordered one's are not kept": ({}, [chunk([bytes(MOST_SHARED_BYTES)])], 160),
     "at the end": ({"ends": {"orders-0": (9,), "b": (5,)}}, [numbered(0, 10)], 100),
     "short of the end, once it is quiet": ({"ends": {"orders-0": (10,)}}, [numbered(0, 10)], 101),
