@@ -252,7 +252,9 @@ async def test_a_subject_or_header_that_is_not_text_stops_nothing(nats, store):
     with socket.create_connection((nats.host, nats.port)) as raw:  # The client sends only text.
         raw.sendall(b'CONNECT {"verbose":false,"headers":true}\r\n')
         for token in (b"a", b"\xfe", b"b"):
-            raw.sendall(b"HPUB %b.%b %d %d\r\n%bx\r\n" % (stream.encode(), token, len(head), len(head) + 1, head))
+            raw.sendall(
+                b"HPUB %b.%b %d %d\r\n%bx\r\n" % (stream.encode(), token, len(head), len(head) + 1, head)
+            )
         await soon(lambda: nats.api(f"STREAM.INFO.{stream}")["state"]["messages"] == 3)
     options = {"name": "n", "metastore": store.url, "format": "bytes"}
     await catch_up(nats.url(stream), lambda batch, tx: seen.extend(batch), **options)

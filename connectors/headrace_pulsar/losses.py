@@ -124,11 +124,7 @@ def find_loss(
     is_certain = bool(remembered) and remembered >= anchor[:2]
     if is_watched and not is_certain:
         return None
-    if (
-        empty
-        and not is_certain
-        and ((first or oldest)[0] <= empty.ledger or empty.age_s < _VOUCHES_FOR_S)
-    ):
+    if empty and not is_certain and ((first or oldest)[0] <= empty.ledger or empty.age_s < _VOUCHES_FOR_S):
         return None
     to = first or ((remembered[0], remembered[1] + 1) if is_certain else position)
     return RecordsLost(
