@@ -16,6 +16,7 @@ from headrace.contracts.sink import COMMIT_INTERVAL, REFUSED, Sink
 from headrace.formats import Decoder
 from headrace.schema.records import Records
 from headrace.writing.staged import Held, StagedWriter
+from headrace.writing.staged_keys import KeyedStagedWriter
 from headrace.writing.writer import BufferLost, Preview, SinkWriter, Written
 from headrace_checkpoint import Busy, Checkpoint, CheckpointDelta, DeadLetter, Metastore, Unavailable
 
@@ -169,7 +170,7 @@ class StagedRoutedWriter(RoutedWriter):
         taken: list[Sequence[DeadLetter]] = []
         try:
             for route, its in batch.chunks.items():
-                writer = self._touched[route] = self._routes.ready(route)
+                writer = self._holder(route, checkpoint)
                 taken.append(writer.hold(its, checkpoint))
                 if writer.sink.key and isinstance(writer.decoder, RouteDecoder):
                     self._shares[writer.decoder].update(writer.decoder.shares)
@@ -207,11 +208,19 @@ class StagedRoutedWriter(RoutedWriter):
         if self._all is not None:
             self._all.trim(checkpoint)
         self._unfinished |= self._touched.keys()
+        if any(route.is_provisional for route in self._touched):
+            self._routes.load()
+        holders = {route: self._holder(route, checkpoint) for route in self._touched}
         for decoder, shares in self._shares.items():
             decoder.shares = shares
         try:
-            for writer in self._touched.values():
-                writer.prepare((), checkpoint)
+            for route, writer in holders.items():
+                try:
+                    writer.prepare((), checkpoint)
+                except Busy as error:
+                    if route.is_provisional:  # Its table has appeared, so its records are judged again.
+                        raise BufferLost(str(error)) from error
+                    raise
         except BufferLost:
             self.release()
             raise
@@ -237,6 +246,17 @@ class StagedRoutedWriter(RoutedWriter):
         for route in sorted(waiting | self._unfinished, key=lambda each: each.name):
             self._routes.writer(route).finish_commits()
             self._unfinished.discard(route)
+
+    def _holder(self, route: Route, checkpoint: Checkpoint) -> SinkWriter:
+        """A route that has learnt its key has a new writer, which takes over what the last one held."""
+        writer = self._routes.ready(route)
+        old, self._touched[route] = self._touched.get(route, writer), writer
+        if old is not writer and isinstance(old, KeyedStagedWriter):
+            writer.hold(old.give_up_held(), checkpoint)
+            if isinstance(old.decoder, RouteDecoder) and isinstance(writer.decoder, RouteDecoder):
+                self._shares[writer.decoder].update(self._shares[old.decoder])
+            old.finish_commits()
+        return writer
 
     def _holders(self) -> list[StagedWriter]:
         return cast(list[StagedWriter], list(self._touched.values()))

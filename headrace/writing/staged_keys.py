@@ -86,6 +86,12 @@ class KeyedStagedWriter(StagedWriter):
             trimmed=self._trimmed,
         )
 
+    def give_up_held(self) -> list[Chunk]:
+        """The records that it held, for another writer to hold."""
+        chunks = self._chunks
+        self.release()
+        return chunks
+
     def release(self) -> None:
         self._unstage()
         self._chunks, self._bytes, self._trimmed = [], 0, 0

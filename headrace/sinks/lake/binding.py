@@ -13,7 +13,7 @@ import msgspec
 
 from headrace.contracts import DestinationChanged, SinkContext
 from headrace.contracts.columns import Column
-from headrace_checkpoint import Busy, StoredIngest
+from headrace_checkpoint import Busy, ConfigError, StoredIngest
 from headrace_checkpoint.metastore.bindings import rename_destination
 from headrace_checkpoint.metastore.key_versions import forget_versions
 from headrace_checkpoint.metastore.outbox import Outbox
@@ -31,6 +31,7 @@ class Definition(msgspec.Struct):
     table_id: str | None = None
     base: int = 0  # The stages up to this one are from before the marker.
     widenings: int = 0
+    key: tuple[str, ...] = ()
     # What Headrace knows of the columns beyond the table's own notes, and those that have no type yet.
     columns: tuple[Column, ...] = ()
     ingests: list[str] = []
@@ -83,6 +84,30 @@ class Binding:
             definition.unaware = [name for name in definition.unaware if name != ingest]
         if self.check():
             raise Busy(f"{self.name} has changed again")
+
+    def check_key(self, key: tuple[str, ...]) -> None:
+        """A run or a replay with another key, or none, would write past the versions of newer rows."""
+        stored = self.definition.key
+        if stored and stored != key and self.exists and self.table.id == self.definition.table_id:
+            raise ConfigError(
+                f"{self.name} has one row for each {','.join(stored)}. Set key={','.join(stored)}, or write "
+                "to another table."
+            )
+
+    def bind_key(self, key: tuple[str, ...]) -> None:
+        """After `bind`. A table that had no key can be given one."""
+        if self.definition.key != key:
+            with self.locked() as definition:
+                self.definition = definition
+                self.check_key(key)
+                definition.key = key
+
+    def count_as_held(self, number: int) -> None:
+        """For a stage that changes nothing, while there is no table to carry the marker."""
+        marker = self.definition.marker
+        with self.locked() as definition:
+            if definition.marker == marker:
+                definition.base = max(definition.base, number)
 
     def last_committed(self) -> int:
         return self._committed if self.check() else self.held()
@@ -164,8 +189,8 @@ class Binding:
         if not is_same:
             if self.has_pending():
                 log.warning("%s: going on without what was published for the old table", self.name)
-            definition.columns = ()
-            forget_versions(self._database, self._label)
+            definition.columns, definition.key = (), ()
+        forget_versions(self._database, self._label)  # They would keep older changes from rows that are gone.
         definition.base = self._published if is_stuck else max(self._committed, self.held())
         definition.marker, definition.table_id = secrets.token_hex(8), table_id
         definition.unaware, self._has_note = definition.ingests, False

@@ -30,19 +30,30 @@ def to_arrow(changes: Changes, converter: Converter, layout: Layout, table: Lake
     rows = pa.Table.from_batches([converter.batch(changes.rows)])
     if not layout.partitions:
         return rows
-    rows, causes = layout.with_derived(cast_table(rows, layout.schema))
-    if not table.partitions_by_empty_text:
-        causes |= layout.empty_partitions(rows)
+    rows, causes = _with_partitions(rows, changes, layout, table)
     if not causes:
         return rows
-    changes.reject({changes.numbers[index]: cause for index, cause in causes.items()})
+    changes.reject(causes)
     return to_arrow(changes, converter, layout, table)
 
 
+def _with_partitions(
+    rows: pa.Table, changes: Changes, layout: Layout, table: LakeTable
+) -> tuple[pa.Table, dict[int, str]]:
+    """With a cause for each record that no partition can hold, by its number."""
+    rows, causes = layout.with_derived(cast_table(rows, layout.schema))
+    if not table.partitions_by_empty_text:
+        causes |= layout.empty_partitions(rows)
+    return rows, {changes.numbers[index]: cause for index, cause in causes.items()}
+
+
 def reject_unfit(changes: Changes, layout: Layout, table: LakeTable) -> None:
-    """For a preview, whose rows may have columns that the table lacks so far."""
-    if changes.rows:
-        to_arrow(changes, Converter(changes.columns), layout, table)
+    """For a preview, whose rows may have columns that the table lacks so far, or has narrower."""
+    changes.reject(layout.nested_nulls(changes))
+    if changes.rows and layout.partitions:
+        rows = pa.Table.from_batches([Converter(changes.columns).batch(changes.rows)])
+        sources = rows.select([name for name in rows.column_names if name in layout.sources])
+        changes.reject(_with_partitions(sources, changes, layout, table)[1])
 
 
 def require_accepted(held: Layout | None, now: Layout) -> None:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from headrace.contracts.columns import NESTED, Column, Kind, Schema
+from headrace.formats.events import UNKNOWN_KEY
 from headrace.formats.fitting import DoesNotFit
 from headrace.schema import SchemaOptions, SchemaStore
 from headrace.schema.declarations import spell
@@ -52,6 +53,8 @@ class LakeSchemaStore(SchemaStore):
         if not self._binding.exists:
             self.layout, self._seen = Layout(pa.schema([])), Schema()
             return self._seen
+        if UNKNOWN_KEY in self.options.key:  # Most likely another pipeline has just learnt it.
+            raise Busy(f"the key of {self._binding.name} is not known yet, and a truncate needs it")
         self.layout, is_ours = self._table.layout, self._table.is_ours
         if self._levels and list(self._levels) != self.layout.partition_by:
             found = ",".join(map(str, self.layout.partition_by))

@@ -18,7 +18,6 @@ import pyarrow.parquet as pq
 
 from headrace.contracts import Stage
 from headrace.formats.fitting import DoesNotFit
-from headrace.sinks.files.parquet_file import GrowingFile
 from headrace_checkpoint import HeadraceError
 
 from .attempts import attempts
@@ -26,16 +25,22 @@ from .binding import Binding
 from .data_files import converted_to, new_path, read_parquet, write_rows
 from .fields import still_holds
 from .folder import FileGone
+from .key_index import KeyRanges
+from .merging import Merge, require_rewritable
 from .statistics import statistics_of
 from .table import Commit, Marker, NewFile
 
 
 class Manifest(msgspec.Struct):
-    """`files` has the values of each staged file's partition, by its path."""
+    """`files` has the values of each staged file's partition, by its path.
+
+    A stage that `is_keyed` has two: its rows, and their effects.
+    """
 
     files: dict[str, list[str | None]]
     spec: list[list[str | None]] = []
     has_nan: list[str] = []
+    is_keyed: bool = False
 
 
 # Given the latest version of the table, the files to add and to remove. It is called for each attempt.
@@ -47,26 +52,31 @@ class Stages:
         self._binding, self._table = binding, binding.table
         self._file_size_bytes = file_size_bytes
         self._retention_s = retention_s
+        self._ranges = KeyRanges(self._table)
 
-    def write(self, name: str, files: Iterable[GrowingFile]) -> dict[str, list[str | None]]:
+    def write(self, name: str, files: Iterable[tuple[Iterable[bytes], str]]) -> dict[str, list[str | None]]:
+        """Each file comes as its blocks, and its partition as the layout spells it."""
         self._binding.leave_note()
         written = {}
-        for index, file in enumerate(files):
-            self._table.folder.write(path := f"{self._folder}/{name}-{index:03}.staged", file.blob.blocks())
-            written[path] = json.loads(file.folder or "[]")
+        for index, (blocks, partition) in enumerate(files):
+            self._table.folder.write(path := f"{self._folder}/{name}-{index:03}.staged", blocks)
+            written[path] = json.loads(partition or "[]")
         return written
 
-    def commit(self, stage: Stage, planner: Callable[[Manifest], Planner]) -> None:
+    def commit(self, stage: Stage) -> None:
         manifest, table = msgspec.convert(stage.manifest, Manifest), self._table
         plan, layout, planned_at = None, None, 0.0
         for _ in attempts(self._binding.name):
             self._binding.bind()
             if self._binding.held() >= stage.number:
                 break
+            if not (self._binding.exists or manifest.files):  # Deletes that came before any row.
+                self._binding.count_as_held(stage.number)
+                break
             # Files that have waited this long for their commit may soon be deleted as strays.
             is_old = time.time() > planned_at + self._retention_s / 2
             if plan is None or layout is None or is_old or not table.layout.accepts(layout):
-                plan, layout, planned_at = planner(manifest), table.layout, time.time()
+                plan, layout, planned_at = self._planner(manifest), table.layout, time.time()
             version = table.version
             try:
                 commit = plan()
@@ -86,13 +96,6 @@ class Stages:
         for path in manifest.files:
             table.folder.delete(path)
 
-    def appending(self, manifest: Manifest) -> Planner:
-        @cache
-        def plan() -> Commit:
-            return Commit(operation="append", added=list(self._place(manifest)))
-
-        return plan
-
     def discard(self, name: str) -> None:
         self._binding.check()
         for path in self._table.folder.list(self._folder) if self._binding.exists else ():
@@ -111,6 +114,18 @@ class Stages:
     @property
     def _folder(self) -> str:
         return f"{self._table.hidden}/staged/{self._binding.definition.marker}"
+
+    def _planner(self, manifest: Manifest) -> Planner:
+        if not manifest.is_keyed:
+            return cache(lambda: Commit(operation="append", added=list(self._place(manifest))))
+        rows, effects = sorted(manifest.files)
+        merge = cache(lambda: Merge(self._table, self._ranges, rows, effects, self._file_size_bytes))
+
+        def plan() -> Commit:
+            require_rewritable(self._table, self._binding.name)
+            return merge().plan()
+
+        return plan
 
     def _place(self, manifest: Manifest) -> Iterator[NewFile]:
         table, layout = self._table, self._table.layout
