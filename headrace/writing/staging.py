@@ -22,6 +22,8 @@ from headrace_checkpoint.metastore.outbox import Outbox, OutboxRow
 
 # Of stages that others publish while this pipeline commits. Later ones wait for their next turn.
 _MOST_EXTRA_COMMITS = 16
+# Nothing more is staged while so many published stages have waited so long, or their queue would have no end.
+_MOST_OVERDUE, _OVERDUE_S = 4, 10.0
 
 
 class Staging:
@@ -40,8 +42,12 @@ class Staging:
         """Steps 1 and 2, unless it is staged already."""
         if self._staged is not None:
             return
-        if self._released:
+        if self._released or self._is_backed_up():
             self.finish()
+            if self._is_backed_up():
+                raise ThirdPartyUnavailable(
+                    "another pipeline", "it is behind with committing published stages"
+                )
         if adopted := self.check_numbers():
             self._outbox.count_from(adopted[0], instead_of=adopted[1])
         # Names sort by time, and are never used again.
@@ -85,14 +91,11 @@ class Staging:
 
         If the store is to be adopted, return its number and the outbox's.
         """
-        if self._sink.last_committed() is None:
-            return None
         # Both sides only move forward, so reading the store between two looks at the outbox is safe.
-        (committed, _), last, (_, published) = (
-            self._outbox.numbers(),
-            self._sink.last_committed() or 0,
-            self._outbox.numbers(),
-        )
+        committed, _ = self._outbox.numbers()
+        if (last := self._sink.last_committed()) is None:
+            return None
+        _, published = self._outbox.numbers()
         if committed <= last <= published:
             return None
         with self._metastore.database.transaction(read_only=True):
@@ -102,6 +105,10 @@ class Staging:
             f"{self._sink.label} holds the stages up to {last}, and the metastore has published those up to "
             f"{published}, so one of the two was restored or replaced."
         )
+
+    def _is_backed_up(self) -> bool:
+        rows = self._outbox.read()
+        return sum(row.state == "published" and row.age_s > _OVERDUE_S for row in rows) >= _MOST_OVERDUE
 
     def _commit_in_order(self, rows: list[OutboxRow]) -> None:
         highest = max((row.number for row in rows), default=0) + _MOST_EXTRA_COMMITS
@@ -119,8 +126,10 @@ class Staging:
     def _commit(self, row: OutboxRow, *, is_under_way: bool) -> None:
         stage = Stage(row.name, row.number, json.loads(row.manifest), is_retry=row.state == "committing")
         try:
-            if (self._sink.last_committed() or 0) < row.number:
-                self._sink.commit(stage)
+            if (last := self._sink.last_committed() or 0) >= row.number:
+                # A store may take several stages in one commit.
+                return self._outbox.forget([r.name for r in self._outbox.read() if 0 < r.number <= last])
+            self._sink.commit(stage)
         except Unavailable:
             raise
         except HeadraceError as error:

@@ -1,7 +1,8 @@
 """Writes stages beside a table, and commits each exactly once.
 
 A commit applies only to the version of the table in which the marker was seen to be one behind, and it moves
-the marker. So of any number of pipelines that commit one stage, however long they sleep, one succeeds.
+the marker. So of any number of pipelines that commit one stage, however long they sleep, one succeeds. It
+takes along the appends that wait behind it, so a slow store makes larger commits and not a longer queue.
 
 A stage waits in a hidden folder, which others' clean-up leaves alone, and stays there until it is committed.
 Each try puts copies under new names among the table's files, and compaction deletes those that lose.
@@ -9,7 +10,7 @@ Each try puts copies under new names among the table's files, and compaction del
 
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -29,6 +30,8 @@ from .key_index import KeyRanges
 from .merging import Merge, require_rewritable
 from .statistics import statistics_of
 from .table import Commit, Marker, NewFile
+
+_MOST_FILES_A_COMMIT = 200
 
 
 class Manifest(msgspec.Struct):
@@ -64,37 +67,21 @@ class Stages:
         return written
 
     def commit(self, stage: Stage) -> None:
-        manifest, table = msgspec.convert(stage.manifest, Manifest), self._table
-        plan, layout, planned_at = None, None, 0.0
-        for _ in attempts(self._binding.name):
-            self._binding.bind()
-            if self._binding.held() >= stage.number:
-                break
-            if not (self._binding.exists or manifest.files):  # Deletes that came before any row.
-                self._binding.count_as_held(stage.number)
-                break
-            # Files that have waited this long for their commit may soon be deleted as strays.
-            is_old = time.time() > planned_at + self._retention_s / 2
-            if plan is None or layout is None or is_old or not table.layout.accepts(layout):
-                plan, layout, planned_at = self._planner(manifest), table.layout, time.time()
-            version = table.version
+        first = msgspec.convert(stage.manifest, Manifest)
+        try:
+            manifests = [first, *self._behind(stage)] if first.files and not first.is_keyed else [first]
             try:
-                commit = plan()
-            except FileGone as error:
-                self._binding.check()
-                if table.version == version:
-                    raise self._stuck(stage, str(error)) from None
-                plan = None
-                continue
-            except DoesNotFit as error:
-                name, why = error.args
-                cause = f"the column {name!r} has changed, and a value for it {why}. Change it back."
-                raise self._stuck(stage, cause) from None
-            marker = Marker(self._binding.definition.marker, stage.number)
-            if table.commit(replace(commit, marker=marker)):
-                break
-        for path in manifest.files:
-            table.folder.delete(path)
+                self._commit(stage, manifests)
+            except (FileGone, DoesNotFit):
+                if len(manifests) == 1:
+                    raise
+                self._commit(stage, [first])  # The fault may be a later stage's.
+        except FileGone as error:
+            raise self._stuck(stage, str(error)) from None
+        except DoesNotFit as error:
+            name, why = error.args
+            cause = f"the column {name!r} has changed, and a value for it {why}. Change it back."
+            raise self._stuck(stage, cause) from None
 
     def discard(self, name: str) -> None:
         self._binding.check()
@@ -115,10 +102,51 @@ class Stages:
     def _folder(self) -> str:
         return f"{self._table.hidden}/staged/{self._binding.definition.marker}"
 
-    def _planner(self, manifest: Manifest) -> Planner:
-        if not manifest.is_keyed:
-            return cache(lambda: Commit(operation="append", added=list(self._place(manifest))))
-        rows, effects = sorted(manifest.files)
+    def _behind(self, stage: Stage) -> Iterator[Manifest]:
+        """The appends that directly follow it."""
+        rows, files = (row for row in self._binding.outbox.read() if row.number > stage.number), 0
+        for number, row in enumerate(rows, stage.number + 1):
+            manifest = msgspec.json.decode(row.manifest, type=Manifest)
+            files += len(manifest.files)
+            if row.number != number or manifest.is_keyed or files > _MOST_FILES_A_COMMIT:
+                return
+            yield manifest
+
+    def _commit(self, stage: Stage, manifests: Sequence[Manifest]) -> None:
+        binding, table = self._binding, self._table
+        plan, layout, planned_at = None, None, 0.0
+        for _ in attempts(binding.name):
+            binding.bind()
+            if (held := binding.held()) >= stage.number:
+                break
+            held = stage.number + len(manifests) - 1
+            if not (binding.exists or manifests[0].files):  # Deletes that came before any row.
+                binding.count_as_held(held)
+                break
+            # Files that have waited this long for their commit may soon be deleted as strays.
+            is_old = time.time() > planned_at + self._retention_s / 2
+            if plan is None or layout is None or is_old or not table.layout.accepts(layout):
+                plan, layout, planned_at = self._planner(manifests), table.layout, time.time()
+            version = table.version
+            try:
+                commit = plan()
+            except FileGone:
+                binding.check()
+                if table.version == version:
+                    raise
+                plan = None
+                continue
+            if table.commit(replace(commit, marker=Marker(binding.definition.marker, held))):
+                break
+        for manifest in manifests[: held - stage.number + 1]:
+            for path in manifest.files:
+                table.folder.delete(path)
+
+    def _planner(self, manifests: Sequence[Manifest]) -> Planner:
+        if not manifests[0].is_keyed:
+            placed = (file for manifest in manifests for file in self._place(manifest))
+            return cache(lambda: Commit(operation="append", added=list(placed)))
+        rows, effects = sorted(manifests[0].files)
         merge = cache(lambda: Merge(self._table, self._ranges, rows, effects, self._file_size_bytes))
 
         def plan() -> Commit:

@@ -41,6 +41,42 @@ def test_a_zombie_that_wakes_after_a_compaction_adds_nothing(rig, frozen_at):
     assert rig.lake.ids() == [0, 1, 2, 3, 4]
 
 
+def test_stages_that_wait_share_a_commit_and_a_longer_one_that_loses_adds_only_the_rest(rig):
+    first, second = rig.pipeline(), rig.pipeline()
+    for number in range(3):
+        rig.pipeline().publish_only({"id": number})
+    commit, numbers = first.table.commit, []
+
+    def just_before_the_second(change):
+        numbers.append(change.marker.number)
+        second.publish_only({"id": 3})
+        before(second.table, "commit", lambda: commit(change))
+        second.writer.finish_commits()
+        return True
+
+    first.table.commit = just_before_the_second
+    first.writer.finish_commits()
+    assert (numbers, rig.lake.ids(), rig.on_disk("*.staged")) == ([3], [0, 1, 2, 3], [])
+
+
+def test_nothing_more_is_published_while_a_slow_commit_keeps_many_waiting(rig):
+    slow, other = rig.pipeline(), rig.pipeline()
+    other.trickle([0])
+    for number in range(1, 6):
+        rig.pipeline().publish_only({"id": number})
+
+    def meanwhile():
+        # As if the commit had only just begun, however long the test takes.
+        rig.store.execute("UPDATE headrace_staged_files SET at = at + iif(state = 'published', -60, 600)")
+        with pytest.raises(Unavailable, match="behind with committing"):
+            other.trickle([6])
+
+    before(slow.table, "commit", meanwhile)
+    slow.writer.finish_commits()
+    other.publish()
+    assert rig.lake.ids() == list(range(7))
+
+
 def test_a_commit_whose_answer_was_lost_is_not_repeated(rig):
     pipeline = rig.pipeline()
     pipeline.trickle([0])
@@ -83,13 +119,14 @@ def test_others_write_and_maintain_the_table_between_any_two_steps(rig, memory, 
 
 def test_a_published_file_that_is_missing_stops_it_until_its_loss_is_accepted(rig):
     pipeline = rig.pipeline()
+    rig.pipeline().publish_only({"id": -1})
     pipeline.publish_only({"id": 0})
-    rig.on_disk("*.staged")[0].unlink()
+    max(rig.on_disk("*.staged")).unlink()
     with pytest.raises(HeadraceError, match="is missing") as caught:
         pipeline.writer.finish_commits()
     rig.store.execute(str(caught.value).partition("metastore: ")[2])
     pipeline.trickle([1])
-    assert rig.lake.ids() == [1]
+    assert rig.lake.ids() == [-1, 1]
 
 
 def roll_back(lake, version):
