@@ -47,7 +47,7 @@ class Binding:
         self._context, self._label = context, label
         self._database = context.metastore.database
         self.outbox = Outbox(self._database, label)
-        self._is_installed = self._has_note = False
+        self._is_installed = self._has_note = self._is_unchanged = False
         self._committed = self._published = 0
 
     def check(self) -> str | None:
@@ -55,6 +55,7 @@ class Binding:
 
         If it does not, returns what has changed.
         """
+        self._is_unchanged = False
         # The metastore first: both only move forward, so the table is then at least as new.
         self._is_installed = self._is_installed or self._context.metastore.is_installed()
         if self._is_installed:
@@ -66,11 +67,16 @@ class Binding:
             raise DestinationChanged(
                 f"{change}, and the checkpoint of {self._context.ingest!r} counts records as stored there."
             )
+        self._is_unchanged = not change
         return change
 
-    def bind(self) -> None:
-        """The same, and then take the table as it is if the checkpoint does not rely on it."""
-        change, seen, ingest = self.check(), self.definition, str(self._context.ingest)
+    def bind(self, *, after_last_committed: bool = False) -> None:
+        """The same, and then take the table as it is if the checkpoint does not rely on it.
+
+        The core asks for `last_committed` before each stage and commit, which spares loading the table again.
+        """
+        change = None if after_last_committed and self._is_unchanged else self.check()
+        seen, ingest = self.definition, str(self._context.ingest)
         table_id = self.table.id if self.exists else None
         if not change and seen.marker and seen.table_id == table_id and ingest in seen.ingests:
             return

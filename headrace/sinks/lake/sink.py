@@ -126,7 +126,7 @@ class LakeSink(StagedSink):
         from .stages import Manifest
 
         held = cast("AppendBuffer | KeyedBuffer", buffer)
-        self._binding.bind()
+        self._binding.bind(after_last_committed=True)
         self._staged_after = self._binding.definition.widenings
         self.schema_store.reread()
         require_accepted(held.layout, layout := self.schema_store.layout)

@@ -75,6 +75,7 @@ class Stages:
             except (FileGone, DoesNotFit):
                 if len(manifests) == 1:
                     raise
+                self._binding.check()
                 self._commit(stage, [first])  # The fault may be a later stage's.
         except FileGone as error:
             raise self._stuck(stage, str(error)) from None
@@ -115,8 +116,8 @@ class Stages:
     def _commit(self, stage: Stage, manifests: Sequence[Manifest]) -> None:
         binding, table = self._binding, self._table
         plan, layout, planned_at = None, None, 0.0
-        for _ in attempts(binding.name):
-            binding.bind()
+        for attempt in attempts(binding.name):
+            binding.bind(after_last_committed=not attempt)
             if (held := binding.held()) >= stage.number:
                 break
             held = stage.number + len(manifests) - 1
