@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BROKER ?= kafka
+SINK ?= sqlite
 VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
@@ -10,10 +11,10 @@ export HEADRACE_TEST_BACKEND := process
 
 .PHONY: demo demo-cdc test test-unit test-long test-containers test-ray test-oldest chaos soak simulation lint docs bench servers
 
-## Ingest real flights into SQLite, with a kill -9 half way. BROKER=kafka|pulsar|nats|memory
+## Ingest real flights, with a kill -9 half way. BROKER=kafka|pulsar|nats|memory SINK=sqlite|delta|iceberg
 demo: $(VENV)/installed
 	-@scripts/system-packages $(BROKER)
-	@$(BIN)/python -m examples.demo $(BROKER)
+	@$(BIN)/python -m examples.demo $(BROKER) --sink $(SINK)
 
 ## Replicate a busy PostgreSQL through Debezium into PostgreSQL and SQLite, while Headrace and Connect are killed
 demo-cdc: $(VENV)/installed

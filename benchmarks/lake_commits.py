@@ -50,7 +50,9 @@ def trickle(lake: DeltaLake, folder: str, commits: int) -> tuple[list[float], in
                     most_files = max(most_files, len(lake.files()))
                 compact(cast(StagedSink, compactor), metastore, "routine", lambda: True)
             if number and number % 500 == 0:
-                say(f"{lake.name}: {number:,} commits, {statistics.mean(costs_s[-_LAST:]) * 1000:.1f} ms each")
+                say(
+                    f"{lake.name}: {number:,} commits, {statistics.mean(costs_s[-_LAST:]) * 1000:.1f} ms each"
+                )
     if lake.arrow().num_rows != commits + 1:
         raise SystemExit(f"{lake.url} does not hold one row for each commit")
     return costs_s[1:], most_files  # The very first one creates the table.
@@ -61,7 +63,9 @@ def main() -> None:
     parser.add_argument("--commits", type=positive, default=10_000, help="default: %(default)s")
     parser.add_argument("--formats", nargs="+", choices=["delta", "iceberg"], default=["delta", "iceberg"])
     options = parser.parse_args()
-    print(f"| | first {_FIRST}, CPU ms | last {_LAST} of {options.commits:,} | ratio | most files at the end |")
+    print(
+        f"| | first {_FIRST}, CPU ms | last {_LAST} of {options.commits:,} | ratio | most files at the end |"
+    )
     print("|---|--:|--:|--:|--:|")
     for name in options.formats:
         with tempfile.TemporaryDirectory(prefix="headrace-bench-") as folder:

@@ -24,3 +24,12 @@ def test_the_demo_is_killed_resumes_and_passes_its_audit(tmp_path, has_java):
     assert ("Using the in-memory broker" in demo.stdout) is not has_java
     assert int(re.search(r"kill -9 at ([\d,]+) rows", demo.stdout)[1].replace(",", "")) >= 60_000
     assert "120,000 sent, 120,000 stored" in demo.stdout
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("sink", ["delta", "iceberg"])
+def test_it_does_so_into_a_lake(tmp_path, sink):
+    command = [sys.executable, "-m", "examples.demo", f"--sink={sink}", f"--database={tmp_path}/flights.db"]
+    demo = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert demo.returncode == 0, demo.stdout + demo.stderr
+    assert "336,776 sent, 336,776 stored" in demo.stdout

@@ -1,13 +1,15 @@
-"""Lake tables on a real S3 server, with a metastore in PostgreSQL, and in Iceberg's REST catalog."""
+"""Lake tables on a real S3 server, with a metastore in PostgreSQL, and in Iceberg's other catalogs."""
 
 import pytest
 from tests.support.servers.iceberg_rest import RestCatalog
 
 from headrace import ConfigError
 from headrace.testing import Destination, MemoryBroker, SinkConformance
-from tests.sinks.lake import test_compaction, test_exactly_once, test_tables
+from tests.sinks.lake import test_compaction, test_exactly_once, test_keys, test_tables
 from tests.sinks.lake.rig import Later, Rig
 from tests.support.lakes import DeltaLake, IcebergLake
+
+CATALOGS = ("rest", "postgresql")
 
 
 @pytest.fixture(scope="module")
@@ -16,9 +18,12 @@ def rest_catalog():
         yield server
 
 
-@pytest.fixture(params=["delta", "iceberg", pytest.param("rest", marks=pytest.mark.long)])
+@pytest.fixture(params=["delta", "iceberg", *(pytest.param(c, marks=pytest.mark.long) for c in CATALOGS)])
 def lake(request, tmp_path, monkeypatch):
-    if request.param == "rest":
+    if request.param == "postgresql":
+        uri = request.getfixturevalue("postgres_store").url.replace("://", "+psycopg://")
+        lake = IcebergLake({"uri": uri, "warehouse": tmp_path.as_uri()})
+    elif request.param == "rest":
         settings = {"uri": f"http://{request.getfixturevalue('rest_catalog').address}"}
         lake = IcebergLake(settings, f"{tmp_path.name}.events")
     else:
@@ -72,8 +77,11 @@ def test_a_zombie_that_wakes_after_a_compaction_adds_nothing(rig, monkeypatch):
                 rig, "a delete"
             )
         ),
+        lambda rig: test_keys.test_a_frozen_merge_undoes_nothing_that_happens_meanwhile(
+            rig, "a later change"
+        ),
     ],
-    ids=["evolution", "widening", "rollback", "partitions", "frozen compaction"],
+    ids=["evolution", "widening", "rollback", "partitions", "frozen compaction", "frozen merge"],
 )
 def test_it_behaves_as_on_a_local_disk(rig, test):
     test(rig)

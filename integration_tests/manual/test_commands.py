@@ -22,6 +22,7 @@ EXPECTED = {
     "status": "orders: stopped",
     "decisions": r"Z orders \w{8}: holding",
     "simulate": "times the least pipeline-time",
+    "compact": "merged [0-9]+ files",
     "checkpoint reset": "orders: reset",
     "checkpoint delete": "orders: deleted",
     "dead-letters list": "negative",
@@ -102,6 +103,9 @@ def provide(request, shop, line):
     if "nats://" in line:
         nats = request.getfixturevalue("nats")
         shop.lead(r"nats://localhost:4222/\w+", nats.url(fill(nats)))
+    if "iceberg://" in line:
+        shop.lead("iceberg://lake/", "iceberg://lake/")  # The name of a catalog, and no host.
+        shop.lead("file:///srv/lake", request.getfixturevalue("tmp_path").joinpath("lake").as_uri())
     if "s3://" in line:
         seaweedfs = request.getfixturevalue("seaweedfs")
         shop.lead("s3://lake/", f"s3://{seaweedfs.create_bucket()}/")

@@ -45,9 +45,9 @@ def settings_of(name: str) -> dict[str, Any]:
 
 def is_local(name: str) -> bool:
     settings = settings_of(name)
-    return str(settings.get("uri")).startswith("sqlite") or str(settings.get("warehouse")).startswith(
-        ("file:", "/")
-    )
+    uri, warehouse = str(settings.get("uri")), str(settings.get("warehouse", "://"))
+    is_path = "://" not in warehouse and not uri.startswith("http")  # To a REST catalog it can be a name.
+    return uri.startswith("sqlite") or warehouse.startswith(("file:", "/")) or is_path
 
 
 def open_catalog(name: str, settings: dict[str, Any]) -> Catalog:
