@@ -34,7 +34,8 @@ def with_duckdb(folder, *queries):
 
     packages = cached(f"duckdb-{VERSION}-{sys.implementation.cache_tag}", install)
     command = [sys.executable, "-c", QUERY, packages, *queries]
-    done = subprocess.run(command, cwd=folder, env={"PYTHONPATH": str(packages)}, capture_output=True)
+    environment = {"PYTHONPATH": str(packages), "HOME": str(folder)}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     return json.loads(done.stdout)
 

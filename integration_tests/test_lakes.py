@@ -1,13 +1,13 @@
 """Lake tables on a real S3 server, with a metastore in PostgreSQL, and in Iceberg's other catalogs."""
 
 import pytest
-from tests.support.servers.iceberg_rest import RestCatalog
 
 from headrace import ConfigError
 from headrace.testing import Destination, MemoryBroker, SinkConformance
 from tests.sinks.lake import test_compaction, test_exactly_once, test_keys, test_tables
 from tests.sinks.lake.rig import Later, Rig
 from tests.support.lakes import DeltaLake, IcebergLake
+from tests.support.servers.iceberg_rest import RestCatalog
 
 CATALOGS = ("rest", "postgresql")
 

@@ -3,8 +3,8 @@
 import json
 import sys
 
-from pyspark.sql import SparkSession
-from pyspark.sql.functions import col, from_json
+from pyspark.sql import SparkSession  # type: ignore[import-not-found]
+from pyspark.sql.functions import col, from_json  # type: ignore[import-not-found]
 
 address, topic, table, columns, jars = sys.argv[1:]
 settings = {

@@ -35,7 +35,7 @@ class DeltaLake:
         except TableNotFoundError:
             return None
 
-    def arrow(self, version=None):
+    def arrow(self, version: int | None = None) -> pa.Table:
         table = self.table(version)
         if table is None:
             return pa.table({})
@@ -48,11 +48,11 @@ class DeltaLake:
     def version(self):
         return self.table().version()
 
-    def files(self, where=None):
+    def files(self, where: str | None = None) -> list[str]:
         """The data files that a reader has to open, for an SQL condition if there is one."""
         return self.table().file_uris(file_pruning_predicate=where) if self.table() else []
 
-    def create(self, schema, partition_by=(), properties=None):
+    def create(self, schema: pa.Schema, partition_by: Any = (), properties: Any = None) -> None:
         from deltalake import DeltaTable
 
         DeltaTable.create(self.place, schema, partition_by=list(partition_by), configuration=properties)
@@ -130,7 +130,7 @@ class IcebergLake(DeltaLake):
             self.catalog.load_table(self.identifier) if self.catalog.table_exists(self.identifier) else None
         )
 
-    def arrow(self, version=None):
+    def arrow(self, version: int | None = None) -> pa.Table:
         table = self.table()
         return pa.table({}) if table is None else table.scan(snapshot_id=version).to_arrow()
 
@@ -140,11 +140,11 @@ class IcebergLake(DeltaLake):
     def version(self):
         return self.table().metadata.current_snapshot_id
 
-    def files(self, where=None):
+    def files(self, where: str | None = None) -> list[str]:
         tasks = self.table().scan(row_filter=where or "true").plan_files() if self.table() else []
         return [task.file.file_path for task in tasks]
 
-    def create(self, schema, partition_by=(), properties=None):
+    def create(self, schema: pa.Schema, partition_by: Any = (), properties: Any = None) -> None:
         self.catalog.create_namespace_if_not_exists(self.identifier.rpartition(".")[0])
         table = self.catalog.create_table(self.identifier, schema, properties=properties or {})
         for name in partition_by:
