@@ -6,10 +6,12 @@ CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 # Most of a test's time is spent waiting for a broker, so there can be more workers than cores.
 PYTEST := $(BIN)/pytest --numprocesses=6 --dist=loadgroup
+PURE_TESTS := tests/formats/test_fast_path.py tests/sinks/parquet/test_holding.py integration_tests/test_fast_paths.py
+KERNEL := kernel/Cargo.toml kernel/hatch_build.py $(wildcard kernel/src/*.rs)
 # Even where a container engine answers. `test-containers` makes its own choice.
 export HEADRACE_TEST_BACKEND := process
 
-.PHONY: demo demo-cdc test test-unit test-long test-containers test-ray test-oldest chaos soak simulation lint docs bench servers
+.PHONY: demo demo-cdc test test-unit test-long test-containers test-ray test-oldest chaos soak simulation lint lint-kernel test-pure fuzz docs site bench servers
 
 ## Ingest real flights, with a kill -9 half way. BROKER=kafka|pulsar|nats|memory SINK=sqlite|delta|iceberg
 demo: $(VENV)/installed
@@ -28,6 +30,10 @@ test: servers
 ## Only the tests that need no server
 test-unit: $(VENV)/installed
 	$(BIN)/pytest --numprocesses=4 --dist=worksteal tests examples --ignore=examples/fastapi_service --ignore=examples/django_service
+
+## The tests of what the kernel would do, without it
+test-pure: servers
+	HEADRACE_KERNEL=off $(BIN)/pytest --numprocesses=2 -m "not long and not ray" $(PURE_TESTS)
 
 ## The tests that take minutes each
 test-long: servers
@@ -58,15 +64,29 @@ soak: servers
 simulation: $(VENV)/installed
 	$(BIN)/python -m tests.simulation --seeds 100000
 
-lint: $(VENV)/installed
+lint: site
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-## The option reference, from the options' declarations
+## rustfmt and clippy
+lint-kernel:
+	@scripts/system-packages rust
+	cd kernel && rustfmt --check --edition=2024 src/lib.rs fuzz/parsers.rs
+	cd kernel && PYO3_BUILD_EXTENSION_MODULE=1 PYO3_NO_PYTHON=1 cargo clippy --quiet --release -- --deny=warnings
+
+## An hour of libFuzzer on the kernel's parsers
+fuzz: $(VENV)/installed
+	kernel/fuzz/run -max_total_time=3600
+
+## The pages of docs/reference that are generated from the code
 docs: $(VENV)/installed
-	$(BIN)/python scripts/options_page.py > docs/reference/options.md
+	$(BIN)/python -m scripts.manual
+
+## The manual as a site, in build/site. A broken link or anchor fails it.
+site: $(VENV)/installed
+	$(BIN)/mkdocs build
 
 ## Headrace and its rivals, in turns. Run nothing else meanwhile.
 bench: servers
@@ -77,9 +97,9 @@ servers: $(VENV)/installed
 	@scripts/system-packages kafka pulsar postgres pgbouncer
 	@$(BIN)/python -m scripts.fetch_servers
 	@# As an installed wheel is, even where Python is told to write no bytecode.
-	@$(BIN)/python -m compileall -q headrace checkpoint connectors
+	@$(BIN)/python -m compileall -q headrace headrace_kernel checkpoint connectors
 
-$(VENV)/installed: pyproject.toml $(CONSTRAINTS) examples/headrace-ndjson/pyproject.toml
+$(VENV)/installed: pyproject.toml $(CONSTRAINTS) examples/headrace-ndjson/pyproject.toml $(KERNEL)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[dev]' --editable examples/headrace-ndjson
 	@touch $@

@@ -36,11 +36,13 @@ class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         from importlib.metadata import version  # Here, since it would slow down --help.
 
-        print(f"headrace {version('headrace')}")
+        import headrace_kernel
+
+        print(f"headrace {version('headrace')} ({headrace_kernel.describe()})")
         parser.exit()
 
 
-def _parser(command: str | None) -> argparse.ArgumentParser:
+def make_parser(command: str | None) -> argparse.ArgumentParser:
     parser = Parser(prog="headrace", description="Move records from a broker into your storage exactly once.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -70,7 +72,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # So that --transform finds a module beside the user. Last, so that it shadows nothing installed.
     sys.path.append(str(Path.cwd()))
     try:
-        parsed = _parser(next(iter(arguments), None)).parse_args(_with_times_joined(arguments))
+        parsed = make_parser(next(iter(arguments), None)).parse_args(_with_times_joined(arguments))
         status: int = parsed.command(parsed)
     except HeadraceError as error:
         if isinstance(error, UserCodeError) and error.__cause__:

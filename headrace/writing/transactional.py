@@ -5,7 +5,7 @@ it is decoded. The server then works while we do, and no batch of rows is ever i
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -38,6 +38,7 @@ class TransactionalWriter(SinkWriter):
         self._records = Records(())
         # The prepared batch, or the layout to stream it in.
         self._prepared: Changes | Layout | None = None
+        self._slices: Iterable[Changes] = ()  # Those to stream.
         self._stored = 0
         self._keys: Judge | None = None
         self._checkpoint = Checkpoint(epoch="")
@@ -56,6 +57,10 @@ class TransactionalWriter(SinkWriter):
             self._prepared = (self._layout_to_stream() if may_stream else None) or self.decode(
                 chunks, checkpoint
             )
+        if isinstance(self._prepared, Layout) and self._builder:
+            self._slices = self._builder.stream(self._prepared, self._records)
+            if self._builder.does_io:  # No transaction is to wait for a registry.
+                self._slices = list(self._slices)
         if isinstance(self._prepared, Changes):
             self.sink.prepare(self._prepared)
         if self._fatal and isinstance(self._prepared, Changes):
@@ -84,7 +89,7 @@ class TransactionalWriter(SinkWriter):
         return self._preview(chunks, checkpoint)
 
     def release(self) -> None:
-        self._records, self._prepared = Records(()), None
+        self._records, self._prepared, self._slices = Records(()), None, ()
         self._keyed = self._keys = None
         self.sink.release()
 
@@ -178,8 +183,7 @@ class TransactionalWriter(SinkWriter):
 
         def slices() -> Iterator[Changes]:
             nonlocal offered
-            assert self._builder is not None
-            for part in self._builder.stream(layout, self._records):
+            for part in self._slices:
                 rest.causes |= part.causes
                 rest.skipped += part.skipped
                 rest.tombstones |= part.tombstones

@@ -58,7 +58,8 @@ class SinkWriter(ABC):
         self._ingest = str(ingest)  # Plain text, also where it names a route.
         self._metastore = metastore
         self._decoder = decoder
-        self._builder = RowBuilder(decoder, self.sink.schema_store) if self.sink.schema_store else None
+        store = self.sink.schema_store
+        self._builder = RowBuilder(decoder, store, self.sink.encoding) if store else None
         self._key_reader: KeyReader | None = None
         # The keys of what was last decoded, for a keyed sink.
         self._keyed: KeyedBatch | None = None
