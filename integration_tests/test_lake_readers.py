@@ -37,7 +37,7 @@ def with_duckdb(folder, *queries):
     environment = {"PYTHONPATH": str(packages), "HOME": str(folder)}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
-    return json.loads(done.stdout)
+    return json.loads(done.stdout.splitlines()[-1])  # A slow query draws a progress bar first.
 
 
 @pytest.mark.long

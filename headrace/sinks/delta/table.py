@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, Schema, Transaction
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction
 from deltalake.exceptions import DeltaError, DeltaProtocolError, TableNotFoundError
 from pyarrow.fs import LocalFileSystem
 
@@ -44,6 +44,8 @@ _FEATURES = {
 }
 # Every commit reads the entries since the last checkpoint.
 _CHECKPOINT_VERSIONS = 10
+# deltalake lists the whole log to clean it, and would after every commit.
+_CLEANING_VERSIONS = 100
 _UNITS_S = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 _OUTAGE = re.compile(r"object ?store|S3 error|LocalFileSystem|os error|not found|timed? ?out", re.IGNORECASE)
 
@@ -60,6 +62,8 @@ class DeltaLakeTable(LakeTable):
         self._described: object = None
         self._files: list[DataFile] | None = None
         self._markers: dict[str, int | None] = {}
+        # The entry that this one last made, and its markers, which are slow to find in a long log.
+        self._committed: tuple[object, dict[str, int | None]] = None, {}
         self._sound: dict[str, int] = {}  # The last version in which a marker was seen to hold.
         self._cleaned_at = 0  # A version.
 
@@ -85,7 +89,9 @@ class DeltaLakeTable(LakeTable):
                 return False
             self._describe(handle)
         self._stamp = self.folder.stamp(history.entry_path(self.version))
-        self._handle, self._files, self._markers = handle, None, {}
+        entry, markers = self._committed
+        self._markers = markers if entry == (self.id, self.version, self._stamp) else {}
+        self._handle, self._files = handle, None
         return True
 
     def check_creatable(self) -> None:
@@ -128,6 +134,7 @@ class DeltaLakeTable(LakeTable):
         changes_rows = commit.operation != "replace"
         actions: list[Any] = [add_action(f, partitions, changes_rows=changes_rows) for f in commit.added]
         schema, mode = handle.schema(), "append"
+        cleans = False if self.version % _CLEANING_VERSIONS else None  # None leaves it to the table.
         if commit.schema is not None:
             struct = delta_struct(commit.schema, json.loads(schema.to_json()))
             schema, mode = Schema.from_json(json.dumps(struct)), "overwrite"  # That removes all files itself.
@@ -145,6 +152,7 @@ class DeltaLakeTable(LakeTable):
                         schema,
                         [each.name for each in partitions],
                         commit_properties=properties,
+                        post_commithook_properties=PostCommitHookProperties(cleanup_expired_logs=cleans),
                     )
             except DeltaError:
                 if not self._has_moved():
@@ -152,7 +160,11 @@ class DeltaLakeTable(LakeTable):
                 return False
         self.folder.sync(history.entry_path(self.version + 1))
         # Its version may have been free only because the log has been cleaned that far.
-        return self.folder.stamp(history.entry_path(self.version)) == self._stamp
+        if self.folder.stamp(history.entry_path(self.version)) != self._stamp:
+            return False
+        entry = self.id, self.version + 1, self.folder.stamp(history.entry_path(self.version + 1))
+        self._committed = entry, self._markers | ({marker.id: marker.number} if marker else {})
+        return True
 
     def marker(self, marker_id: str) -> int | None:
         if marker_id not in self._markers:
