@@ -38,6 +38,8 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     verdict: Verdict | None
     failure: str | None
     elapsed_s: int
+    # For a run that failed, add here what was found to be the cause. The manual shows it.
+    cause: str = ""
 
     @property
     def faults(self) -> int:

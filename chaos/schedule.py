@@ -8,7 +8,7 @@ from chaos.faults import ALL, Fault
 
 _SIZES = {1: 1, 2: 3, 3: 4, 4: 2}
 # A run is short, and rounds of several faults cost less for each.
-_MOST_ALONE = 12
+_FEW, _TRIED_ALONE = 12, 4
 _SHORT_S = (0.2, 2.5)
 # Past Kafka's session, NATS's ack wait and a heartbeat's life, so that whoever wakes up is a zombie.
 _LONG_S = (7.0, 12.0)
@@ -21,12 +21,12 @@ class Round(NamedTuple):
 
 
 def rounds(faults: Sequence[Fault], chance: random.Random) -> Iterator[Round]:
-    """Some faults once by themselves, and then up to four at a time, without end."""
+    """Each fault by itself, or some if they are many, and then up to four at a time, without end."""
 
     def hold_s() -> float:
         return chance.uniform(*(_LONG_S if chance.random() < _LONG_SHARE else _SHORT_S))
 
-    for fault in chance.sample(faults, min(len(faults), _MOST_ALONE)):
+    for fault in chance.sample(faults, len(faults) if len(faults) <= _FEW else _TRIED_ALONE):
         yield Round([fault], hold_s())
     while True:
         [size] = chance.choices(list(_SIZES), list(_SIZES.values()))

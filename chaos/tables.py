@@ -38,7 +38,12 @@ def figures(results: Sequence[Result]) -> str:
     commits = list(dict.fromkeys(result.commit for result in results))
     latest = sum(result.faults for result in results if result.commit == commits[-1])
     where = f"Commits: {len(commits)}. The latest, `{commits[-1]}`, has had {latest:,} of the faults."
-    return f"{table(['', *_HEADS], rows)}\n\n{where}\n"
+    failures = "".join(
+        f"\n- `{result.route}`, seed {result.seed}, failed. {result.cause or 'It is not explained yet.'}"
+        for result in results
+        if result.problems()
+    )
+    return f"{table(['', *_HEADS], rows)}\n\n{where}\n{failures}".rstrip() + "\n"
 
 
 def rewrite(page: Path, results: Sequence[Result]) -> None:

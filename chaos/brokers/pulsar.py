@@ -3,7 +3,7 @@
 import os
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,6 +11,7 @@ import pulsar
 
 from chaos.brokers.base import ADMIN_TIMEOUT_S, ECHO, PARTITIONS, SEND_TIMEOUT_S, TOPIC, Kept, Messages, Topic
 from chaos.ledger import Manner, Outcome, Send
+from chaos.waiting import until
 from headrace.testing.servers import Pulsar
 from headrace.testing.servers.pulsar import java
 from headrace.testing.servers.server import HOST, free_port
@@ -98,7 +99,14 @@ class PulsarTopic(Topic):
 
     def remove_all(self) -> None:
         self.nodes[0].unload(TOPIC)  # The ledger that is being written is never deleted.
-        self.nodes[0].trim(TOPIC)
+
+        def is_trimmed() -> bool:  # The broker fails at it if a reader closes meanwhile.
+            with suppress(RuntimeError):
+                self.nodes[0].trim(TOPIC)
+                return True
+            return False
+
+        until(is_trimmed, ADMIN_TIMEOUT_S, TimeoutError("Pulsar did not delete the ledgers"))
         self._last_read.clear()
 
     def disturb(self, subscription: str) -> None:

@@ -75,7 +75,11 @@ class _Node(Node):
     def _admin(self, method: str, path: str, body: object = None) -> Any:
         """It follows a redirect to the broker that has the topic."""
         response = self._http.request(method, f"{self.admin_url}/admin/v2/{path}", json=body)
-        return response.json() if response.raise_for_status().content else None
+        if response.is_error:
+            raise RuntimeError(
+                f"Pulsar answered {method} {path} with {response.status_code}: {response.text}"
+            )
+        return response.json() if response.content else None
 
 
 class PulsarCluster(PulsarTopic, Cluster):
@@ -85,7 +89,7 @@ class PulsarCluster(PulsarTopic, Cluster):
         return {name: node for name, owner in owners.items() for node in self.nodes if node.address == owner}
 
     def is_in_sync(self) -> bool:
-        with suppress(httpx.HTTPError):
+        with suppress(httpx.HTTPError, RuntimeError):
             brokers = self.nodes[0]._admin("GET", f"brokers/{_NAME}")
             return len(brokers) == len(self.nodes[0]._admin("GET", "bookies/all")["bookies"]) == _SIZE
         return False
