@@ -23,10 +23,10 @@ def placed(
     """The numbers are packed in 32 bits. A record that no folder's name can hold is rejected."""
     if part.encoded is None:
         folders = folders_of(part, by) if by else []
-        return converter.batch(part.rows), _packed(part.numbers), folders
+        return converter.batch(part.rows), packed(part.numbers), folders
     batch, numbers = converter.merged(part)
     if not by:
-        return batch, _packed(numbers), []
+        return batch, packed(numbers), []
     fields = {name for level in by for name in (level.field, level.root)}
     # A level whose field has no column still needs a row for each record.
     wanted = [at for at, column in enumerate(part.columns) if column.field in fields] or [0]
@@ -36,7 +36,7 @@ def placed(
     if narrow.causes:
         part.reject(narrow.causes)
         batch = batch.filter(pa.array([number not in narrow.causes for number in numbers]))
-    return batch, _packed(narrow.numbers), folders
+    return batch, packed(narrow.numbers), folders
 
 
 def _values(array: pa.Array, kind: Kind) -> list[object]:
@@ -47,7 +47,7 @@ def _values(array: pa.Array, kind: Kind) -> list[object]:
     return list(map(coded.dictionary.to_pylist().__getitem__, coded.indices.to_pylist()))
 
 
-def _packed(numbers: Sequence[int]) -> bytes:
+def packed(numbers: Sequence[int]) -> bytes:
     if isinstance(numbers, range) and numbers.step == 1 and numbers.stop <= _COUNTED:
         return _counted()[_NUMBER_BYTES * numbers.start : _NUMBER_BYTES * numbers.stop]
     return struct.pack(f"{len(numbers)}i", *numbers)

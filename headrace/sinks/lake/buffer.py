@@ -1,9 +1,9 @@
 """Holds a table's new rows as Parquet files that grow on disk."""
 
 import math
-import struct
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import compress
 
 import pyarrow as pa
 
@@ -11,6 +11,7 @@ from headrace.contracts import Buffer, Changes
 from headrace.contracts.columns import SchemaChanged
 from headrace.sinks.files.arrow import Converter
 from headrace.sinks.files.parquet_file import GrowingFile
+from headrace.sinks.files.placing import packed
 from headrace.sinks.files.writer import Files
 
 from .casting import cast_table
@@ -35,6 +36,23 @@ def to_arrow(changes: Changes, converter: Converter, layout: Layout, table: Lake
         return rows
     changes.reject(causes)
     return to_arrow(changes, converter, layout, table)
+
+
+def _numbered(
+    changes: Changes, converter: Converter, layout: Layout, table: LakeTable
+) -> tuple[pa.Table, Sequence[int]]:
+    """As `to_arrow`, with any rows that the kernel has encoded, and the number of each row's record."""
+    if changes.encoded is None:
+        return to_arrow(changes, converter, layout, table), changes.numbers
+    batch, numbers = converter.merged(changes)
+    rows = pa.Table.from_batches([batch])
+    if layout.partitions:
+        rows, causes = _with_partitions(rows, Changes(numbers=numbers), layout, table)
+        if causes:
+            changes.reject(causes)
+            kept = [number not in causes for number in numbers]
+            return rows.filter(kept), list(compress(numbers, kept))
+    return rows, numbers
 
 
 def _with_partitions(
@@ -75,10 +93,11 @@ class AppendBuffer(Buffer):
     def add(self, batch: Iterable[Changes], first: int) -> None:
         parts, numbers, converter = [], array("i"), None
         for changes in batch:
-            if changes.rows:
+            if changes:
                 layout, converter = self._schemas.layout, converter or Converter(changes.columns)
-                parts.append(to_arrow(changes, converter, layout, self._table))
-                numbers.frombytes(struct.pack(f"{len(changes)}i", *changes.numbers))  # `extend` is slower.
+                rows, its_numbers = _numbered(changes, converter, layout, self._table)
+                parts.append(rows)
+                numbers.frombytes(packed(its_numbers))
         if numbers:
             require_accepted(self.layout, layout)
             rows = cast_table(pa.concat_tables(parts), layout.schema)

@@ -105,13 +105,13 @@ class Layout:
         return causes
 
     @cached_property
-    def _strict_inside(self) -> list[pa.Field]:
+    def strict_inside(self) -> list[pa.Field]:
         return [each for each in self.schema if _has_required(each.type)]
 
     def nested_nulls(self, changes: Changes) -> dict[int, str]:
         """A cause for each record with a null where a struct, list or map allows none, by its number."""
         places, causes = {column.name: at for at, column in enumerate(changes.columns)}, {}
-        for each in self._strict_inside:
+        for each in self.strict_inside:
             for number, row in zip(changes.numbers, changes.rows, strict=True):
                 if row is not None and (name := _null_in(row[places[each.name]], each.type)):
                     causes[number] = f"field {show(each.name)}: its {show(name)} is null, but is NOT NULL"

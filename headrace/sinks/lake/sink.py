@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 import msgspec
 
 from headrace.contracts import Buffer, Changes, Compaction, SinkContext, Stage, StagedSink, Url
-from headrace.contracts.columns import NESTED, Kind, Schema
+from headrace.contracts.changes import Encoding
+from headrace.contracts.columns import NESTED, Column, Kind, Schema
 from headrace.schema import SchemaOptions
 from headrace.schema.inference import Capabilities
 from headrace.schema.keys import KEY_OPTIONS
@@ -109,6 +110,10 @@ class LakeSink(StagedSink):
             changes.reject(plain.causes)
         elif (levels := self.settings["partition_by"]) and changes.schema.columns:
             first_layout(self._table, with_first_types(changes.schema, levels), levels)
+
+    def encoding(self, columns: Sequence[Column]) -> Encoding | None:
+        # The kernel knows of no NOT NULL inside a value.
+        return None if self.key or self.schema_store.layout.strict_inside else Encoding.ARROW
 
     def open_buffer(self) -> Buffer:
         from .buffer import AppendBuffer
