@@ -16,7 +16,7 @@ from benchmarks.workload import AVRO, HUGE, LARGE, NESTED, SMALL, Shape, Workloa
 _SINKS = ("postgres", "parquet")
 MANY_PARTITIONS = 256
 # How the names start of the parts that the speed targets need.
-BRIEF = ("race-kafka", "shape", "race", "latency")
+BRIEF = ("race", "latency", "shape")
 
 Outcomes = Iterator[Result | Failed]
 
