@@ -16,6 +16,7 @@ from headrace.formats.protoc import ROOT, compile_sources
 from tests.formats.stored import *  # noqa: F403
 from tests.formats.writers import logical, message_classes, record
 from tests.sinks.sql.rig import Rig
+from tests.support import catch_up
 
 pytestmark = pytest.mark.xdist_group("formats")
 
@@ -163,3 +164,35 @@ def test_bare_protobuf_with_a_proto_file(ingest, tmp_path):
         [0, 1],
         ["the payload is null, and the record has no key that it could delete"],
     )
+
+
+@pytest.mark.parametrize("keys_are", ["avro", "protobuf"])
+@pytest.mark.parametrize("values_are", ["alike", "json"])
+async def test_keys_through_the_registry(
+    kafka, topic, registry, client, context, store, keys_are, values_are
+):
+    def serializer(name, **fields):
+        if keys_are == "avro":
+            types = {field: {"int64": "long"}.get(to, to) for field, to in fields.items()}
+            return AvroSerializer(client, json.dumps(record(name, **types)), conf=BY_TOPIC)
+        lines = " ".join(f"{to} {field} = {n};" for n, (field, to) in enumerate(fields.items(), 1))
+        text = f'syntax = "proto3"; message {name} {{ {lines} }}'
+        message = message_classes(compile_sources({ROOT: text}))(name)
+        serialize = ProtobufSerializer(message, client, BY_TOPIC)
+        return lambda value, context: serialize(message(**value), context)
+
+    as_key, as_value = serializer("Key", shop="string", id="int64"), serializer("Value", n="int64")
+    options = {"format": keys_are}
+    if values_are == "json":
+        as_value, options = lambda value, _: json.dumps(value).encode(), {"key_format": keys_are}
+    changes = [("a", 0, 1), ("b", 0, 2), ("a", 7, 3), ("a", 0, 4), ("b", 0, None)]
+    of_key = SerializationContext(topic, MessageField.KEY)
+    keys = [as_key({"shop": shop, "id": id}, of_key) for shop, id, _ in changes]
+    values = [n and as_value({"n": n}, context) for *_, n in changes]
+    kafka.produce(topic, [*values, values[0]], keys=[*keys, b"\0\0\1\0\0\2"])
+
+    await catch_up(kafka.url(topic), store, key="shop,id", schema_registry=registry.url, **options)
+
+    assert store.execute("SELECT shop, id, n FROM events ORDER BY id") == [("a", 0, 4), ("a", 7, 3)]
+    [letter] = store.dead_letters()
+    assert "key cannot be read: the registry does not know schema 65536" in letter.cause

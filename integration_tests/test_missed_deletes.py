@@ -11,6 +11,7 @@ from headrace_kafka.rewinds import Evidence
 from integration_tests.harness import running
 from integration_tests.test_pulsar_loss import Unretained
 from tests.support import catch_up, eventually, ids, resolve, soon, stops
+from tests.support.debezium import Table, field
 
 HOUR_MS = 3_600_000
 FILLER = 99
@@ -79,6 +80,21 @@ async def test_a_tombstone_that_was_removed_unread_is_loud_for_a_keyed_sink_with
     for table in ("empty", "new"):
         await catch_up(url, store.sink(table), key="id", batch_size=1)
         assert ids(store, table) == [0, 2, 3, FILLER]
+
+
+@pytest.mark.parametrize("how", ["a route's key", "Debezium"])
+async def test_it_is_loud_too_where_only_a_route_has_the_key(kafka, store, how):
+    url = kafka.url(topic := compacted(kafka, retention_ms=0))
+    if how == "Debezium":
+        orders, sink, options = Table("orders", field("id", "int32")), store.url, {"format": "debezium"}
+        key, value = orders.key(id=1), orders.value("c", {"id": 1}, 1)
+    else:
+        sink, options, key, value = store.sink("{topic}"), {"routes": "*?key=id"}, b"1", b"{}"
+    kafka.produce(topic, [value], keys=[key])
+    assert (await catch_up(url, sink, name="shop", **options)).rows == 1
+    kafka.produce(topic, [None], keys=[key])
+    await until_removed(kafka, topic, 1)
+    await stops(url, sink, headrace.RecordsLost, "deletes may have been missed", name="shop", **options)
 
 
 async def test_gaps_are_loud_only_after_longer_than_tombstones_are_kept(kafka, store, pass_hours):

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from .positions import Position
 
+# A snapshot notes its time a little after it has fixed what it sees, and MySQL's log has only whole seconds.
+_SNAPSHOT_LAG_MS = 2000
+
 
 class Origin(NamedTuple):
     """Where a record was read, and by whom. `log_id` is "" if the broker gives topics no id."""
@@ -46,7 +49,8 @@ class Version(NamedTuple):
         if self.snapshot:
             if not stored.snapshot:
                 # A transaction that was open during a snapshot has a lower place, but commits later.
-                return self._lead_ms(stored) > 0
+                is_later = self._lead_ms(stored) > _SNAPSHOT_LAG_MS and self.snapshot >= stored.order
+                return is_later and not self._was_sent_before(stored)
             if self.snapshot == stored.snapshot:
                 return self._follows_in_broker(stored)
             return self.snapshot > stored.snapshot and not self._precedes(stored)
@@ -61,10 +65,18 @@ class Version(NamedTuple):
     def restarts(self, stored: "Version") -> bool:
         """Whether it was made later at a lower place, so that the database's log has started again."""
         theirs = stored._place() if self.snapshot or stored.snapshot is None else ()
-        return () < self._place() < theirs and self._lead_ms(stored) > 0
+        if not () < self._place() < theirs or self._was_sent_before(stored):
+            return False
+        may_lag = self.snapshot and self.origin.partition != stored.origin.partition
+        return self._lead_ms(stored) > (_SNAPSHOT_LAG_MS if may_lag else 0)
 
     def outlives(self, truncate: "Version") -> bool:
-        return self.supersedes(truncate) and not truncate.restarts(self)
+        """A `truncate` that has a `snapshot` stands for all that this snapshot replaces."""
+        if not truncate.snapshot or self.restarts(truncate):
+            return self.supersedes(truncate) and not truncate.restarts(self)
+        if self.snapshot:
+            return self.snapshot >= truncate.snapshot and not truncate.restarts(self)
+        return not self.order or self.order > truncate.order or self._lead_ms(truncate) > -_SNAPSHOT_LAG_MS
 
     def after(self, stored: "Version") -> "Version":
         """What is stored once this change has superseded another."""
@@ -95,6 +107,10 @@ class Version(NamedTuple):
 
     def _precedes(self, other: "Version") -> bool:
         return self.origin[:2] == other.origin[:2] and self.position < other.position
+
+    def _was_sent_before(self, other: "Version") -> bool:
+        """Without an id, a topic may have been recreated under another epoch."""
+        return self._precedes(other) and bool(self.origin.log_id or self.origin.epoch == other.origin.epoch)
 
     def _follows_in_broker(self, stored: "Version") -> bool:
         ours, theirs = self.origin, stored.origin

@@ -19,6 +19,9 @@ class Event(NamedTuple):
     `time_ms` is when it was committed, or when its snapshot was taken, and `sent_us` when it was captured.
 
     A change of key is a delete that has `new_key`, and an upsert with the same order that has `old_key`.
+
+    In a form that `has_deletes`, a delete has a record of its own, and one that `is_tombstone` follows it.
+    An upsert that `replaces_table` is from a snapshot, and all rows from before that snapshot are to go.
     """
 
     action: Literal["upsert", "delete", "truncate"]
@@ -30,3 +33,6 @@ class Event(NamedTuple):
     is_snapshot: bool = False
     new_key: Mapping[str, Any] | None = None
     old_key: Mapping[str, Any] | None = None
+    has_deletes: bool = False
+    is_tombstone: bool = False
+    replaces_table: bool = False

@@ -215,8 +215,7 @@ class Plan:
             checkpoint=checkpoint,
             max_pipelines=self.settings["pipelines"].max_pipelines,
             batch_bytes=self.settings["batch_size"] or LARGEST_BATCH_BYTES,
-            needs_deletes=bool(self.sink.key)
-            or (self.settings["format"] == "debezium" and self.settings.get("cdc") != "history"),
+            needs_deletes=self.may_have_keys and self.settings["cdc"] != "history",
         )
 
     def _formats(self) -> list[Format]:

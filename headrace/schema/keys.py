@@ -184,7 +184,7 @@ class KeyReader:
                     f"{','.join(self._fields)}. Set REPLICA IDENTITY FULL on the source table"
                 )
             return [KeyedChange(number, key, None, version, other if other != key else None, event)]
-        items = []
+        items = [KeyedChange(number, None, None, version, None, event)] if event.replaces_table else []
         for row in rows:
             if (key := None if keys.is_in(row) else keys.named(event.key)) is not None:
                 row = keys.filled(row, key)

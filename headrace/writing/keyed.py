@@ -64,13 +64,15 @@ class Judge:
         if any(item.other for item in items):  # The two halves of a move can be in two partitions.
             items = sorted(items, key=lambda item: (item.version.order, item.row is not None))
         for item in items:
+            if item.number in self._log.echoes:
+                continue
             if (truncated := verdict.truncated) is not None:
                 self._log.compare(item.version, truncated)
                 if not item.version.outlives(truncated):
                     continue
             try:
                 if item.key is None:
-                    self._truncate(verdict, item.version)
+                    self._truncate(verdict, self._watermark(item.version, truncated))
                 else:
                     self._change(verdict, item, item.key)
             except Reject as reject:
@@ -145,6 +147,14 @@ class Judge:
             return row
         return tuple(CarriedOver(old.values) if cell is KEEP else cell for cell in row)
 
+    def _watermark(self, version: Version, earlier: Version | None) -> Version:
+        """A snapshot that replaces its table replaces streamed rows too, unless it came before them all."""
+        if not version.snapshot:
+            return version
+        if self._log.has_streamed_before(version.snapshot):
+            return version._replace(order=version.snapshot)
+        return version._replace(order=earlier.order if earlier else ())
+
     def _truncate(self, verdict: Verdict, version: Version) -> None:
         for known in (verdict.latest, verdict.applied):
             for digest in [digest for digest, each in known.items() if not each.outlives(version)]:
@@ -154,7 +164,7 @@ class Judge:
             survivors |= _live(page, version) - verdict.applied.keys()
         verdict.steps.append(step := self._step())
         step.truncate, verdict.truncated = frozenset(survivors), version
-        verdict.count += 1
+        verdict.count += not version.snapshot
 
     def _emit(self, verdict: Verdict, number: int, key: Key, row: Row | None, version: Version) -> None:
         step = verdict.steps[-1]

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 
 from headrace.contracts import SourceChanged
 from headrace.schema.keys import KeyedChange
-from headrace_checkpoint import Checkpoint, Database, format_position
+from headrace_checkpoint import Checkpoint, Database, Position, format_position
 from headrace_checkpoint.metastore.history import last_reset_at
 from headrace_checkpoint.metastore.key_versions import KeyVersions, Reached
 from headrace_checkpoint.versions import Origin, Version
 
 # Two transactions can take their commit times in one order, and their places in the other.
 _RACE_MS = 1000
+_NOTHING = Reached()
 
 
 class SourceLog:
@@ -26,22 +27,30 @@ class SourceLog:
         self._checkpoint = checkpoint
         self._reached: dict[Origin, Reached] = {}
         self._reset_at_ms: float | None = None
+        # The numbers of the tombstones that only echo the record before them.
+        self.echoes: set[int] = set()
 
     def follow(self, items: Sequence[KeyedChange]) -> None:
         """Compare changes with those before them, whatever their keys."""
         known = dict(self._versions.reached)
         last: dict[Origin, tuple[Version, tuple[int, ...]]] = {}
-        for _, _, _, version, _, event in items:
-            if event is None or event.time_ms is None or not (event.committed or version.snapshot):
+        for number, _, _, version, _, event in items:
+            if event is None:
                 continue
-            last[version.origin] = version, (top := max(event.order, event.committed))
-            then = known.get(version.origin)
-            has_restarted = then is not None and self._is_behind(version, top, version.origin, then)
-            if event.committed and not event.is_snapshot:
-                now = Reached(event.committed, event.time_ms)
-                if then is not None and not has_restarted:
-                    now = Reached(max(now.committed, then.committed), max(now.time_ms, then.time_ms))
-                known[version.origin] = self._reached[version.origin] = now
+            origin = version.origin
+            committed, time_ms, position = then = known.get(origin, _NOTHING)
+            if event.is_tombstone and _is_next(version.position, position):
+                self.echoes.add(number)
+            if event.has_deletes and version.position > position:
+                position = version.position
+            if event.time_ms is not None and (event.committed or version.snapshot):
+                last[origin] = version, (top := max(event.order, event.committed))
+                has_restarted = top < committed and self._is_behind(version, top, origin, then)
+                if event.committed and not event.is_snapshot:
+                    committed = event.committed if has_restarted else max(event.committed, committed)
+                    time_ms = event.time_ms if has_restarted else max(event.time_ms, time_ms)
+            if (committed, time_ms, position) != then:
+                known[origin] = self._reached[origin] = Reached(committed, time_ms, position)
         for version, top in last.values():
             for origin, then in known.items():
                 if origin.log_id == version.origin.log_id:
@@ -50,6 +59,11 @@ class SourceLog:
     def compare(self, version: Version, stored: Version) -> None:
         if version.restarts(stored):
             self._stop(version, stored.origin, stored.timestamp_ms or 0)
+
+    def has_streamed_before(self, snapshot: tuple[int, ...]) -> bool:
+        """What is streamed after a first snapshot follows only commits from after it."""
+        known = self._versions.reached | self._reached
+        return any(() < each.committed < snapshot for each in known.values())
 
     def store(self) -> None:
         for origin in sorted(self._reached):
@@ -78,3 +92,8 @@ class SourceLog:
             partition=origin.partition,
             resume=format_position(position) if position else "earliest",
         )
+
+
+def _is_next(position: Position, earlier: Position) -> bool:
+    """After a gap, compaction may have left only the tombstone. Positions of several parts show none."""
+    return bool(earlier) and (len(position) > 1 or position[0] - 1 == earlier[0])

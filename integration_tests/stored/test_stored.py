@@ -98,6 +98,17 @@ async def test_a_keyed_table_still_knows_which_record_is_the_newest(store, order
     assert store.execute("SELECT id FROM latest ORDER BY id") == [(n,) for n in range(ALL - KEYS, ALL)]
 
 
+@pytest.mark.parametrize(("key_format", "stored"), [(None, '{"customer":"ada"}'), ("json", "ada")])
+async def test_keys_stay_text_until_key_format_is_set(store, orders, key_format, stored):
+    """Or each row that the first release stored under such a key would get a second one."""
+    key = b'{"customer":"ada"}'.hex()
+    literal = f"x'{key}'" if store.dialect == "sqlite" else f"'\\x{key}'"
+    store.execute(f"UPDATE headrace_dead_letters SET key = {literal} WHERE ingest = 'latest'")
+    options = {"key": "customer", "key_format": key_format, "transform": lambda order: {**order, "cents": 0}}
+    assert (await headrace.replay(headrace.Ingest(orders, store.sink("latest"), **options))).cleared == 1
+    assert store.execute(f"SELECT customer FROM latest WHERE id = {REFUSED}") == [(stored,)]
+
+
 async def test_a_shared_stream_goes_on_around_what_was_published_above_its_floor(store, clicks):
     await adopt(store, "clicks", clicks)
     await catch_up(clicks, store.sink("clicks"))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from headrace_checkpoint.databases.base import Database
 from headrace_checkpoint.errors import HeadraceError
+from headrace_checkpoint.positions import Position
 from headrace_checkpoint.versions import Origin, Version
 
 from .key_rows import DIGEST_BYTES, PROBES, digest_in, pack, salt_of, slot_of, unpack
@@ -22,10 +23,14 @@ _Row = tuple[int, int, int | None, bytes]
 
 
 class Reached(NamedTuple):
-    """The furthest that the changes from an origin have shown another database's log and clock to be."""
+    """The furthest that the changes from an origin have shown another database's log and clock to be.
 
-    committed: tuple[int, ...]
-    time_ms: int
+    `position` is that of the last record in a form whose deletes have records of their own.
+    """
+
+    committed: tuple[int, ...] = ()
+    time_ms: int = 0
+    position: Position = ()
 
 
 class KeyVersions:
@@ -112,11 +117,11 @@ class KeyVersions:
         self._salt = salt_of(self._numbers.get(_DESTINATION, 0))
         for number, *_, note in rows:
             if note is not None:
-                first, second = json.loads(note)
+                first, second, *rest = json.loads(note)
                 if self._origins[number] == _DESTINATION:
                     self.truncated = self._unpack(first, bytes.fromhex(second))
                 else:
-                    self.reached[self._origins[number]] = Reached(tuple(first), second)
+                    self.reached[self._origins[number]] = Reached(tuple(first), second, *map(tuple, rest))
 
     def _number(self, origin: Origin) -> int:
         if origin not in self._numbers:

@@ -42,6 +42,8 @@ class Change:
     has_foreign_key: bool = False  # The record has a key, but not of Debezium's making.
     other_key: dict[str, Any] | None = None  # The one that the row moves to, or comes from.
     id: str | None = None
+    has_deletes: bool = False
+    is_tombstone: bool = False
 
 
 class ChangeReader:
@@ -107,6 +109,7 @@ class ChangeReader:
         if len(self._last) >= _MOST_PARTITIONS:
             self._last.clear()
         self._last[chunk.partition] = position, change.table, has_deletes
+        change.has_deletes = has_deletes
         return change
 
     def _tombstone(self, chunk: Chunk, index: int, position: Position) -> Change | None:
@@ -118,7 +121,7 @@ class ChangeReader:
             self._last[chunk.partition] = position, table, has_deletes
             return None
         source, _, sent_us = unwrapped_source({}, envelope.headers)
-        change = Change("d", ("", "", ""), source, None, None, None, sent_us)
+        change = Change("d", ("", "", ""), source, None, None, None, sent_us, is_tombstone=True)
         change.order, change.committed = log_places(source)
         self._add_keys(change, envelope, chunk.topic)
         if change.key is None and has_deletes is not False:

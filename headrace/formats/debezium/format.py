@@ -54,6 +54,7 @@ _HISTORY_TYPES = {
     "_unchanged": Type(kind=Kind.ARRAY, item=_TEXT),
     CHANGE_ID: _TEXT,
 }
+_SNAPSHOT_ENDS = ("first", "first_in_data_collection", "last_in_data_collection", "last")
 _GIVE_A_KEY = "Give its route a key, as in routes={}?key=id"
 
 
@@ -170,6 +171,13 @@ class Debezium(Format):
             op == "r",
             other if op == "d" else None,
             None if op == "d" else other,
+            change.has_deletes,
+            change.is_tombstone,
+            # Without a key, the rows of a second snapshot would be stored beside those of the first.
+            op == "r"
+            and change.source.snapshot in _SNAPSHOT_ENDS
+            and CHANGE_ID in key
+            and bool(change.order),
         )
 
     def _option_reading(self, field: str) -> str | None:

@@ -41,15 +41,18 @@ class Source:
         self._run(15)
         topic: list[list[Record]] = [[] for _ in range(PARTITIONS)]
         lsn, self._stream = next(self._lsns), []
+        lag_ms = self._chance.choice([0, 500])  # A snapshot takes its time after it has fixed what it sees.
+        self._now_ms += lag_ms
         for row in self.rows.values():
             partition, record = self._record("r", row, lsn)
             topic[partition].append(record)
+        self._now_ms -= lag_ms
         self._run(statements)
         while self._open:
             self._commit(self._open.pop())
         offset = 0
         for _ in range(kills):
-            offset, last = offset, self._chance.randint(offset, len(self._stream))
+            last = self._chance.randint(offset, len(self._stream))
             stored = self._chance.randint(offset, last)
             # What the producer had not flushed reaches some partitions, and each without a gap.
             ends = [self._chance.randint(stored, last) for _ in topic]

@@ -46,8 +46,8 @@ def batches(topic, chance):
         yield batch
 
 
-async def replicate(memory, store, topic, chance):
-    """Two pipelines take turns at random, as if each batch followed a handoff."""
+async def replicate(memory, store, topic, wanted, chance):
+    """Two pipelines take turns at random, as if each batch followed a handoff. A final row must stay."""
     source = memory.url(memory.create_topic(ORDERS.topic, partitions=PARTITIONS))
     await catch_up(source, store.url, format="debezium", name="shop")
     ingest = headrace.Ingest(source, store.url, format="debezium", name="shop")
@@ -57,9 +57,12 @@ async def replicate(memory, store, topic, chance):
             metastore = stack.enter_context(closing(plan.metastore(name)))
             writer = stack.enter_context(closing(plan.open_writer(metastore)))
             publishers.append(Publisher("shop", metastore, writer, ordered=True))
+        final = set()
         for batch in batches(topic, chance):
             (publisher := chance.choice(publishers)).restart()
             publisher.publish(batch)
+            before, final = final, {key for key, row in rows_of(store).items() if row == wanted.get(key)}
+            assert before <= final
     return ingest
 
 
@@ -74,7 +77,7 @@ class TestOrdering:
         chance = random.Random(f"{kinds} {seed}")
         source = Source(chance, KINDS[kinds])
         topic = source.capture(chance.choice([5, 15, 60]), kills=chance.randrange(4))
-        ingest = await replicate(memory, store, topic, chance)
+        ingest = await replicate(memory, store, topic, source.rows, chance)
         if "move toast" in KINDS[kinds]:
             while (await headrace.replay(ingest)).cleared:
                 pass

@@ -23,6 +23,12 @@ ORDERS = Table("orders", ID, field("note", "string"))
 ROW = {"id": 1, "note": "a"}
 UNAVAILABLE = "__debezium_unavailable_value"
 DECIMAL = "org.apache.kafka.connect.data.Decimal"
+TOMBSTONE = Event("delete", {"id": 1}, is_tombstone=True)
+
+
+def explicit(*facts, **more):
+    """An event in a form whose deletes have records of their own."""
+    return Event(*facts, **more, has_deletes=True)
 
 
 def decoder(**options):
@@ -130,12 +136,12 @@ def test_each_operation():
     key, at = ORDERS.key(id=1), COMMITTED_MS
     records = [(key, ORDERS.value(op, ROW, 10 * n)) for n, op in enumerate("rcud", 1)]
     assert read(*records, (key, None), (None, ORDERS.value("t", None, 50))) == [
-        ([ROW], Event("upsert", {"id": 1}, (10,), (), at + 10, (at + 10) * 1000, is_snapshot=True)),
-        ([ROW], Event("upsert", {"id": 1}, (20,), (19,), at + 20, (at + 20) * 1000)),
-        ([ROW], Event("upsert", {"id": 1}, (30,), (29,), at + 30, (at + 30) * 1000)),
-        ([], Event("delete", {"id": 1}, (40,), (39,), at + 40, (at + 40) * 1000)),
+        ([ROW], explicit("upsert", {"id": 1}, (10,), (), at + 10, (at + 10) * 1000, is_snapshot=True)),
+        ([ROW], explicit("upsert", {"id": 1}, (20,), (19,), at + 20, (at + 20) * 1000)),
+        ([ROW], explicit("upsert", {"id": 1}, (30,), (29,), at + 30, (at + 30) * 1000)),
+        ([], explicit("delete", {"id": 1}, (40,), (39,), at + 40, (at + 40) * 1000)),
         ([], None),
-        ([], Event("truncate", {}, (50,), (49,), at + 50, (at + 50) * 1000)),
+        ([], explicit("truncate", {}, (50,), (49,), at + 50, (at + 50) * 1000)),
     ]
 
 
@@ -160,7 +166,7 @@ def test_a_changed_key_names_the_other():
 
 def test_a_tombstone_deletes_once_compaction_has_removed_its_delete():
     records = (ORDERS.key(id=2), ORDERS.value("c", {"id": 2}, 5)), (ORDERS.key(id=1), None)
-    assert read(*records, positions=[0, 2])[1] == ([], Event("delete", {"id": 1}))
+    assert read(*records, positions=[0, 2])[1] == ([], TOMBSTONE)
 
 
 @pytest.mark.parametrize("nothing", [None, b"null", b'{"schema":null,"payload":null}'])
@@ -168,7 +174,7 @@ def test_the_unwrapped_form_deletes_by_tombstone(nothing):
     key = ORDERS.key(id=1)
     assert read((key, ORDERS.unwrapped(ROW)), (key, nothing)) == [
         ([ROW], Event("upsert", {"id": 1})),
-        ([], Event("delete", {"id": 1})),
+        ([], TOMBSTONE),
     ]
 
 
@@ -180,8 +186,8 @@ def test_the_unwrapped_form_with_added_fields_and_headers():
         (key, None),
     )
     assert found == [
-        ([ROW | {"__own": 1}], Event("upsert", {"id": 1}, (5,), is_snapshot=True)),
-        ([], Event("delete", {"id": 1}, (6,))),
+        ([ROW | {"__own": 1}], explicit("upsert", {"id": 1}, (5,), is_snapshot=True)),
+        ([], explicit("delete", {"id": 1}, (6,))),
         ([], None),
     ]
 
@@ -280,7 +286,7 @@ def test_avro(registry):
         registry.add(envelope) + avro_bytes(envelope, value),
     )
     assert read(sent, using=(using := decoder(schema_registry=registry.url))) == [
-        ([after | {"day": "infinity", "scan": KEEP}], Event("upsert", {"id": 1}, (5,)))
+        ([after | {"day": "infinity", "scan": KEEP}], explicit("upsert", {"id": 1}, (5,)))
     ]
     types = [to.source_type for to in using.field_types().values()]
     assert types == ["smallint", "numeric(12,2)", "date", "real", "bytea"]

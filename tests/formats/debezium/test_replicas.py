@@ -5,9 +5,9 @@ from decimal import Decimal
 
 import pytest
 
-from headrace import ConfigError
-from tests.support import catch_up, operate
-from tests.support.debezium import Table, field
+from headrace import ConfigError, SourceChanged
+from tests.support import catch_up, operate, resolve, stops
+from tests.support.debezium import COMMITTED_MS, Table, field
 
 ID = field("id", "int32")
 UNAVAILABLE = "__debezium_unavailable_value"
@@ -118,13 +118,49 @@ class TestReplicas:
         send(1)
         assert (await feed.run(), feed.rows()) == ([], [(1, 5, "a")])
 
-    async def test_a_run_that_starts_at_a_repeated_tombstone_ends_right(self, feed):
+    async def test_a_run_that_starts_at_a_repeated_tombstone_ignores_it(self, feed):
         for lsn, op in ((1, "c"), (2, "d"), (3, "c"), (2, "d")):
             feed.send(ORDERS, op, order(1, lsn), lsn)
         await feed.run()
         feed.raw(ORDERS, ORDERS.key(id=1), None)
-        feed.send(ORDERS, "c", order(1, 3), 3)
         assert (await feed.run(), feed.rows()) == ([], [(1, 3, "a")])
+
+    async def test_a_streamed_change_wins_over_the_snapshot_and_a_later_snapshot_over_it(self, feed):
+        feed.send(ORDERS, "r", order(1), 100)
+        feed.send(ORDERS, "u", order(1, 1), 90, ts_ms=COMMITTED_MS + 99)
+        feed.send(ORDERS, "r", order(1), 100)
+        assert (await feed.run(), feed.rows()) == ([], [(1, 1, "a")])
+        feed.send(ORDERS, "r", order(1, 2), 60_000)
+        feed.send(ORDERS, "u", order(1, 1), 90)
+        assert (await feed.run(), feed.rows()) == ([], [(1, 2, "a")])
+
+    @pytest.mark.parametrize(("op", "id"), [("u", 1), ("c", 2), ("r", 1), ("r", 2)])
+    async def test_a_log_that_starts_again_is_a_stop_until_a_reset(self, feed, store, op, id):
+        feed.send(ORDERS, "c", order(1), 500)
+        await feed.run()
+        feed.send(ORDERS, op, order(id, 7), 5, ts_ms=COMMITTED_MS + 3_600_000)
+        error = await stops(
+            feed.url, store.url, SourceChanged, "started again", format="debezium", name="shop"
+        )
+        assert feed.rows() == [(1, 0, "a")]
+        await resolve(error)
+        assert (await feed.run(), feed.rows()[-1]) == ([], (id, 7, "a"))
+
+    @pytest.mark.parametrize("has_streamed", [False, True], ids=["interrupted", "taken again"])
+    async def test_a_second_snapshot_replaces_a_table_without_a_key(self, feed, has_streamed):
+        def snapshot(lsn, *numbers):
+            for number, marker in zip(numbers, ["first", "true", "true", "last"], strict=False):
+                feed.send(ORDERS, "r", order(number), lsn, key=(), partition=number % 2, snapshot=marker)
+
+        snapshot(100, 1, 2)
+        if has_streamed:
+            feed.send(ORDERS, "c", order(3), 90, key=(), sequence='[null,"90"]')
+            feed.send(ORDERS, "c", order(4), 110, key=())
+        assert (await feed.run(), len(feed.rows())) == ([], 4 if has_streamed else 2)
+        snapshot(60_000, 1, 2, 3, 4)
+        # Its transaction was open during the snapshot.
+        feed.send(ORDERS, "c", order(5), 59_000, key=(), ts_ms=COMMITTED_MS + 59_990)
+        assert (await feed.run(), feed.rows("id")) == ([], [(1,), (2,), (3,), (4,), (5,)])
 
     async def test_a_changed_key_keeps_its_unchanged_value(self, feed):
         feed.send(ORDERS, "c", order(1), 1)
