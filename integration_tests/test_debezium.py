@@ -128,9 +128,10 @@ async def test_the_mysql_connector(kafka, postgres_store):
             await soon(lambda: "Binlog Dump" in mysql.sql("SHOW PROCESSLIST") or connect.failures(), 300)
             mysql.sql(
                 f"""USE shop; INSERT INTO kinds VALUES (2, {values}); INSERT INTO items VALUES (8, 8);
-                TRUNCATE items; INSERT INTO items VALUES (1, 1), (2, 2), (3, 3); DELETE FROM items WHERE id = 2;
-                UPDATE items SET id = 4 WHERE id = 3; ALTER TABLE items ADD note text;
-                UPDATE items SET note = 'a' WHERE id = 1; CREATE TABLE done (id int); INSERT INTO done VALUES (1)"""
+                TRUNCATE items; INSERT INTO items VALUES (1, 1), (2, 2), (3, 3);
+                DELETE FROM items WHERE id = 2; UPDATE items SET id = 4 WHERE id = 3;
+                ALTER TABLE items ADD note text; UPDATE items SET note = 'a' WHERE id = 1;
+                CREATE TABLE done (id int); INSERT INTO done VALUES (1)"""
             )
             await soon(lambda: "my.shop.done" in kafka.topics() or connect.failures(), 300)
             assert connect.failures() == []

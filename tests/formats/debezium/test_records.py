@@ -56,6 +56,9 @@ def of_time(name, type="int64", **parameters):
     return field("v", type, f"io.debezium.time.{name}", **parameters)
 
 
+ZONED = of_time("ZonedTimestamp", "string")
+
+
 def of_data(name, type="string", **parameters):
     return field("v", type, f"io.debezium.data.{name}", **parameters)
 
@@ -94,9 +97,9 @@ VALUES = {
     "endless microseconds": (of_time("MicroTimestamp"), 9223372036825200000, "infinity"),
     "endless milliseconds": (of_time("Timestamp"), -9223372036832400, "-infinity"),
     "an ancient time": (of_time("Timestamp"), -63517820276500, "0044-03-15T01:02:03.500000 BC"),
-    "a moment": (of_time("ZonedTimestamp", "string"), "2020-01-02T01:00:00Z", datetime(2020, 1, 2, 1, tzinfo=UTC)),
-    "an ancient one": (of_time("ZonedTimestamp", "string"), "-0043-03-15T01:02:03Z", "0044-03-15T01:02:03+00:00 BC"),
-    "a far one": (of_time("ZonedTimestamp", "string"), "+12345-03-15T01:02:03Z", "12345-03-15T01:02:03+00:00"),
+    "a moment": (ZONED, "2020-01-02T01:00:00Z", datetime(2020, 1, 2, 1, tzinfo=UTC)),
+    "an ancient one": (ZONED, "-0043-03-15T01:02:03Z", "0044-03-15T01:02:03+00:00 BC"),
+    "a far one": (ZONED, "+12345-03-15T01:02:03Z", "12345-03-15T01:02:03+00:00"),
     "a time": (of_time("Time", "int32"), 3723456, time(1, 2, 3, 456000)),
     "the end of the day": (of_time("MicroTime"), 86400000000, "24:00:00"),
     "an interval": (of_time("MicroDuration"), -90000500000, "-25:00:00.500000"),
@@ -285,7 +288,8 @@ def test_avro(registry):
         registry.add(key) + avro_bytes(key, {"id": 1}),
         registry.add(envelope) + avro_bytes(envelope, value),
     )
-    assert read(sent, using=(using := decoder(schema_registry=registry.url))) == [
+    using = decoder(schema_registry=registry.url)
+    assert read(sent, using=using) == [
         ([after | {"day": "infinity", "scan": KEEP}], explicit("upsert", {"id": 1}, (5,)))
     ]
     types = [to.source_type for to in using.field_types().values()]

@@ -18,13 +18,38 @@ BARE = Table("orders", has_schemas=False)
 TYPES = [
     (field("small", "int16"), -5, ("smallint", "-5"), ("INTEGER", "-5")),
     (field("ratio", "float"), "NaN", ("real", "NaN"), ("REAL", "NaN")),
-    (field("total", "bytes", DECIMAL, scale=2, precision=12), "BOI=", ("numeric(12,2)", "12.50"), ("DECIMAL_TEXT(12,2)", "12.50")),
-    (field("day", "int32", "io.debezium.time.Date"), -735160, ("date", "0044-03-15 BC"), ("DATE_TEXT", "0044-03-15 BC")),
-    (field("at", "string", "io.debezium.time.ZonedTimestamp"), "infinity", ("timestamp with time zone", "infinity"), ("TIMESTAMP_TEXT", "infinity")),
-    (field("span", "string", "io.debezium.time.Interval"), "P0Y2M0DT0H0M0S", ("interval", "2 mons"), ("TEXT", "P0Y2M0DT0H0M0S")),
+    (
+        field("total", "bytes", DECIMAL, scale=2, precision=12),
+        "BOI=",
+        ("numeric(12,2)", "12.50"),
+        ("DECIMAL_TEXT(12,2)", "12.50"),
+    ),
+    (
+        field("day", "int32", "io.debezium.time.Date"),
+        -735160,
+        ("date", "0044-03-15 BC"),
+        ("DATE_TEXT", "0044-03-15 BC"),
+    ),
+    (
+        field("at", "string", "io.debezium.time.ZonedTimestamp"),
+        "infinity",
+        ("timestamp with time zone", "infinity"),
+        ("TIMESTAMP_TEXT", "infinity"),
+    ),
+    (
+        field("span", "string", "io.debezium.time.Interval"),
+        "P0Y2M0DT0H0M0S",
+        ("interval", "2 mons"),
+        ("TEXT", "P0Y2M0DT0H0M0S"),
+    ),
     (field("doc", "string", "io.debezium.data.Json"), "null", ("jsonb", "null"), ("JSON_TEXT", "null")),
-    (field("days", "array") | {"items": field("", "int32", "io.debezium.time.Date")}, [0, -2147472692], ("date[]", "{1970-01-01,infinity}"), ("JSON_TEXT", '["1970-01-01","infinity"]')),
-]  # fmt: skip
+    (
+        field("days", "array") | {"items": field("", "int32", "io.debezium.time.Date")},
+        [0, -2147472692],
+        ("date[]", "{1970-01-01,infinity}"),
+        ("JSON_TEXT", '["1970-01-01","infinity"]'),
+    ),
+]
 
 
 class Feed:
