@@ -1,10 +1,10 @@
 """The manual stays true. `integration_tests/manual` runs its examples."""
 
 import re
-import runpy
 
 import pytest
 
+from scripts.manual import __main__ as generated
 from tests.support.manual import PAGES, ROOT
 
 
@@ -13,9 +13,9 @@ def anchors(path):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_the_option_reference_is_current():
-    page = runpy.run_path(str(ROOT / "scripts/options_page.py"))["page"]()
-    assert (ROOT / "docs/reference/options.md").read_text() == page, "run `make docs`"
+@pytest.mark.parametrize("name", generated.PAGES)
+def test_a_generated_page_is_current(name):
+    assert (generated.FOLDER / name).read_text() == generated.generate(name), "run `make docs`"
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -25,6 +25,11 @@ def test_links_lead_somewhere(page):
         target = path.parent / file if file else path
         assert target.exists(), file
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in PAGES if page != "README.md" and f"]({page})" not in readme] == []
 
 
 @pytest.mark.parametrize("page", ["docs/explanation/architecture.md", "CONTRIBUTING.md"])
