@@ -150,9 +150,9 @@ def race(name: str, kafka: Kafka, url: str, wanted: dict[str, Summary]) -> Run:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--changes", type=positive, default=400_000, help="default: %(default)s")
+    parser.add_argument("--changes", type=positive, default=500_000, help="default: %(default)s")
     parser.add_argument("--tables", type=positive, default=100, help="default: %(default)s")
-    parser.add_argument("--runs", type=positive, default=3, help="default: %(default)s")
+    parser.add_argument("--runs", type=positive, default=1, help="default: %(default)s")
     options = parser.parse_args()
     count = max(options.changes // options.tables, 2) * options.tables
     runs: dict[str, list[Run]] = {name: [] for name in CONTENDERS}
@@ -164,17 +164,29 @@ def main() -> None:
                 say(name)
                 runs[name].append(race(name, kafka, url := postgres.create_database(), wanted))
                 postgres.drop_database(url)
-    print(f"{count:,} changes to {options.tables} tables, median of {options.runs}.\n")
-    print("| | changes a CPU second | without its start | changes a wall second | largest process, MB |")
-    print("|---|--:|--:|--:|--:|")
+    how = f"median of {options.runs} runs" if options.runs > 1 else "one run"
+    print(f"{count:,} changes to {options.tables} tables, {how}.\n")
+    print(table_of(runs, count))
+
+
+def table_of(runs: dict[str, list[Run]], count: int) -> str:
+    """The last contender is the one to compare with."""
+    medians = {}
     for name, its in runs.items():
         figures = [
-            (count / u.cpu_s, count / (u.cpu_s - start_s), count / u.wall_s, u.largest_bytes / 1e6)
+            (count / u.cpu_s, count / (u.cpu_s - start_s), count / u.wall_s, u.largest_bytes, u.tree_bytes)
             for u, start_s in its
         ]
-        print(
-            f"| {name} | {' | '.join(f'{statistics.median(f):,.0f}' for f in zip(*figures, strict=True))} |"
-        )
+        medians[name] = [statistics.median(each) for each in zip(*figures, strict=True)]
+    *_, rival = medians.values()
+    lines = [
+        "| | changes a CPU second | without its start | a wall second | largest process | all processes |",
+        "|---|--:|--:|--:|--:|--:|",
+    ]
+    for name, (*rates, largest, tree) in medians.items():
+        cells = [f"{rate:,.0f} ({rate / theirs:.1f}x)" for rate, theirs in zip(rates, rival, strict=False)]
+        lines.append(f"| {name} | {' | '.join(cells)} | {largest / 1e6:,.0f} MB | {tree / 1e6:,.0f} MB |")
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":

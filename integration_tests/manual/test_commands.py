@@ -17,6 +17,7 @@ from tests.support.transcripts import TRANSCRIBED
 # Their examples need Ray or a container engine, so `make test-ray` and `make test-containers` run them.
 # Those of the last need records of certain days, which `tests/runtime/test_ranges.py` has.
 ELSEWHERE = ("docs/guides/cluster.md", "docs/guides/deploying.md", "docs/guides/backfills.md")
+ELSEWHERE += ("docs/guides/replicate-a-database.md",)  # In `test_replica.py`.
 ALL_PUBLISHED = f"{len(ORDERS):,} records published as {len(ORDERS):,} rows"
 EXPECTED = {
     "run": ALL_PUBLISHED,

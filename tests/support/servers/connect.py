@@ -99,7 +99,7 @@ class Connect(Server):
 
 
 def postgres_connector(url: str, prefix: str, *, partitions: int = 3) -> dict[str, object]:
-    """The settings with which Debezium follows a database, as docs/cdc.md advises them."""
+    """The settings with which Debezium follows a database, as the guide to replicas advises them."""
     database = Url.parse(url)
     host, _, port = database.hosts(5432)[0].rpartition(":")
     return {
