@@ -35,8 +35,10 @@ class CarriedOver(NamedTuple):
 
 def key_digest(values: Sequence[Any]) -> int:
     """What stands for a key in the metastore, whichever types its columns have had."""
-    parts = [_spelled(value) for value in values]
-    spelled = parts[0] if len(parts) == 1 else b"".join([b"%d:%b" % (len(part), part) for part in parts])
+    if len(values) == 1:
+        spelled = _spelled(values[0])
+    else:
+        spelled = b"".join([b"%d:%b" % (len(part), part) for part in map(_spelled, values)])
     return int.from_bytes(blake2b(spelled, digest_size=16).digest()[:DIGEST_BYTES])
 
 

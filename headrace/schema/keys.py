@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from headrace.contracts import Changes, Chunk, Option, Reject
 from headrace.contracts.changes import Key, key_digest
@@ -16,7 +17,7 @@ from headrace.formats.keys import KeyDecoder
 from headrace.formats.lists import split_list
 from headrace.formats.schema_file import SchemaFile
 from headrace.formats.values import show
-from headrace_checkpoint import Checkpoint
+from headrace_checkpoint import Checkpoint, Position
 from headrace_checkpoint.versions import Origin, Version
 
 from .layout import Layout
@@ -24,6 +25,7 @@ from .records import Records
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _SAMPLE_RECORDS = 64
+_PLAIN = frozenset((int, str, UUID))
 
 
 def _fields(value: object) -> tuple[str, ...]:
@@ -128,11 +130,12 @@ class KeyReader:
             made |= {number: [] for number in changes.skipped}
         for number, row in zip(changes.numbers, changes.rows, strict=True):
             made.setdefault(number, []).append(row)
-        batch, causes = KeyedBatch(changes), {}
+        batch, causes, origins = KeyedBatch(changes), {}, _Origins(self._ingest, checkpoint)
+        items_of = self._of_event if self._format.has_events else self._of_record
         for number in sorted(made):
             chunk, index = records.locate(number)
             try:
-                batch.items += self._items(number, made[number], chunk, index, keys, checkpoint)
+                batch.items += items_of(number, made[number], chunk, index, keys, origins)
             except Reject as reject:
                 causes[number] = str(reject)
         changes.rows = [item.row for item in batch.items]
@@ -143,18 +146,11 @@ class KeyReader:
         changes.reject(causes)
         return batch
 
-    def _items(
-        self, number: int, rows: list[Row], chunk: Chunk, index: int, keys: "_Keys", checkpoint: Checkpoint
+    def _of_record(
+        self, number: int, rows: list[Row], chunk: Chunk, index: int, keys: "_Keys", origins: "_Origins"
     ) -> list[KeyedChange]:
         position, envelope = chunk.positions[index], chunk.envelope(index)
-        log_id = checkpoint.log_id(chunk.topic, chunk.partition, position)
-        origin = Origin(chunk.partition, log_id, self._ingest, checkpoint.epoch)
-        version = Version(origin, position, envelope.timestamp_ms, not rows)
-        if self._format.has_events:
-            event = self._format.event(chunk, index)
-            if event is None or (event.action == "upsert" and not rows):
-                return []
-            return self._of_event(number, rows, _of_event(version, event), event, keys)
+        version = Version(origins.of(chunk, position), position, envelope.timestamp_ms, not rows)
         if rows and self._is_in_value:
             return [KeyedChange(number, keys.in_row(row), row, version) for row in rows]
         if len(rows) > 1:
@@ -171,8 +167,22 @@ class KeyReader:
         return [KeyedChange(number, key, keys.filled(rows[0], key) if rows else None, version)]
 
     def _of_event(
-        self, number: int, rows: list[Row], version: Version, event: Event, keys: "_Keys"
+        self, number: int, rows: list[Row], chunk: Chunk, index: int, keys: "_Keys", origins: "_Origins"
     ) -> list[KeyedChange]:
+        event = self._format.event(chunk, index)
+        if event is None or (event.action == "upsert" and not rows):
+            return []
+        position, is_streamed = chunk.positions[index], event.order and not event.is_snapshot
+        version = Version(
+            origins.of(chunk, position),
+            position,
+            chunk.envelope(index).timestamp_ms if event.time_ms is None else event.time_ms,
+            event.action != "upsert",
+            event.order if is_streamed else (),
+            None if is_streamed else event.order,
+            False,
+            event.sent_us if CHANGE_ID in event.key else None,
+        )
         if event.action == "truncate":
             return [KeyedChange(number, None, None, version, None, event)]
         named = event.new_key if event.action == "delete" else event.old_key
@@ -186,24 +196,28 @@ class KeyReader:
             return [KeyedChange(number, key, None, version, other if other != key else None, event)]
         items = [KeyedChange(number, None, None, version, None, event)] if event.replaces_table else []
         for row in rows:
-            if (key := None if keys.is_in(row) else keys.named(event.key)) is not None:
+            if not ((key := keys.plainly_in(row)) or keys.is_in(row)) and (key := keys.named(event.key)):
                 row = keys.filled(row, key)
             key = key or keys.in_row(row)
             items.append(KeyedChange(number, key, row, version, other if other != key else None, event))
         return items
 
 
-def _of_event(version: Version, event: Event) -> Version:
-    is_streamed = event.order and not event.is_snapshot
-    return Version(
-        version.origin,
-        version.position,
-        version.timestamp_ms if event.time_ms is None else event.time_ms,
-        event.action != "upsert",
-        order=event.order if is_streamed else (),
-        snapshot=None if is_streamed else event.order,
-        sent_us=event.sent_us if CHANGE_ID in event.key else None,
-    )
+class _Origins:
+    """The records of a chunk have one origin, unless its log has been rewound."""
+
+    def __init__(self, ingest: str, checkpoint: Checkpoint) -> None:
+        self._ingest, self._checkpoint = ingest, checkpoint
+        self._last: tuple[Chunk, Origin] | None = None
+
+    def of(self, chunk: Chunk, position: Position) -> Origin:
+        if self._last and self._last[0] is chunk:
+            return self._last[1]
+        checkpoint = self._checkpoint
+        log_id = checkpoint.log_id(chunk.topic, chunk.partition, position)
+        origin = Origin(chunk.partition, log_id, self._ingest, checkpoint.epoch)
+        self._last = None if checkpoint.truncations.get(chunk.partition) else (chunk, origin)
+        return origin
 
 
 class _Keys:
@@ -245,6 +259,11 @@ class _Keys:
 
     def is_in(self, row: Row) -> bool:
         return not any(_is_absent(row[place]) for place in self._places)
+
+    def plainly_in(self, row: Row) -> Key | None:
+        """The row's key, if its values are of the commonest types, which need no further check."""
+        values = tuple(map(row.__getitem__, self._places))
+        return Key(values, key_digest(values)) if _PLAIN.issuperset(map(type, values)) else None
 
     def in_row(self, row: Row) -> Key:
         values = tuple([row[place] for place in self._places])

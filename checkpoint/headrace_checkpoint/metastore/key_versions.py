@@ -43,6 +43,7 @@ class KeyVersions:
         self._numbers: dict[Origin, int] = {}
         self._origins: dict[int, Origin] = {}
         self._salt = 0
+        self._now_s: float | None = None
         self._probes: dict[int, int] = {}  # Of the keys whose first slot is another's.
         self._taken: set[int] = set()  # The slots that were looked at, for any key.
         self._inserted: dict[int, Version] = {}  # By `claim`, on the guess that they will be applied.
@@ -100,7 +101,7 @@ class KeyVersions:
 
     def expire(self, keep_s: float, most: int) -> None:
         """Forget some keys that were deleted `keep_s` ago, and as long before any dead letter was made."""
-        [(until,)] = self._database.rows("SELECT {now}")
+        until = self._now()
         for ingest in {origin.ingest for origin in self._numbers}:
             query = "SELECT at FROM headrace_dead_letters WHERE ingest = ? ORDER BY id LIMIT 1"
             until = min([until, *(at for (at,) in self._database.rows(query, (ingest,)))])
@@ -108,6 +109,11 @@ class KeyVersions:
             LIMIT {most} {"FOR UPDATE SKIP LOCKED" * self._is_postgres}"""
         rows = self._database.rows(query, (int(until - keep_s) // 60, self._destination))
         self._delete([slot for (slot,) in rows], unless_followed=True)
+
+    def _now(self) -> float:
+        if self._now_s is None:
+            [(self._now_s,)] = self._database.rows("SELECT {now}")
+        return float(self._now_s)
 
     def _load(self) -> None:
         query = "SELECT id, part, log_id, ingest, epoch, note FROM headrace_key_origins WHERE destination = ?"
@@ -152,7 +158,7 @@ class KeyVersions:
         found, wanted = {}, list(keys)
         while wanted:
             slots = {self._slot(digest): digest for digest in wanted}
-            waiting = [digest for digest in wanted if slots[self._slot(digest)] != digest]
+            waiting = [d for d in wanted if slots[self._slot(d)] != d] if len(slots) < len(wanted) else []
             if is_claim:
                 likely = {digest: version for digest in slots.values() if (version := keys[digest])}
                 # A row that exists is locked and not written. In one order, so that two cannot deadlock.
@@ -178,14 +184,13 @@ class KeyVersions:
         return found
 
     def _rows(self, versions: Mapping[int, Version]) -> list[_Row]:
-        has_deletes = any(version.is_delete for version in versions.values())
-        minute = int(self._database.rows("SELECT {now}")[0][0] // 60) if has_deletes else None
+        salt, probes, number_of = self._salt, self._probes, self._number
         return [
             (
-                self._slot(digest),
-                self._number(version.origin),
-                minute if version.is_delete else None,
-                pack(version, digest, self._probes.get(digest, 0), self._number),
+                slot_of(digest, salt, probe := probes.get(digest, 0)),
+                self._numbers.get(version.origin) or number_of(version.origin),
+                int(self._now() // 60) if version.is_delete else None,
+                pack(version, digest, probe, number_of),
             )
             for digest, version in versions.items()
         ]

@@ -1,6 +1,6 @@
 """Reads a record as one change to one table, from the envelope or from the unwrapped form."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +19,7 @@ _MOST_KEPT, _MOST_KEPT_BYTES = 100_000, 32 << 20
 _MOST_PARTITIONS = 20_000
 # "" is a row whose operation the unwrapped form has left out.
 _OPS = frozenset(("r", "c", "u", "d", "t", ""))
+_ROWLESS = ("d", "t")
 _PLACEHOLDER = "__debezium_unavailable_value"
 _MOVES = {"d": "__debezium.newkey", "c": "__debezium.oldkey"}
 _TRANSACTION = frozenset(("status", "id", "event_count", "data_collections", "ts_ms"))
@@ -55,6 +56,8 @@ class ChangeReader:
         self._keys = Messages(settings, self.placeholder)
         self._kept: dict[tuple[str, Position], tuple[bytes | None, Change | None]] = {}
         self._kept_bytes = 0
+        # The envelopes' rows that have a schema, by the id of a payload that is kept too.
+        self._rows: dict[int, dict[str, Any]] = {}
         # For each partition: its latest record, the table, and whether that form has records for deletes.
         self._last: dict[str, tuple[Position, Table, bool]] = {}
 
@@ -62,7 +65,11 @@ class ChangeReader:
         self._values.check()
 
     def release(self) -> None:
-        self._kept, self._kept_bytes = {}, 0
+        self._kept, self._kept_bytes, self._rows = {}, 0, {}
+
+    def typed_rows(self, payloads: Sequence[bytes]) -> list[dict[str, Any] | None]:
+        """The row that each writes, if it has been read and needs nothing more."""
+        return list(map(self._rows.get, map(id, payloads)))
 
     def read(self, chunk: Chunk, index: int) -> Change | None:
         """None for a record that changes no table. Raises `Reject`."""
@@ -71,10 +78,13 @@ class ChangeReader:
         if (kept := self._kept.get(place)) and kept[0] == content:
             return kept[1]
         change = self._read(chunk, index, payload, place[1])
-        if len(self._kept) >= _MOST_KEPT or self._kept_bytes > _MOST_KEPT_BYTES:
+        if kept or len(self._kept) >= _MOST_KEPT or self._kept_bytes > _MOST_KEPT_BYTES:
             self.release()
         self._kept[place] = content, change
-        self._kept_bytes += len(payload or b"")
+        if payload:
+            self._kept_bytes += len(payload)
+            if change and change.after and change.schema and change.has_deletes and change.op not in _ROWLESS:
+                self._rows[id(payload)] = change.after
         return change
 
     def _read(self, chunk: Chunk, index: int, payload: bytes | None, position: Position) -> Change | None:
@@ -97,7 +107,7 @@ class ChangeReader:
             has_deletes, change = "__deleted" in value, _from_row(value, described, envelope, chunk.topic)
         if change.op not in _OPS:
             raise Reject(f"its op is {show(change.op)}, and Debezium's are r, c, u, d and t")
-        if change.op not in ("d", "t") and change.after is None:
+        if change.op not in _ROWLESS and change.after is None:
             raise Reject(f"its op is {show(change.op)}, but it has no row in 'after'")
         if schema := change.schema:
             if change.after:

@@ -9,7 +9,7 @@ from headrace.contracts import Chunk, Option, Reject
 from headrace.contracts.columns import KEEP, Kind, Type
 from headrace.contracts.options import choice, text
 from headrace.formats import logical
-from headrace.formats.base import Format
+from headrace.formats.base import FastPath, Format, Read
 from headrace.formats.errors import Malformed
 from headrace.formats.events import CHANGE_ID, UNKNOWN_KEY, Event
 from headrace.formats.json.parser import parse_exactly
@@ -20,6 +20,7 @@ from headrace_checkpoint import ConfigError
 
 from .change_ids import ChangeIds
 from .changes import Change, ChangeReader
+from .fast_path import ParsedRows
 from .schemas import RowSchema
 from .sources import is_metadata
 from .untyped import Untyped
@@ -114,6 +115,12 @@ class Debezium(Format):
 
     def field_types(self) -> Mapping[str, Type]:
         return self._types
+
+    def fast_path(self, reads: Sequence[Read]) -> FastPath | None:
+        columns = [read.column for read in reads]
+        if self._is_shaped or any(r.convert or not r.is_kept or r.column.field == CHANGE_ID for r in reads):
+            return None
+        return ParsedRows(self._router.reader, columns) if self.has_events else None
 
     def parse(self, payload: bytes) -> list[Any]:
         alone = Chunk(topic="", partition="", positions=[(0,)], payloads=[payload])

@@ -23,6 +23,7 @@ _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 # Just more than PostgreSQL's longest. Converting a number takes the square of its length.
 _MOST_DECIMAL_BYTES = 1 << 16
 _MOST_SCALE = 1 << 18
+_SHORT_DECIMAL_CHARACTERS = 64
 _SINGLE = struct.Struct("<f")
 _CHECK_JSON = msgspec.json.Decoder(msgspec.Raw).decode
 
@@ -32,6 +33,13 @@ def binary(value: str | bytes) -> bytes:
 
 
 def decimal(value: Any, scale: int) -> Decimal:
+    if (
+        type(value) is str
+        and len(value) <= _SHORT_DECIMAL_CHARACTERS
+        and -_MOST_SCALE <= scale <= _MOST_SCALE
+    ):
+        unscaled = int.from_bytes(binascii.a2b_base64(value, strict_mode=True), signed=True)
+        return SchemaDecimal(f"{unscaled}e{-scale}")
     if not isinstance(value, str | bytes):  # With decimal.format=NUMERIC, and in headers.
         number = Decimal(str(value))
         padded = number.quantize(Decimal(1).scaleb(-scale), context=_EXACT) if number.adjusted() < 1000 else 0

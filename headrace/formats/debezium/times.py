@@ -22,6 +22,7 @@ _INFINITE_DAYS = {
 }
 _INFINITE_US = 9_223_372_036_825_200_000
 _ISO_YEAR = re.compile(r"([+-]?[0-9]{4,9})(-[0-9]{2}-[0-9]{2}.*)")
+_LONGEST_IN_US = len("2026-01-31T09:00:00.000001Z")
 _FINER_THAN_US = re.compile(r"\.[0-9]{6}0*[1-9]")
 
 
@@ -57,9 +58,11 @@ def duration(ticks: int, per_s: int) -> str:
 
 
 def zoned_timestamp(text: str) -> datetime | str:
+    if len(text) <= _LONGEST_IN_US and text[-1:] == "Z" and text[4:5] == "-" and text >= "0001":
+        return datetime.fromisoformat(text)
     if (outlier := _iso_outlier(text)) is not None:
         return outlier
-    if len(text) > len("2026-01-31T09:00:00.000001Z") and _FINER_THAN_US.search(text):
+    if len(text) > _LONGEST_IN_US and _FINER_THAN_US.search(text):
         return text
     if (moment := datetime.fromisoformat(text)).tzinfo is None:
         raise ValueError("it has no zone")

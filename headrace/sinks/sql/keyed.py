@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 from headrace.contracts import Changes, Reject
@@ -23,6 +23,7 @@ class Upserter:
         columns = {column.field: column for column in changes.columns}
         self._key = [columns[field] for field in fields if field in columns]
         self._ordering = table.ordering() if self._key else Ordering.NONE
+        self._has_partial = True  # Whether a row of the changes in hand may leave out a value.
 
     def write(self, changes: Changes) -> int:
         if not self._key:
@@ -31,9 +32,17 @@ class Upserter:
             self._table.truncate(self._key, changes.truncate)
         indexes: Sequence[int] = range(len(changes))
         # In a table of ours no constraint can refuse a row on its way to the key's last.
-        if self._ordering is Ordering.NONE and changes.schema.ours and changes.replaces:
-            indexes = _lasting(changes)
-        stored = sum(self._apply(changes, group) for group in self._groups(changes, indexes))
+        may_skip = self._ordering is Ordering.NONE and changes.schema.ours and changes.replaces
+        self._has_partial = not _NO_VALUES.isdisjoint(
+            map(type, chain.from_iterable(filter(None, changes.rows)))
+        )
+        if may_skip and not self._has_partial:
+            indexes = sorted({key.digest: index for index, key in enumerate(changes.keys)}.values())
+            groups = [indexes]
+        else:
+            indexes = _lasting(changes) if may_skip else indexes
+            groups = self._groups(changes, indexes)
+        stored = sum(self._apply(changes, group) for group in groups)
         self._table.check_deferred()
         return stored + len(changes) - len(indexes)
 
@@ -70,7 +79,7 @@ class Upserter:
             with _among(deleted):
                 self._table.delete(self._key, [changes.keys[index].values for index in deleted])
         written = {index: rows[index] for index in indexes if rows[index] is not None}
-        if partial := [index for index, row in written.items() if _is_partial(row)]:
+        if partial := [index for index, row in written.items() if self._has_partial and _is_partial(row)]:
             absent = self._update(changes, partial) if changes.replaces else partial
             for index in partial:
                 del written[index]
