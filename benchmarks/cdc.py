@@ -5,6 +5,7 @@ python -m benchmarks.cdc
 
 import argparse
 import base64
+import compileall
 import random
 import statistics
 import sys
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple
 
 import psycopg
 
-from benchmarks.running import Running, Usage
+from benchmarks.running import ROOT, Running, Usage
 from benchmarks.stage import say
 from benchmarks.throughput import positive
 from headrace.contracts import Url
@@ -156,6 +157,8 @@ def main() -> None:
     options = parser.parse_args()
     count = max(options.changes // options.tables, 2) * options.tables
     runs: dict[str, list[Run]] = {name: [] for name in CONTENDERS}
+    for package in ("headrace", "checkpoint", "connectors"):
+        compileall.compile_dir(ROOT / package, quiet=1)  # As an installed wheel is.
     with Kafka(backend="process") as kafka, Postgres(backend="process") as postgres:
         say(f"Loading {count:,} changes")
         wanted = load(kafka, options.tables, count)

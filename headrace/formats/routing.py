@@ -8,6 +8,8 @@ from headrace.contracts import Chunk
 
 # Among a route's options: they only do for such records as the one that was asked.
 PROVISIONAL = "provisional"
+# Among the settings of a route's format: what `route_options` gave for that route.
+ROUTE_DEFAULTS = "route_defaults"
 
 
 class FormatRouting(ABC):

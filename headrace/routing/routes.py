@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from headrace.contracts import Sink, StagedSink, TransactionalSink
-from headrace.formats.routing import PROVISIONAL
+from headrace.formats.routing import PROVISIONAL, ROUTE_DEFAULTS
 from headrace.writing.writer import SinkWriter
 from headrace_checkpoint import CheckpointGone, ConfigError, HeadraceError, Metastore, StoredIngest
 from headrace_checkpoint.metastore.bindings import IngestRoute, rename_destination
@@ -113,6 +113,7 @@ class Routes:
         """Opened, but perhaps not bound yet."""
         if route.writer is None:
             sink, of_format = self._destinations.sink(route.name, route.values, route.stored.options)
+            of_format[ROUTE_DEFAULTS] = route.stored.options
             route.writer = self._opener(sink, IngestRoute.of(self._ingest, route.name), of_format)
             if sink.schema_store:
                 sink.schema_store.options.route = route.name

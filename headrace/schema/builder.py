@@ -21,6 +21,8 @@ from .store import SchemaStore
 
 # A sample decides most columns, and lets the next round take the fast path.
 _SAMPLE_RECORDS = 512
+# Each change to another database's table names all its columns.
+_SAMPLE_CHANGES = 16
 # Three rounds complete a schema, unless others keep changing it.
 _MOST_ROUNDS = 8
 # Of a slice's records that were shaped, to show the fast path their payloads.
@@ -43,6 +45,7 @@ class RowBuilder:
         self._options.key_follows_writer = decoder.format.has_events
         self._layout: Layout | None = None
         self._projection: Projection | None = None
+        self._adopted: tuple[object, Mapping[str, Type]] = None, {}
         for field, (to, conversion) in self._options.declarations.items():
             if conversion and to.kind is Kind.JSON and decoder.shape.drops_inside(field):
                 raise ConfigError(
@@ -57,8 +60,10 @@ class RowBuilder:
         for _ in range(_MOST_ROUNDS):
             layout, parts = self._current_layout(), []
             unplaced: list[Mapping[str, Any]] = []
-            finished = True
-            for start, payloads in records.slices():
+            finished, slices = True, records.slices()
+            if enough and self._decoder.format.has_events and not layout.schema.columns:
+                enough, slices = _SAMPLE_CHANGES, records.slices(_SAMPLE_CHANGES)
+            for start, payloads in slices:
                 if enough and len(unplaced) >= enough:
                     finished = False
                     break
@@ -137,7 +142,10 @@ class RowBuilder:
     def _field_types(self) -> Mapping[str, Type]:
         options = self._options
         is_typed = options.key_follows_writer or options.has_typed_key
-        return options.capabilities.adopt(self._decoder.field_types(), but=() if is_typed else options.key)
+        # Every record that lacks a column asks.
+        if (facts := (dict(self._decoder.field_types()), is_typed)) != self._adopted[0]:
+            self._adopted = facts, options.capabilities.adopt(facts[0], but=() if is_typed else options.key)
+        return self._adopted[1]
 
     def _current_layout(self) -> Layout:
         schema = self._store.schema()

@@ -155,7 +155,8 @@ class ChangeReader:
         except Reject as reject:
             raise Reject(f"its key cannot be read: {reject}") from None
         change.key = key or None
-        if key and (name := _MOVES.get(change.op)) and (moved := dict(envelope.headers).get(name)):
+        name = _MOVES.get(change.op) if envelope.headers else None
+        if key and name and (moved := dict(envelope.headers).get(name)):
             # Without it the row still moves. If that leaves a value unknown, the record is a dead letter.
             with suppress(Reject):
                 has_schema, other = self._keys.read(moved, "")

@@ -15,8 +15,6 @@ from headrace.formats.values import SchemaDecimal
 
 from .changes import ChangeReader
 
-_NO_ROW: dict[str, Any] = {}
-
 
 class ParsedRows(FastPath):
     """It leaves deletes to the slow path, and every row with a field that has no column."""
@@ -30,7 +28,7 @@ class ParsedRows(FastPath):
         found = self._reader.typed_rows(payloads)
         doubts = {index for index, row in enumerate(found) if row is None or not self._has_all(row)}
         places = [index for index in range(len(found)) if index not in doubts]
-        given = [found[index] or _NO_ROW for index in places]
+        given: list[Any] = [found[index] for index in places]
         fitted = []
         for column, python_type, all_fit in self._columns:
             cells = list(map(dict.get, given, repeat(column.field), repeat(DEFAULT)))

@@ -13,7 +13,7 @@ from headrace.formats.base import FastPath, Format, Read
 from headrace.formats.errors import Malformed
 from headrace.formats.events import CHANGE_ID, UNKNOWN_KEY, Event
 from headrace.formats.json.parser import parse_exactly
-from headrace.formats.routing import PROVISIONAL, FormatRouting
+from headrace.formats.routing import PROVISIONAL, ROUTE_DEFAULTS, FormatRouting
 from headrace.formats.source_values import JsonText, SourceArray
 from headrace.formats.values import show
 from headrace_checkpoint import ConfigError
@@ -214,6 +214,12 @@ class Debezium(Format):
     def _key_of(self, change: Change, chunk: Chunk, index: int) -> dict[str, Any]:
         """Where the destination's key is not the record's."""
         if self._key and self._key != (CHANGE_ID,):
+            was_the_sources = list(self._key) == self.settings.get(ROUTE_DEFAULTS, {}).get("key")
+            if was_the_sources and change.key and not change.key.keys() <= set(self._key):
+                raise Reject(
+                    f"the source table's key is now {','.join(change.key)}, so {','.join(self._key)} may no "
+                    "longer tell its rows apart. Replicate it into a new table, from a new snapshot."
+                )
             return self._chosen_key(change)
         advice = _GIVE_A_KEY.format(change.table[2])
         if change.has_foreign_key:

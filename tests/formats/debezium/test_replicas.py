@@ -236,6 +236,13 @@ class TestReplicas:
         [cause] = await feed.run(routes="orders?key=id")
         assert ("message.key.columns" in cause, feed.rows()) == (True, [(1, 3, "a")])
 
+    @pytest.mark.parametrize("key", [("id", "n"), ("n",)])
+    async def test_a_source_table_that_gets_another_key_merges_no_rows(self, feed, key):
+        feed.send(ORDERS, "c", order(1, 1), 1)
+        feed.send(ORDERS, "c", order(1, 2), 2, key=key)
+        [cause] = await feed.run()
+        assert (f"key is now {','.join(key)}" in cause, feed.rows()) == (True, [(1, 1, "a")])
+
     async def test_the_unwrapped_form(self, feed):
         for id in (1, 2):
             feed.raw(ORDERS, ORDERS.key(id=id), ORDERS.unwrapped(order(id)))
@@ -326,6 +333,23 @@ async def test_parquet_takes_a_history_but_no_replica(memory, store, tmp_path):
         ("insert", Decimal("12.50"), "0044-03-15 BC", ["1970-01-01", "infinity"]),
         ("delete", None, None, None),
     ]
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+async def test_a_lake_takes_a_history(memory, store, tmp_path, monkeypatch, kind):
+    from tests.support.lakes import DeltaLake, IcebergLake
+
+    lake = DeltaLake(tmp_path / "lake") if kind == "delta" else IcebergLake.at(tmp_path)
+    for name, value in lake.environment.items():
+        monkeypatch.setenv(name, value)
+    send_history(feed := Feed(memory, store))
+    awkward = Table("orders", ID, field("at", "int64", "io.debezium.time.MicroTime"), *(c[0] for c in TYPES))
+    feed.send(awkward, "c", {"id": 2, "at": 1} | {case[0]["field"]: case[1] for case in TYPES}, 5)
+    await catch_up(feed.url, lake.url, format="debezium", cdc="history", metastore=store.url, name="shop")
+    assert [letter.cause for letter in store.dead_letters("shop")] == []
+    rows = sorted(lake.arrow().to_pylist(), key=lambda row: row["_lsn"])
+    assert [row["_op"] for row in rows] == ["snapshot", "update", "delete", "truncate", "insert"]
+    assert (rows[1]["_unchanged"], rows[4]["total"]) == (["body"], Decimal("12.50"))
 
 
 async def test_a_handler_gets_the_history(memory, store):
