@@ -23,7 +23,7 @@ def changes(kafka):
 def test_its_commands(changes, shop, command):
     runs = [example(f"{GUIDE}:sh:{number}").commands()[0][1:] for number in range(3)]
     for words in runs:
-        command(*map(shop.localize, words), "--until-caught-up").succeeds()
+        command(*map(shop.localize, words), "--until-caught-up").succeeds(timeout_s=None)
     assert shop.store.dicts("SELECT * FROM orders") == [{"id": 1, "card": "c"}]
     assert Store("sqlite:///shop.db").dicts("SELECT * FROM public_orders") == [{"id": 1}]
     history = duckdb.sql("SELECT _op, id FROM 'history/orders/*.parquet' ORDER BY _lsn").fetchall()

@@ -343,8 +343,8 @@ async def test_a_lake_takes_a_history(memory, store, tmp_path, monkeypatch, kind
     for name, value in lake.environment.items():
         monkeypatch.setenv(name, value)
     send_history(feed := Feed(memory, store))
-    awkward = Table("orders", ID, field("at", "int64", "io.debezium.time.MicroTime"), *(c[0] for c in TYPES))
-    feed.send(awkward, "c", {"id": 2, "at": 1} | {case[0]["field"]: case[1] for case in TYPES}, 5)
+    awkward = Table("orders", ID, field("t", "int64", "io.debezium.time.MicroTime"), *(c[0] for c in TYPES))
+    feed.send(awkward, "c", {"id": 2, "t": 1} | {case[0]["field"]: case[1] for case in TYPES}, 5)
     await catch_up(feed.url, lake.url, format="debezium", cdc="history", metastore=store.url, name="shop")
     assert [letter.cause for letter in store.dead_letters("shop")] == []
     rows = sorted(lake.arrow().to_pylist(), key=lambda row: row["_lsn"])
