@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BROKER ?= kafka
+SINK ?= sqlite
 VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
@@ -12,10 +13,10 @@ export HEADRACE_TEST_BACKEND := process
 
 .PHONY: demo demo-cdc test test-unit test-long test-containers test-ray test-oldest chaos soak simulation lint lint-kernel test-pure fuzz docs site bench servers
 
-## Ingest real flights into SQLite, with a kill -9 half way. BROKER=kafka|pulsar|nats|memory
+## Ingest real flights, with a kill -9 half way. BROKER=kafka|pulsar|nats|memory SINK=sqlite|delta|iceberg
 demo: $(VENV)/installed
 	-@scripts/system-packages $(BROKER)
-	@$(BIN)/python -m examples.demo $(BROKER)
+	@$(BIN)/python -m examples.demo $(BROKER) --sink $(SINK)
 
 ## Replicate a busy PostgreSQL through Debezium into PostgreSQL and SQLite, while Headrace and Connect are killed
 demo-cdc: $(VENV)/installed
@@ -51,9 +52,9 @@ test-ray: servers
 	@scripts/system-packages ray
 	scripts/isolated $(BIN)/pytest -m ray
 
-## A thousand faults on real brokers and databases
+## Faults on real servers, until the runs on file add up to the target. CHAOS='--minutes 30' stops earlier
 chaos: servers
-	$(BIN)/python -m chaos
+	$(BIN)/python -m chaos $(CHAOS)
 
 ## Half an hour under load, in which nothing may grow
 soak: servers

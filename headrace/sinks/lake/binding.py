@@ -13,7 +13,7 @@ import msgspec
 
 from headrace.contracts import DestinationChanged, SinkContext
 from headrace.contracts.columns import Column
-from headrace_checkpoint import Busy, StoredIngest
+from headrace_checkpoint import Busy, ConfigError, StoredIngest
 from headrace_checkpoint.metastore.bindings import rename_destination
 from headrace_checkpoint.metastore.key_versions import forget_versions
 from headrace_checkpoint.metastore.outbox import Outbox
@@ -31,6 +31,7 @@ class Definition(msgspec.Struct):
     table_id: str | None = None
     base: int = 0  # The stages up to this one are from before the marker.
     widenings: int = 0
+    key: tuple[str, ...] = ()
     # What Headrace knows of the columns beyond the table's own notes, and those that have no type yet.
     columns: tuple[Column, ...] = ()
     ingests: list[str] = []
@@ -46,7 +47,7 @@ class Binding:
         self._context, self._label = context, label
         self._database = context.metastore.database
         self.outbox = Outbox(self._database, label)
-        self._is_installed = self._has_note = False
+        self._is_installed = self._has_note = self._is_unchanged = False
         self._committed = self._published = 0
 
     def check(self) -> str | None:
@@ -54,6 +55,7 @@ class Binding:
 
         If it does not, returns what has changed.
         """
+        self._is_unchanged = False
         # The metastore first: both only move forward, so the table is then at least as new.
         self._is_installed = self._is_installed or self._context.metastore.is_installed()
         if self._is_installed:
@@ -65,11 +67,16 @@ class Binding:
             raise DestinationChanged(
                 f"{change}, and the checkpoint of {self._context.ingest!r} counts records as stored there."
             )
+        self._is_unchanged = not change
         return change
 
-    def bind(self) -> None:
-        """The same, and then take the table as it is if the checkpoint does not rely on it."""
-        change, seen, ingest = self.check(), self.definition, str(self._context.ingest)
+    def bind(self, *, after_last_committed: bool = False) -> None:
+        """The same, and then take the table as it is if the checkpoint does not rely on it.
+
+        The core asks for `last_committed` before each stage and commit, which spares loading the table again.
+        """
+        change = None if after_last_committed and self._is_unchanged else self.check()
+        seen, ingest = self.definition, str(self._context.ingest)
         table_id = self.table.id if self.exists else None
         if not change and seen.marker and seen.table_id == table_id and ingest in seen.ingests:
             return
@@ -83,6 +90,30 @@ class Binding:
             definition.unaware = [name for name in definition.unaware if name != ingest]
         if self.check():
             raise Busy(f"{self.name} has changed again")
+
+    def check_key(self, key: tuple[str, ...]) -> None:
+        """A run or a replay with another key, or none, would write past the versions of newer rows."""
+        stored = self.definition.key
+        if stored and stored != key and self.exists and self.table.id == self.definition.table_id:
+            raise ConfigError(
+                f"{self.name} has one row for each {','.join(stored)}. Set key={','.join(stored)}, or write "
+                "to another table."
+            )
+
+    def bind_key(self, key: tuple[str, ...]) -> None:
+        """After `bind`. A table that had no key can be given one."""
+        if self.definition.key != key:
+            with self.locked() as definition:
+                self.definition = definition
+                self.check_key(key)
+                definition.key = key
+
+    def count_as_held(self, number: int) -> None:
+        """For a stage that changes nothing, while there is no table to carry the marker."""
+        marker = self.definition.marker
+        with self.locked() as definition:
+            if definition.marker == marker:
+                definition.base = max(definition.base, number)
 
     def last_committed(self) -> int:
         return self._committed if self.check() else self.held()
@@ -164,8 +195,8 @@ class Binding:
         if not is_same:
             if self.has_pending():
                 log.warning("%s: going on without what was published for the old table", self.name)
-            definition.columns = ()
-            forget_versions(self._database, self._label)
+            definition.columns, definition.key = (), ()
+        forget_versions(self._database, self._label)  # They would keep older changes from rows that are gone.
         definition.base = self._published if is_stuck else max(self._committed, self.held())
         definition.marker, definition.table_id = secrets.token_hex(8), table_id
         definition.unaware, self._has_note = definition.ingests, False
