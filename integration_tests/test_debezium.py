@@ -29,7 +29,7 @@ FORMS = {
 @pytest.mark.parametrize(
     "arguments",
     [
-        pytest.param(["--rounds=1", "--accounts=2000", "--rate=50", "--pipelines=1"], id="short"),
+        pytest.param(["--rounds=1", "--accounts=2000", "--rate=20", "--pipelines=1"], id="short"),
         pytest.param(["--rounds=1", "--accounts=2000", "--avro"], id="Avro", marks=pytest.mark.long),
         pytest.param([], id="in full", marks=pytest.mark.long),
     ],

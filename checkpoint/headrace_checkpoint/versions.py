@@ -94,6 +94,19 @@ class Version(NamedTuple):
         at = next((n for n, each in enumerate(history) if self.supersedes(each)), len(history))
         return history[at - 1].kept - self.kept, _chained(history[0], [*history[1:at], self, *history[at:]])
 
+    def ahead_of_move(self) -> "Version":
+        """For an upsert that takes its kept fields from the old key's row, which may be out of date.
+
+        A mark just below its order stands for those values, until the move or a newer change writes them.
+        """
+        below = (*self.order[:-1], self.order[-1] - 1, 1 << 62)
+        return self._replace(earlier=(Version(self.origin, (), None, True, below, None, True),))
+
+    def awaited_move(self) -> tuple[int, ...]:
+        """The order of the move that the row is still ahead of, or ()."""
+        marks = (each.order for each in self.earlier if each.is_delete and each.is_moved)
+        return next(((*order[:-2], order[-2] + 1) for order in marks), ())
+
     def _history(self) -> list["Version"]:
         return [self._replace(earlier=()), *self.earlier]
 

@@ -78,6 +78,8 @@ def main() -> int:
         shop = Shop(postgres.create_database(), accounts=arguments.accounts, seed=arguments.seed)
         stack.enter_context(closing(shop))
         settings = postgres_connector(shop.url, "shop")
+        # Its rows get new keys while their large values stay, which needs the order of one partition.
+        kafka.create_topic("shop.public.documents", partitions=1)
         options = ["--pipelines", arguments.pipelines]
         if arguments.avro:
             registry = stack.enter_context(SchemaRegistry())

@@ -153,6 +153,8 @@ class Shop:
                 self.sql("DELETE FROM awkward WHERE id = %s", pick(_ROWS))
             case 4:
                 self.sql("DELETE FROM lines WHERE price = (SELECT min(price) FROM lines)")
+            case 6 | 7:
+                self.sql("UPDATE lines SET day = day + 1 WHERE price = (SELECT max(price) FROM lines)")
             case 5 if needs_envelope and pick(10) == 0:
                 self.sql("TRUNCATE lines")
                 self._write_line()

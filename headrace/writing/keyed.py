@@ -24,6 +24,10 @@ from .source_log import SourceLog
 
 # A connector that starts again takes longer than this to send a change a second time.
 _QUICKEST_REPEAT_US = 1_000_000
+_MOVES_AGAIN = (
+    "it gives a row another key before the change that gave it this one has arrived from another partition, "
+    "so its unchanged values may be out of date. Replay it once the ingest has caught up"
+)
 
 
 @dataclass(slots=True)
@@ -107,15 +111,20 @@ class Judge:
                 if version.sent_us and stored.sent_us and _is_repeat(version, stored):
                     return
             if not version.supersedes(stored):
+                if row is None and item.other:
+                    _require_settled(verdict.latest.get(item.other.digest), version)
                 verdict.count += self._late(verdict, item.number, key, row, version)
                 return
             version = version.after(stored)
         if item.other and self._moves_rows:
             if row is None:
+                if stored is not None and stored.awaited_move():
+                    raise Reject(_MOVES_AGAIN)
                 if stored is None or not stored.is_delete:
                     self._move(verdict, item.number, key, item.other, item.version)
             elif stored is None or stored.order < version.order:
-                row = self._carried(verdict, row, item.other, version)
+                carried = self._carried(verdict, row, item.other, version) if version.kept else None
+                row, version = (carried, version.ahead_of_move()) if carried else (row, version)
         verdict.count += 1
         self._emit(verdict, item.number, key, row, version)
 
@@ -140,11 +149,11 @@ class Judge:
         key = new._replace(if_absent="skip", moved_from=old.values)
         self._emit(verdict, number, key, (KEEP,) * len(self._fields), moved)
 
-    def _carried(self, verdict: Verdict, row: Row, old: Key, version: Version) -> Row:
+    def _carried(self, verdict: Verdict, row: Row, old: Key, version: Version) -> Row | None:
         """For an upsert that has overtaken its delete. If the old row is behind, that corrects it."""
         theirs = verdict.latest.get(old.digest)
         if theirs is not None and (theirs.is_delete or theirs.order > version.order):
-            return row
+            return None
         return tuple(CarriedOver(old.values) if cell is KEEP else cell for cell in row)
 
     def _watermark(self, version: Version, earlier: Version | None) -> Version:
@@ -197,3 +206,12 @@ def _is_repeat(version: Version, stored: Version) -> bool:
             "cannot be told from a repeat. Give the table a primary key, and take a new snapshot"
         )
     return True
+
+
+def _require_settled(new: Version | None, delete: Version) -> None:
+    """For the delete of a move that comes after its old key has another row."""
+    if new is not None and new.awaited_move() == delete.order != ():
+        raise Reject(
+            "it gave a row another key, and the old key has been used again since, so the row's unchanged "
+            "values may be out of date. Take a new snapshot of the row"
+        )

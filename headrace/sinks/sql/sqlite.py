@@ -88,7 +88,9 @@ def _sql_type(to: Type) -> str:
 
 
 def _replica_type(to: Type) -> Type:
-    return _of(Kind.JSON) if to.item else replace(_type(_sql_type(to)), source_type=to.source_type)
+    if to.item or to.kind is Kind.BYTES:  # A BLOB that is found in a table may hold anything.
+        return _of(Kind.JSON if to.item else Kind.BYTES)
+    return replace(_type(_sql_type(to)), source_type=to.source_type)
 
 
 def _definition(column: Column) -> str:

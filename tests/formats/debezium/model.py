@@ -9,7 +9,6 @@ from headrace.contracts import Envelope
 from tests.support.debezium import COMMITTED_MS, Table
 from tests.support.debezium import field as column
 
-PARTITIONS = 3
 UNAVAILABLE = "__debezium_unavailable_value"
 TOASTED = ("body", "scan")
 ORDERS = Table("orders", column("id", "int32"), column("n", "int32"), *(column(c, "string") for c in TOASTED))
@@ -28,8 +27,9 @@ class Transaction:
 class Source:
     """`kinds` are the statements to choose from. `rows` is what the table ends with."""
 
-    def __init__(self, chance: random.Random, kinds: list[str], *, keys: int = 6) -> None:
+    def __init__(self, chance: random.Random, kinds: list[str], *, partitions: int, keys: int = 6) -> None:
         self.rows: dict[int, Row] = {}
+        self._partitions = partitions
         self._chance, self._kinds, self._keys = chance, kinds, range(keys)
         self._lsns, self._values = count(1), count()
         self._now_ms, self._last_commit = COMMITTED_MS, 0
@@ -39,7 +39,7 @@ class Source:
     def capture(self, statements: int, *, kills: int) -> list[list[Record]]:
         """The records of each partition: a snapshot, and the stream with its repeats."""
         self._run(15)
-        topic: list[list[Record]] = [[] for _ in range(PARTITIONS)]
+        topic: list[list[Record]] = [[] for _ in range(self._partitions)]
         lsn, self._stream = next(self._lsns), []
         lag_ms = self._chance.choice([0, 500])  # A snapshot takes its time after it has fixed what it sees.
         self._now_ms += lag_ms
@@ -127,5 +127,5 @@ class Source:
         )
         headers = [(name, b'{"id":%d}' % key) for name, key in (keys or {}).items()]
         envelope = Envelope(row and ORDERS.key(id=row["id"]), self._now_ms, headers)
-        partition = row["id"] % PARTITIONS if row else self._chance.randrange(PARTITIONS)
+        partition = row["id"] % self._partitions if row else self._chance.randrange(self._partitions)
         return partition, (envelope, ORDERS.value(op, row, lsn, **place))

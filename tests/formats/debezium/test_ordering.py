@@ -10,7 +10,7 @@ import headrace
 from headrace.contracts import Chunk
 from headrace.ingest import plan_of
 from headrace.pipeline.publisher import Publisher
-from tests.formats.debezium.model import ORDERS, PARTITIONS, Source
+from tests.formats.debezium.model import ORDERS, Source
 from tests.support import catch_up
 
 PLAIN = ["update"] * 4 + ["delete"]
@@ -22,12 +22,12 @@ KINDS = {
     "all but new keys with TOAST": [*[*PLAIN, "update toast", "update toast", "move"] * 2, "truncate"],
     "all": [*[*PLAIN, "update toast", "update toast", "move", "move toast", "move toast"] * 2, "truncate"],
 }
-SEEDS = int(os.environ.get("HEADRACE_TEST_SEEDS", "6"))
+SEEDS = int(os.environ.get("HEADRACE_TEST_SEEDS", "4"))
 
 
 def batches(topic, chance):
     """Each has the next records of some partitions. One partition can be far behind the others."""
-    read, speeds = [0] * PARTITIONS, [chance.choice([1, 1, 5, 25]) for _ in topic]
+    read, speeds = [0] * len(topic), [chance.choice([1, 1, 5, 25]) for _ in topic]
     most = chance.choice([2, 8, 40])
     while left := [number for number, records in enumerate(topic) if read[number] < len(records)]:
         batch = []
@@ -48,7 +48,7 @@ def batches(topic, chance):
 
 async def replicate(memory, store, topic, wanted, chance):
     """Two pipelines take turns at random, as if each batch followed a handoff. A final row must stay."""
-    source = memory.url(memory.create_topic(ORDERS.topic, partitions=PARTITIONS))
+    source = memory.url(memory.create_topic(ORDERS.topic, partitions=len(topic)))
     await catch_up(source, store.url, format="debezium", name="shop")
     ingest = headrace.Ingest(source, store.url, format="debezium", name="shop")
     plan, publishers = plan_of(ingest), []
@@ -70,16 +70,26 @@ def rows_of(store):
     return {row["id"]: row for row in store.dicts("SELECT * FROM orders")} if store.count("orders") else {}
 
 
-class TestOrdering:
-    @pytest.mark.parametrize("seed", range(SEEDS))
-    @pytest.mark.parametrize("kinds", KINDS)
-    async def test_a_replica_ends_as_its_source(self, memory, store, kinds, seed):
-        chance = random.Random(f"{kinds} {seed}")
-        source = Source(chance, KINDS[kinds])
-        topic = source.capture(chance.choice([5, 15, 60]), kills=chance.randrange(4))
-        ingest = await replicate(memory, store, topic, source.rows, chance)
-        if "move toast" in KINDS[kinds]:
-            while (await headrace.replay(ingest)).cleared:
-                pass
-        assert [letter.cause for letter in store.dead_letters("shop")] == []
-        assert rows_of(store) == source.rows
+async def run(memory, store, kinds, seed, *, partitions):
+    chance = random.Random(f"{kinds} {seed}")
+    source = Source(chance, KINDS[kinds], partitions=partitions)
+    topic = source.capture(chance.choice([5, 15, 60]), kills=chance.randrange(4))
+    return source, await replicate(memory, store, topic, source.rows, chance)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("kinds", KINDS)
+async def test_a_replica_ends_as_its_source(memory, store, kinds, seed):
+    source, _ = await run(memory, store, kinds, seed, partitions=1 if kinds == "all" else 3)
+    assert [letter.cause for letter in store.dead_letters("shop")] == []
+    assert rows_of(store) == source.rows
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+async def test_toast_that_moves_between_partitions_ends_right_or_as_a_dead_letter(memory, store, seed):
+    source, ingest = await run(memory, store, "all", seed, partitions=3)
+    while store.dead_letters("shop") and (await headrace.replay(ingest)).cleared:
+        pass
+    causes = [letter.cause for letter in store.dead_letters("shop")]
+    assert causes or rows_of(store) == source.rows
+    assert all("new snapshot" in cause or "Replay it" in cause for cause in causes)

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from headrace import ConfigError, SourceChanged
+from headrace import ConfigError, Ingest, SourceChanged, replay
 from tests.support import catch_up, operate, resolve, stops
 from tests.support.debezium import COMMITTED_MS, Table, field
 
@@ -112,6 +112,31 @@ class TestReplicas:
         assert store.execute(f"SELECT DISTINCT {texts} FROM orders WHERE id > 0") == [
             tuple(text for _, text in wanted.values())
         ]
+
+    async def test_bytes_and_a_key_of_bytes(self, feed):
+        table = Table("orders", field("id", "bytes"), field("scan", "bytes"))
+        for lsn, (op, id) in enumerate((("c", "AA=="), ("c", "/w=="), ("d", "AA==")), 1):
+            feed.send(table, op, {"id": id, "scan": "AP8="}, lsn)
+            assert await feed.run() == []
+        assert feed.rows() == [(b"\xff", b"\0\xff")]
+
+    async def test_a_row_that_moves_twice_ahead_of_its_first_partition_waits_for_a_replay(self, feed, store):
+        def move(op, id, other, lsn, partition):
+            header = "__debezium.newkey" if op == "d" else "__debezium.oldkey"
+            headers = [(header, b'{"id":%d}' % other)]
+            feed.send(ORDERS, op, order(id, lsn, UNAVAILABLE), lsn, partition=partition, headers=headers)
+
+        feed.send(ORDERS, "c", order(1, body="stale"), 1)
+        await feed.run()
+        for half in (("c", 2, 1, 3), ("d", 2, 3, 4), ("c", 3, 2, 4)):
+            move(*half, partition=1)
+        await feed.run()
+        feed.send(ORDERS, "u", order(1, body="fresh"), 2)
+        move("d", 1, 2, 3, partition=0)
+        [cause] = await feed.run()
+        assert "Replay it" in cause
+        await replay(Ingest(feed.url, store.url, format="debezium", name="shop"))
+        assert (store.dead_letters("shop"), feed.rows()) == ([], [(3, 4, "fresh")])
 
     async def test_a_column_is_added_and_one_is_widened(self, feed):
         feed.send(ORDERS, "c", order(1), 1)
