@@ -140,6 +140,7 @@ class Destinations:
         """Those of `routes` that are for this route's values or its name."""
         texts = self.template.texts(values)
         spellings = {".".join(texts), ".".join([self.template.qualifier(values), *texts]), name}
+        spellings.update(self.template.source_names(values))
         patterns = {
             route: re.compile(".*".join(map(re.escape, route.split("*"))), re.DOTALL)
             for route in self._routes()

@@ -78,6 +78,11 @@ class Template:
         """What each placeholder stands for."""
         return [_short(each, _text(values[self.parts.index(each)])) for each in self.placeholders]
 
+    def source_names(self, values: Values) -> list[str]:
+        """What the format calls the route, with ever fewer qualifiers: shop.public.orders, public.orders."""
+        own = [_text(v) for each, v in zip(self.parts, values, strict=True) if each.source == "format"]
+        return [".".join(own[first:]) for first in range(len(own))]
+
     def qualifier(self, values: Values) -> str:
         """What best tells these values from others with the same `texts`, such as a table's schema."""
         unused = [

@@ -155,6 +155,12 @@ class TestReplicas:
         assert await feed.run() == []
         assert (feed.rows(), feed.rows("n, id", "sales_orders")) == ([(1, 0, "a")], [(1, "x"), (2, "x")])
 
+    @pytest.mark.parametrize("entry", ["orders", "public.orders", "shop.public.orders", "raw_public_orders"])
+    async def test_a_route_is_known_by_its_source_tables_name_too(self, feed, entry):
+        feed.send(ORDERS, "c", order(1), 1)
+        assert await feed.run(table="raw_{schema}_{table}", routes=f"{entry}?drop=body") == []
+        assert feed.rows(table="raw_public_orders") == [(1, 0)]
+
     async def test_repeats_and_their_tombstones_take_no_row_back(self, feed):
         def send(first):
             for lsn, op in list(enumerate("cudc", 1))[first:]:
