@@ -184,7 +184,8 @@ async def test_keys_through_the_registry(
     as_key, as_value = serializer("Key", shop="string", id="int64"), serializer("Value", n="int64")
     options = {"format": keys_are}
     if values_are == "json":
-        as_value = JSONSerializer('{"title": "Value", "type": "object"}', client, conf=BY_TOPIC)
+        schema = {"title": "Value", "type": "object", "properties": {"n": {"type": "integer"}}}
+        as_value = JSONSerializer(json.dumps(schema), client, conf=BY_TOPIC)
         options = {"key_format": keys_are}
     changes = [("a", 0, 1), ("b", 0, 2), ("a", 7, 3), ("a", 0, 4), ("b", 0, None)]
     of_key = SerializationContext(topic, MessageField.KEY)
