@@ -23,6 +23,12 @@ ORDERS = Table("orders", ID, field("note", "string"))
 ROW = {"id": 1, "note": "a"}
 UNAVAILABLE = "__debezium_unavailable_value"
 DECIMAL = "org.apache.kafka.connect.data.Decimal"
+TOMBSTONE = Event("delete", {"id": 1}, is_tombstone=True)
+
+
+def explicit(*facts, **more):
+    """An event in a form whose deletes have records of their own."""
+    return Event(*facts, **more, has_deletes=True)
 
 
 def decoder(**options):
@@ -48,6 +54,9 @@ def read(*records, using=None, **details):
 
 def of_time(name, type="int64", **parameters):
     return field("v", type, f"io.debezium.time.{name}", **parameters)
+
+
+ZONED = of_time("ZonedTimestamp", "string")
 
 
 def of_data(name, type="string", **parameters):
@@ -88,9 +97,9 @@ VALUES = {
     "endless microseconds": (of_time("MicroTimestamp"), 9223372036825200000, "infinity"),
     "endless milliseconds": (of_time("Timestamp"), -9223372036832400, "-infinity"),
     "an ancient time": (of_time("Timestamp"), -63517820276500, "0044-03-15T01:02:03.500000 BC"),
-    "a moment": (of_time("ZonedTimestamp", "string"), "2020-01-02T01:00:00Z", datetime(2020, 1, 2, 1, tzinfo=UTC)),
-    "an ancient one": (of_time("ZonedTimestamp", "string"), "-0043-03-15T01:02:03Z", "0044-03-15T01:02:03+00:00 BC"),
-    "a far one": (of_time("ZonedTimestamp", "string"), "+12345-03-15T01:02:03Z", "12345-03-15T01:02:03+00:00"),
+    "a moment": (ZONED, "2020-01-02T01:00:00Z", datetime(2020, 1, 2, 1, tzinfo=UTC)),
+    "an ancient one": (ZONED, "-0043-03-15T01:02:03Z", "0044-03-15T01:02:03+00:00 BC"),
+    "a far one": (ZONED, "+12345-03-15T01:02:03Z", "12345-03-15T01:02:03+00:00"),
     "a time": (of_time("Time", "int32"), 3723456, time(1, 2, 3, 456000)),
     "the end of the day": (of_time("MicroTime"), 86400000000, "24:00:00"),
     "an interval": (of_time("MicroDuration"), -90000500000, "-25:00:00.500000"),
@@ -130,12 +139,12 @@ def test_each_operation():
     key, at = ORDERS.key(id=1), COMMITTED_MS
     records = [(key, ORDERS.value(op, ROW, 10 * n)) for n, op in enumerate("rcud", 1)]
     assert read(*records, (key, None), (None, ORDERS.value("t", None, 50))) == [
-        ([ROW], Event("upsert", {"id": 1}, (10,), (), at + 10, (at + 10) * 1000, is_snapshot=True)),
-        ([ROW], Event("upsert", {"id": 1}, (20,), (19,), at + 20, (at + 20) * 1000)),
-        ([ROW], Event("upsert", {"id": 1}, (30,), (29,), at + 30, (at + 30) * 1000)),
-        ([], Event("delete", {"id": 1}, (40,), (39,), at + 40, (at + 40) * 1000)),
+        ([ROW], explicit("upsert", {"id": 1}, (10,), (), at + 10, (at + 10) * 1000, is_snapshot=True)),
+        ([ROW], explicit("upsert", {"id": 1}, (20,), (19,), at + 20, (at + 20) * 1000)),
+        ([ROW], explicit("upsert", {"id": 1}, (30,), (29,), at + 30, (at + 30) * 1000)),
+        ([], explicit("delete", {"id": 1}, (40,), (39,), at + 40, (at + 40) * 1000)),
         ([], None),
-        ([], Event("truncate", {}, (50,), (49,), at + 50, (at + 50) * 1000)),
+        ([], explicit("truncate", {}, (50,), (49,), at + 50, (at + 50) * 1000)),
     ]
 
 
@@ -160,7 +169,7 @@ def test_a_changed_key_names_the_other():
 
 def test_a_tombstone_deletes_once_compaction_has_removed_its_delete():
     records = (ORDERS.key(id=2), ORDERS.value("c", {"id": 2}, 5)), (ORDERS.key(id=1), None)
-    assert read(*records, positions=[0, 2])[1] == ([], Event("delete", {"id": 1}))
+    assert read(*records, positions=[0, 2])[1] == ([], TOMBSTONE)
 
 
 @pytest.mark.parametrize("nothing", [None, b"null", b'{"schema":null,"payload":null}'])
@@ -168,7 +177,7 @@ def test_the_unwrapped_form_deletes_by_tombstone(nothing):
     key = ORDERS.key(id=1)
     assert read((key, ORDERS.unwrapped(ROW)), (key, nothing)) == [
         ([ROW], Event("upsert", {"id": 1})),
-        ([], Event("delete", {"id": 1})),
+        ([], TOMBSTONE),
     ]
 
 
@@ -180,8 +189,8 @@ def test_the_unwrapped_form_with_added_fields_and_headers():
         (key, None),
     )
     assert found == [
-        ([ROW | {"__own": 1}], Event("upsert", {"id": 1}, (5,), is_snapshot=True)),
-        ([], Event("delete", {"id": 1}, (6,))),
+        ([ROW | {"__own": 1}], explicit("upsert", {"id": 1}, (5,), is_snapshot=True)),
+        ([], explicit("delete", {"id": 1}, (6,))),
         ([], None),
     ]
 
@@ -279,8 +288,9 @@ def test_avro(registry):
         registry.add(key) + avro_bytes(key, {"id": 1}),
         registry.add(envelope) + avro_bytes(envelope, value),
     )
-    assert read(sent, using=(using := decoder(schema_registry=registry.url))) == [
-        ([after | {"day": "infinity", "scan": KEEP}], Event("upsert", {"id": 1}, (5,)))
+    using = decoder(schema_registry=registry.url)
+    assert read(sent, using=using) == [
+        ([after | {"day": "infinity", "scan": KEEP}], explicit("upsert", {"id": 1}, (5,)))
     ]
     types = [to.source_type for to in using.field_types().values()]
     assert types == ["smallint", "numeric(12,2)", "date", "real", "bytea"]
