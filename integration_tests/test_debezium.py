@@ -73,7 +73,7 @@ async def test_the_connectors_other_settings(kafka, tmp_path):
 MYSQL = [
     ("tinyint", "-5", "smallint", "-5"),
     ("int unsigned", "4294967295", "bigint", "4294967295"),
-    ("bigint unsigned", "18446744073709551615", "numeric", "18446744073709551615"),
+    ("bigint unsigned", "18446744073709551615", "numeric(20,0)", "18446744073709551615"),
     ("decimal(12,2)", "-12.50", "numeric(12,2)", "-12.50"),
     ("float", "0.1", "real", "0.1"),
     ("double", "0.1", "double precision", "0.1"),
