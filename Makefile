@@ -10,7 +10,7 @@ KERNEL := kernel/Cargo.toml kernel/hatch_build.py $(wildcard kernel/src/*.rs)
 # Even where a container engine answers. `test-containers` makes its own choice.
 export HEADRACE_TEST_BACKEND := process
 
-.PHONY: demo demo-cdc test test-unit test-long test-containers test-ray test-oldest chaos soak simulation lint lint-kernel test-pure fuzz docs site bench servers
+.PHONY: demo demo-cdc test test-unit test-long test-install test-containers test-ray test-oldest chaos soak simulation lint lint-kernel test-pure fuzz docs site bench servers
 
 ## Ingest real flights into SQLite, with a kill -9 half way. BROKER=kafka|pulsar|nats|memory
 demo: $(VENV)/installed
@@ -37,6 +37,10 @@ test-pure: servers
 ## The tests that take minutes each
 test-long: servers
 	$(PYTEST) -m long
+
+## Each extra alone, from a wheel and a git URL, with and without Rust; the tutorial in a clean environment
+test-install: servers
+	$(BIN)/pytest integration_tests/test_install.py integration_tests/test_extras.py
 
 ## The tests again, with each dependency at its lower bound
 test-oldest: build/oldest.txt

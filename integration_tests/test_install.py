@@ -10,7 +10,6 @@ import tomllib
 import pytest
 
 from integration_tests.harness import ROOT, Feed, create_table
-from tests.support.manual import example
 
 pytestmark = pytest.mark.timeout(900)
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -33,9 +32,9 @@ def build(folder, *flags, has_cargo):
 
 
 class Environment:
-    def __init__(self, folder, *, has_cargo=True):
+    def __init__(self, folder, *, has_cargo=True, **more_variables):
         self.folder = folder
-        self._variables = variables(has_cargo=has_cargo)
+        self._variables = variables(has_cargo=has_cargo) | more_variables
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
 
     def pip(self, *arguments):
@@ -75,15 +74,6 @@ def fresh(tmp_path):
     return Environment(tmp_path)
 
 
-@pytest.fixture
-def with_extra(fresh, dist):
-    def install(extra):
-        fresh.install(f"{dist['.whl']}[{extra}]")
-        return fresh
-
-    return install
-
-
 def test_the_wheel_is_light_and_its_advice_makes_it_run(fresh, dist, kafka, sqlite_store):
     fresh.install(dist[".whl"])
     installed = {each["name"] for each in json.loads(fresh.pip("list", "--format=json"))}
@@ -119,56 +109,3 @@ def test_other_origins(origin, has_cargo, dist, kafka, postgres_store, tmp_path)
     fresh.install(f"headrace[kafka,postgres] @ {url}")
     assert ("native kernel" if has_cargo else "pure Python") in fresh.run("headrace", "--version")
     fresh.ingests(kafka, postgres_store)
-
-
-@pytest.mark.long
-class TestEachExtraAlone:
-    def test_none_is_left_out(self):
-        tested = {name.removeprefix("test_") for name in dir(self)} | {"kafka", "nats", "pulsar"}
-        assert PROJECT["optional-dependencies"].keys() - tested == {"all", "dev"}
-
-    def test_a_broker(self, with_extra, broker, sqlite_store):
-        with_extra(broker.scheme).ingests(broker, sqlite_store)
-
-    def test_postgres(self, with_extra, postgres_store):
-        with_extra("postgres").ingests_lines(b'{"id": 7}', postgres_store.sink())
-        assert postgres_store.dicts("SELECT * FROM events") == [{"id": 7}]
-
-    def test_parquet(self, with_extra, tmp_path):
-        import pyarrow.parquet as pq
-
-        with_extra("parquet").ingests_lines(b'{"id": 7}', "parquet:///lake")
-        assert pq.read_table(tmp_path / "lake").to_pylist() == [{"id": 7}]
-
-    def test_avro(self, with_extra, sqlite_store, tmp_path):
-        schema = {"type": "record", "name": "Event", "fields": [{"name": "id", "type": "long"}]}
-        (tmp_path / "event.avsc").write_text(json.dumps(schema))
-        with_extra("avro").ingests_lines(
-            b"\x0e", sqlite_store.sink(), "--format=avro", "--schema-file=event.avsc"
-        )
-        assert sqlite_store.dicts("SELECT * FROM events") == [{"id": 7}]
-
-    def test_protobuf(self, with_extra, sqlite_store, tmp_path):
-        (tmp_path / "event.proto").write_text('syntax = "proto3"; message Event { int64 id = 1; }')
-        flags = ("--format=protobuf", "--schema-file=event.proto")
-        with_extra("protobuf").ingests_lines(b"\x08\x07", sqlite_store.sink(), *flags)
-        assert sqlite_store.dicts("SELECT * FROM events") == [{"id": 7}]
-
-    def test_metrics(self, with_extra, sqlite_store):
-        with_extra("metrics").ingests_lines(b'{"id": 7}', sqlite_store.sink(), "--metrics=0")
-        assert sqlite_store.count() == 1
-
-    def test_plot(self, with_extra, tmp_path):
-        (tmp_path / "trace.csv").write_text("seconds,records_per_s\n0,100\n60,500\n")
-        with_extra("plot").run("headrace", "simulate", "trace.csv", "--plot=load.png")
-        assert (tmp_path / "load.png").read_bytes().startswith(b"\x89PNG")
-
-    def test_testing(self, with_extra, tmp_path):
-        (tmp_path / "test_mine.py").write_text(example("docs/guides/testing.md:python:0").text)
-        assert " passed" in with_extra("testing").run("pytest", "test_mine.py")
-
-    def test_ray(self, with_extra):
-        """An ingest on Ray needs a database's extra too, so this stops at loading the executor."""
-        fresh = with_extra("ray")
-        load = "import headrace, headrace.executors.ray.actor; headrace.Service(executor='ray')"
-        fresh.run(ROOT / "scripts/isolated", fresh.folder / "venv/bin/python", "-c", load)
