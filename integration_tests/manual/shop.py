@@ -14,9 +14,12 @@ ORDERS = [
     for number in range(10_000)
 ]
 AVRO = {"type": "record", "name": "Order", "fields": [{"name": "id", "type": "long"}]}
+_DAY = "benchmarks/scaling/flights_day.csv"
 _FILES = {
     "order.avsc": json.dumps(AVRO),
     "order.proto": 'syntax = "proto3";\nmessage Order { fixed64 id = 1; }\n',
+    # Half an hour of it, since the whole day takes most of a minute to simulate.
+    _DAY: "".join((ROOT / _DAY).read_text().splitlines(keepends=True)[:4]),
     "shop.py": "def clean(order):\n    return order\n",
     "logs/a.ndjson": "".join(f"{json.dumps(order)}\n" for order in ORDERS),
 }
@@ -53,10 +56,9 @@ class Shop:
         }
         self._ours = {kafka.address, store.url.split("/")[2]}
         for name, text in _FILES.items():
-            Path(name).parent.mkdir(exist_ok=True)
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_text(text)
         Path("docs/explanation").mkdir(parents=True)
-        Path("benchmarks").symlink_to(ROOT / "benchmarks")
         config = example("docs/reference/configuration.md:toml:0").text.replace(
             "metrics = 9464", "metrics = 0"
         )
