@@ -9,17 +9,18 @@ from headrace.contracts import Chunk, Option, Reject
 from headrace.contracts.columns import KEEP, Kind, Type
 from headrace.contracts.options import choice, text
 from headrace.formats import logical
-from headrace.formats.base import Format
+from headrace.formats.base import FastPath, Format, Read
 from headrace.formats.errors import Malformed
 from headrace.formats.events import CHANGE_ID, UNKNOWN_KEY, Event
 from headrace.formats.json.parser import parse_exactly
-from headrace.formats.routing import PROVISIONAL, FormatRouting
+from headrace.formats.routing import PROVISIONAL, ROUTE_DEFAULTS, FormatRouting
 from headrace.formats.source_values import JsonText, SourceArray
 from headrace.formats.values import show
 from headrace_checkpoint import ConfigError
 
 from .change_ids import ChangeIds
 from .changes import Change, ChangeReader
+from .fast_path import ParsedRows
 from .schemas import RowSchema
 from .sources import is_metadata
 from .untyped import Untyped
@@ -54,6 +55,7 @@ _HISTORY_TYPES = {
     "_unchanged": Type(kind=Kind.ARRAY, item=_TEXT),
     CHANGE_ID: _TEXT,
 }
+_SNAPSHOT_ENDS = ("first", "first_in_data_collection", "last_in_data_collection", "last")
 _GIVE_A_KEY = "Give its route a key, as in routes={}?key=id"
 
 
@@ -114,6 +116,12 @@ class Debezium(Format):
     def field_types(self) -> Mapping[str, Type]:
         return self._types
 
+    def fast_path(self, reads: Sequence[Read]) -> FastPath | None:
+        columns = [read.column for read in reads]
+        if self._is_shaped or any(r.convert or not r.is_kept or r.column.field == CHANGE_ID for r in reads):
+            return None
+        return ParsedRows(self._router.reader, columns) if self.has_events else None
+
     def parse(self, payload: bytes) -> list[Any]:
         alone = Chunk(topic="", partition="", positions=[(0,)], payloads=[payload])
         return self.parse_record(alone, 0, for_storage=False)
@@ -170,6 +178,13 @@ class Debezium(Format):
             op == "r",
             other if op == "d" else None,
             None if op == "d" else other,
+            change.has_deletes,
+            change.is_tombstone,
+            # Without a key, the rows of a second snapshot would be stored beside those of the first.
+            op == "r"
+            and change.source.snapshot in _SNAPSHOT_ENDS
+            and CHANGE_ID in key
+            and bool(change.order),
         )
 
     def _option_reading(self, field: str) -> str | None:
@@ -199,6 +214,12 @@ class Debezium(Format):
     def _key_of(self, change: Change, chunk: Chunk, index: int) -> dict[str, Any]:
         """Where the destination's key is not the record's."""
         if self._key and self._key != (CHANGE_ID,):
+            was_the_sources = list(self._key) == self.settings.get(ROUTE_DEFAULTS, {}).get("key")
+            if was_the_sources and change.key and not change.key.keys() <= set(self._key):
+                raise Reject(
+                    f"the source table's key is now {','.join(change.key)}, so {','.join(self._key)} may no "
+                    "longer tell its rows apart. Replicate it into a new table, from a new snapshot."
+                )
             return self._chosen_key(change)
         advice = _GIVE_A_KEY.format(change.table[2])
         if change.has_foreign_key:

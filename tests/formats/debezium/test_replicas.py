@@ -5,9 +5,9 @@ from decimal import Decimal
 
 import pytest
 
-from headrace import ConfigError
-from tests.support import catch_up, operate
-from tests.support.debezium import Table, field
+from headrace import ConfigError, Ingest, SourceChanged, replay
+from tests.support import catch_up, operate, resolve, stops
+from tests.support.debezium import COMMITTED_MS, Table, field
 
 ID = field("id", "int32")
 UNAVAILABLE = "__debezium_unavailable_value"
@@ -18,13 +18,38 @@ BARE = Table("orders", has_schemas=False)
 TYPES = [
     (field("small", "int16"), -5, ("smallint", "-5"), ("INTEGER", "-5")),
     (field("ratio", "float"), "NaN", ("real", "NaN"), ("REAL", "NaN")),
-    (field("total", "bytes", DECIMAL, scale=2, precision=12), "BOI=", ("numeric(12,2)", "12.50"), ("DECIMAL_TEXT(12,2)", "12.50")),
-    (field("day", "int32", "io.debezium.time.Date"), -735160, ("date", "0044-03-15 BC"), ("DATE_TEXT", "0044-03-15 BC")),
-    (field("at", "string", "io.debezium.time.ZonedTimestamp"), "infinity", ("timestamp with time zone", "infinity"), ("TIMESTAMP_TEXT", "infinity")),
-    (field("span", "string", "io.debezium.time.Interval"), "P0Y2M0DT0H0M0S", ("interval", "2 mons"), ("TEXT", "P0Y2M0DT0H0M0S")),
+    (
+        field("total", "bytes", DECIMAL, scale=2, precision=12),
+        "BOI=",
+        ("numeric(12,2)", "12.50"),
+        ("DECIMAL_TEXT(12,2)", "12.50"),
+    ),
+    (
+        field("day", "int32", "io.debezium.time.Date"),
+        -735160,
+        ("date", "0044-03-15 BC"),
+        ("DATE_TEXT", "0044-03-15 BC"),
+    ),
+    (
+        field("at", "string", "io.debezium.time.ZonedTimestamp"),
+        "infinity",
+        ("timestamp with time zone", "infinity"),
+        ("TIMESTAMP_TEXT", "infinity"),
+    ),
+    (
+        field("span", "string", "io.debezium.time.Interval"),
+        "P0Y2M0DT0H0M0S",
+        ("interval", "2 mons"),
+        ("TEXT", "P0Y2M0DT0H0M0S"),
+    ),
     (field("doc", "string", "io.debezium.data.Json"), "null", ("jsonb", "null"), ("JSON_TEXT", "null")),
-    (field("days", "array") | {"items": field("", "int32", "io.debezium.time.Date")}, [0, -2147472692], ("date[]", "{1970-01-01,infinity}"), ("JSON_TEXT", '["1970-01-01","infinity"]')),
-]  # fmt: skip
+    (
+        field("days", "array") | {"items": field("", "int32", "io.debezium.time.Date")},
+        [0, -2147472692],
+        ("date[]", "{1970-01-01,infinity}"),
+        ("JSON_TEXT", '["1970-01-01","infinity"]'),
+    ),
+]
 
 
 class Feed:
@@ -88,6 +113,31 @@ class TestReplicas:
             tuple(text for _, text in wanted.values())
         ]
 
+    async def test_bytes_and_a_key_of_bytes(self, feed):
+        table = Table("orders", field("id", "bytes"), field("scan", "bytes"))
+        for lsn, (op, id) in enumerate((("c", "AA=="), ("c", "/w=="), ("d", "AA==")), 1):
+            feed.send(table, op, {"id": id, "scan": "AP8="}, lsn)
+            assert await feed.run() == []
+        assert feed.rows() == [(b"\xff", b"\0\xff")]
+
+    async def test_a_row_that_moves_twice_ahead_of_its_first_partition_waits_for_a_replay(self, feed, store):
+        def move(op, id, other, lsn, partition):
+            header = "__debezium.newkey" if op == "d" else "__debezium.oldkey"
+            headers = [(header, b'{"id":%d}' % other)]
+            feed.send(ORDERS, op, order(id, lsn, UNAVAILABLE), lsn, partition=partition, headers=headers)
+
+        feed.send(ORDERS, "c", order(1, body="stale"), 1)
+        await feed.run()
+        for half in (("c", 2, 1, 3), ("d", 2, 3, 4), ("c", 3, 2, 4)):
+            move(*half, partition=1)
+        await feed.run()
+        feed.send(ORDERS, "u", order(1, body="fresh"), 2)
+        move("d", 1, 2, 3, partition=0)
+        [cause] = await feed.run()
+        assert "Replay it" in cause
+        await replay(Ingest(feed.url, store.url, format="debezium", name="shop"))
+        assert (store.dead_letters("shop"), feed.rows()) == ([], [(3, 4, "fresh")])
+
     async def test_a_column_is_added_and_one_is_widened(self, feed):
         feed.send(ORDERS, "c", order(1), 1)
         await feed.run()
@@ -105,6 +155,12 @@ class TestReplicas:
         assert await feed.run() == []
         assert (feed.rows(), feed.rows("n, id", "sales_orders")) == ([(1, 0, "a")], [(1, "x"), (2, "x")])
 
+    @pytest.mark.parametrize("entry", ["orders", "public.orders", "shop.public.orders", "raw_public_orders"])
+    async def test_a_route_is_known_by_its_source_tables_name_too(self, feed, entry):
+        feed.send(ORDERS, "c", order(1), 1)
+        assert await feed.run(table="raw_{schema}_{table}", routes=f"{entry}?drop=body") == []
+        assert feed.rows(table="raw_public_orders") == [(1, 0)]
+
     async def test_repeats_and_their_tombstones_take_no_row_back(self, feed):
         def send(first):
             for lsn, op in list(enumerate("cudc", 1))[first:]:
@@ -118,13 +174,49 @@ class TestReplicas:
         send(1)
         assert (await feed.run(), feed.rows()) == ([], [(1, 5, "a")])
 
-    async def test_a_run_that_starts_at_a_repeated_tombstone_ends_right(self, feed):
+    async def test_a_run_that_starts_at_a_repeated_tombstone_ignores_it(self, feed):
         for lsn, op in ((1, "c"), (2, "d"), (3, "c"), (2, "d")):
             feed.send(ORDERS, op, order(1, lsn), lsn)
         await feed.run()
         feed.raw(ORDERS, ORDERS.key(id=1), None)
-        feed.send(ORDERS, "c", order(1, 3), 3)
         assert (await feed.run(), feed.rows()) == ([], [(1, 3, "a")])
+
+    async def test_a_streamed_change_wins_over_the_snapshot_and_a_later_snapshot_over_it(self, feed):
+        feed.send(ORDERS, "r", order(1), 100)
+        feed.send(ORDERS, "u", order(1, 1), 90, ts_ms=COMMITTED_MS + 99)
+        feed.send(ORDERS, "r", order(1), 100)
+        assert (await feed.run(), feed.rows()) == ([], [(1, 1, "a")])
+        feed.send(ORDERS, "r", order(1, 2), 60_000)
+        feed.send(ORDERS, "u", order(1, 1), 90)
+        assert (await feed.run(), feed.rows()) == ([], [(1, 2, "a")])
+
+    @pytest.mark.parametrize(("op", "id"), [("u", 1), ("c", 2), ("r", 1), ("r", 2)])
+    async def test_a_log_that_starts_again_is_a_stop_until_a_reset(self, feed, store, op, id):
+        feed.send(ORDERS, "c", order(1), 500)
+        await feed.run()
+        feed.send(ORDERS, op, order(id, 7), 5, ts_ms=COMMITTED_MS + 3_600_000)
+        error = await stops(
+            feed.url, store.url, SourceChanged, "started again", format="debezium", name="shop"
+        )
+        assert feed.rows() == [(1, 0, "a")]
+        await resolve(error)
+        assert (await feed.run(), feed.rows()[-1]) == ([], (id, 7, "a"))
+
+    @pytest.mark.parametrize("has_streamed", [False, True], ids=["interrupted", "taken again"])
+    async def test_a_second_snapshot_replaces_a_table_without_a_key(self, feed, has_streamed):
+        def snapshot(lsn, *numbers):
+            for number, marker in zip(numbers, ["first", "true", "true", "last"], strict=False):
+                feed.send(ORDERS, "r", order(number), lsn, key=(), partition=number % 2, snapshot=marker)
+
+        snapshot(100, 1, 2)
+        if has_streamed:
+            feed.send(ORDERS, "c", order(3), 90, key=(), sequence='[null,"90"]')
+            feed.send(ORDERS, "c", order(4), 110, key=())
+        assert (await feed.run(), len(feed.rows())) == ([], 4 if has_streamed else 2)
+        snapshot(60_000, 1, 2, 3, 4)
+        # Its transaction was open during the snapshot.
+        feed.send(ORDERS, "c", order(5), 59_000, key=(), ts_ms=COMMITTED_MS + 59_990)
+        assert (await feed.run(), feed.rows("id")) == ([], [(1,), (2,), (3,), (4,), (5,)])
 
     async def test_a_changed_key_keeps_its_unchanged_value(self, feed):
         feed.send(ORDERS, "c", order(1), 1)
@@ -174,6 +266,13 @@ class TestReplicas:
         feed.send(ORDERS, "u", order(3), 5, key=(), before=order(1))
         [cause] = await feed.run(routes="orders?key=id")
         assert ("message.key.columns" in cause, feed.rows()) == (True, [(1, 3, "a")])
+
+    @pytest.mark.parametrize("key", [("id", "n"), ("n",)])
+    async def test_a_source_table_that_gets_another_key_merges_no_rows(self, feed, key):
+        feed.send(ORDERS, "c", order(1, 1), 1)
+        feed.send(ORDERS, "c", order(1, 2), 2, key=key)
+        [cause] = await feed.run()
+        assert (f"key is now {','.join(key)}" in cause, feed.rows()) == (True, [(1, 1, "a")])
 
     async def test_the_unwrapped_form(self, feed):
         for id in (1, 2):
@@ -265,6 +364,23 @@ async def test_parquet_takes_a_history_but_no_replica(memory, store, tmp_path):
         ("insert", Decimal("12.50"), "0044-03-15 BC", ["1970-01-01", "infinity"]),
         ("delete", None, None, None),
     ]
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+async def test_a_lake_takes_a_history(memory, store, tmp_path, monkeypatch, kind):
+    from tests.support.lakes import DeltaLake, IcebergLake
+
+    lake = DeltaLake(tmp_path / "lake") if kind == "delta" else IcebergLake.at(tmp_path)
+    for name, value in lake.environment.items():
+        monkeypatch.setenv(name, value)
+    send_history(feed := Feed(memory, store))
+    awkward = Table("orders", ID, field("t", "int64", "io.debezium.time.MicroTime"), *(c[0] for c in TYPES))
+    feed.send(awkward, "c", {"id": 2, "t": 1} | {case[0]["field"]: case[1] for case in TYPES}, 5)
+    await catch_up(feed.url, lake.url, format="debezium", cdc="history", metastore=store.url, name="shop")
+    assert [letter.cause for letter in store.dead_letters("shop")] == []
+    rows = sorted(lake.arrow().to_pylist(), key=lambda row: row["_lsn"])
+    assert [row["_op"] for row in rows] == ["snapshot", "update", "delete", "truncate", "insert"]
+    assert (rows[1]["_unchanged"], rows[4]["total"]) == (["body"], Decimal("12.50"))
 
 
 async def test_a_handler_gets_the_history(memory, store):
