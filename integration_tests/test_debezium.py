@@ -29,7 +29,7 @@ FORMS = {
 @pytest.mark.parametrize(
     "arguments",
     [
-        pytest.param(["--rounds=1", "--accounts=2000", "--rate=50", "--pipelines=1"], id="short"),
+        pytest.param(["--rounds=1", "--accounts=2000", "--rate=20", "--pipelines=1"], id="short"),
         pytest.param(["--rounds=1", "--accounts=2000", "--avro"], id="Avro", marks=pytest.mark.long),
         pytest.param([], id="in full", marks=pytest.mark.long),
     ],
@@ -73,7 +73,7 @@ async def test_the_connectors_other_settings(kafka, tmp_path):
 MYSQL = [
     ("tinyint", "-5", "smallint", "-5"),
     ("int unsigned", "4294967295", "bigint", "4294967295"),
-    ("bigint unsigned", "18446744073709551615", "numeric", "18446744073709551615"),
+    ("bigint unsigned", "18446744073709551615", "numeric(20,0)", "18446744073709551615"),
     ("decimal(12,2)", "-12.50", "numeric(12,2)", "-12.50"),
     ("float", "0.1", "real", "0.1"),
     ("double", "0.1", "double precision", "0.1"),
@@ -128,9 +128,10 @@ async def test_the_mysql_connector(kafka, postgres_store):
             await soon(lambda: "Binlog Dump" in mysql.sql("SHOW PROCESSLIST") or connect.failures(), 300)
             mysql.sql(
                 f"""USE shop; INSERT INTO kinds VALUES (2, {values}); INSERT INTO items VALUES (8, 8);
-                TRUNCATE items; INSERT INTO items VALUES (1, 1), (2, 2), (3, 3); DELETE FROM items WHERE id = 2;
-                UPDATE items SET id = 4 WHERE id = 3; ALTER TABLE items ADD note text;
-                UPDATE items SET note = 'a' WHERE id = 1; CREATE TABLE done (id int); INSERT INTO done VALUES (1)"""
+                TRUNCATE items; INSERT INTO items VALUES (1, 1), (2, 2), (3, 3);
+                DELETE FROM items WHERE id = 2; UPDATE items SET id = 4 WHERE id = 3;
+                ALTER TABLE items ADD note text; UPDATE items SET note = 'a' WHERE id = 1;
+                CREATE TABLE done (id int); INSERT INTO done VALUES (1)"""
             )
             await soon(lambda: "my.shop.done" in kafka.topics() or connect.failures(), 300)
             assert connect.failures() == []

@@ -24,6 +24,10 @@ from .source_log import SourceLog
 
 # A connector that starts again takes longer than this to send a change a second time.
 _QUICKEST_REPEAT_US = 1_000_000
+_MOVES_AGAIN = (
+    "it gives a row another key before the change that gave it this one has arrived from another partition, "
+    "so its unchanged values may be out of date. Replay it once the ingest has caught up"
+)
 
 
 @dataclass(slots=True)
@@ -64,13 +68,15 @@ class Judge:
         if any(item.other for item in items):  # The two halves of a move can be in two partitions.
             items = sorted(items, key=lambda item: (item.version.order, item.row is not None))
         for item in items:
+            if item.number in self._log.echoes:
+                continue
             if (truncated := verdict.truncated) is not None:
                 self._log.compare(item.version, truncated)
                 if not item.version.outlives(truncated):
                     continue
             try:
                 if item.key is None:
-                    self._truncate(verdict, item.version)
+                    self._truncate(verdict, self._watermark(item.version, truncated))
                 else:
                     self._change(verdict, item, item.key)
             except Reject as reject:
@@ -105,15 +111,20 @@ class Judge:
                 if version.sent_us and stored.sent_us and _is_repeat(version, stored):
                     return
             if not version.supersedes(stored):
+                if row is None and item.other:
+                    _require_settled(verdict.latest.get(item.other.digest), version)
                 verdict.count += self._late(verdict, item.number, key, row, version)
                 return
             version = version.after(stored)
         if item.other and self._moves_rows:
             if row is None:
+                if stored is not None and stored.awaited_move():
+                    raise Reject(_MOVES_AGAIN)
                 if stored is None or not stored.is_delete:
                     self._move(verdict, item.number, key, item.other, item.version)
             elif stored is None or stored.order < version.order:
-                row = self._carried(verdict, row, item.other, version)
+                carried = self._carried(verdict, row, item.other, version) if version.kept else None
+                row, version = (carried, version.ahead_of_move()) if carried else (row, version)
         verdict.count += 1
         self._emit(verdict, item.number, key, row, version)
 
@@ -138,12 +149,20 @@ class Judge:
         key = new._replace(if_absent="skip", moved_from=old.values)
         self._emit(verdict, number, key, (KEEP,) * len(self._fields), moved)
 
-    def _carried(self, verdict: Verdict, row: Row, old: Key, version: Version) -> Row:
+    def _carried(self, verdict: Verdict, row: Row, old: Key, version: Version) -> Row | None:
         """For an upsert that has overtaken its delete. If the old row is behind, that corrects it."""
         theirs = verdict.latest.get(old.digest)
         if theirs is not None and (theirs.is_delete or theirs.order > version.order):
-            return row
+            return None
         return tuple(CarriedOver(old.values) if cell is KEEP else cell for cell in row)
+
+    def _watermark(self, version: Version, earlier: Version | None) -> Version:
+        """A snapshot that replaces its table replaces streamed rows too, unless it came before them all."""
+        if not version.snapshot:
+            return version
+        if self._log.has_streamed_before(version.snapshot):
+            return version._replace(order=version.snapshot)
+        return version._replace(order=earlier.order if earlier else ())
 
     def _truncate(self, verdict: Verdict, version: Version) -> None:
         for known in (verdict.latest, verdict.applied):
@@ -154,7 +173,7 @@ class Judge:
             survivors |= _live(page, version) - verdict.applied.keys()
         verdict.steps.append(step := self._step())
         step.truncate, verdict.truncated = frozenset(survivors), version
-        verdict.count += 1
+        verdict.count += not version.snapshot
 
     def _emit(self, verdict: Verdict, number: int, key: Key, row: Row | None, version: Version) -> None:
         step = verdict.steps[-1]
@@ -187,3 +206,12 @@ def _is_repeat(version: Version, stored: Version) -> bool:
             "cannot be told from a repeat. Give the table a primary key, and take a new snapshot"
         )
     return True
+
+
+def _require_settled(new: Version | None, delete: Version) -> None:
+    """For the delete of a move that comes after its old key has another row."""
+    if new is not None and new.awaited_move() == delete.order != ():
+        raise Reject(
+            "it gave a row another key, and the old key has been used again since, so the row's unchanged "
+            "values may be out of date. Take a new snapshot of the row"
+        )
