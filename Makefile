@@ -6,7 +6,7 @@ CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 # Most of a test's time is spent waiting for a broker, so there can be more workers than cores.
 PYTEST := $(BIN)/pytest --numprocesses=6 --dist=loadgroup
-PURE_TESTS := tests/formats/test_fast_path.py tests/sinks/parquet/test_holding.py integration_tests/test_fast_paths.py
+PURE_TESTS := tests/formats/test_fast_path.py tests/sinks/parquet/test_holding.py
 KERNEL := kernel/Cargo.toml kernel/hatch_build.py $(wildcard kernel/src/*.rs)
 # Even where a container engine answers. `test-containers` makes its own choice.
 export HEADRACE_TEST_BACKEND := process
@@ -32,7 +32,7 @@ test-unit: $(VENV)/installed
 	$(BIN)/pytest --numprocesses=4 --dist=worksteal tests examples --ignore=examples/fastapi_service --ignore=examples/django_service
 
 ## The tests of what the kernel would do, without it
-test-pure: servers
+test-pure: $(VENV)/installed
 	HEADRACE_KERNEL=off $(BIN)/pytest --numprocesses=2 -m "not long and not ray" $(PURE_TESTS)
 
 ## The tests that take minutes each
