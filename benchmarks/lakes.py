@@ -124,9 +124,9 @@ def markdown(runs: Mapping[str, list[Run]]) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--records", type=positive, default=10 * flights.COUNT, help="default: %(default)s")
-    add("--runs", type=positive, default=2, help="of Headrace's; a rival runs once. Default: %(default)s")
-    add("--cut-off", type=positive, default=110, help="a rival's seconds. Default: %(default)s")
+    add("--records", type=positive, default=15 * flights.COUNT, help="default: %(default)s")
+    add("--runs", type=positive, default=1, help="of Headrace's; a rival runs once. Default: %(default)s")
+    add("--cut-off", type=positive, default=90, help="a rival's seconds. Default: %(default)s")
     add("--rivals", nargs="*", choices=["spark", "connect"], default=["spark", "connect"])
     options = parser.parse_args()
     rivals = [{"spark": SPARK, "connect": CONNECT}[name] for name in options.rivals]
