@@ -18,8 +18,8 @@ from .keyed import Verdict
 from .staged import MOST_MISSES, StagedWriter
 from .writer import Written
 
-# The records wait in memory as they were read, and are all decoded at once.
-_MOST_BYTES = 32 << 20
+# The records wait in memory as they were read, and are all decoded at once, which takes a few kB for each.
+_MOST_BYTES, _MOST_RECORDS = 32 << 20, 30_000
 _NO_ROW = (
     "the change leaves a field as it was, but no row is stored that has its value. Replay the key's earlier "
     "dead letters first, or take a new snapshot of the row"
@@ -42,7 +42,7 @@ class KeyedStagedWriter(StagedWriter):
         return []
 
     def is_full(self) -> bool:
-        return self._bytes >= _MOST_BYTES
+        return self._bytes >= _MOST_BYTES or sum(map(len, self._chunks)) >= _MOST_RECORDS
 
     def memory_bytes(self) -> int:
         return self._bytes

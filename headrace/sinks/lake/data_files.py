@@ -22,16 +22,19 @@ from .layout import Layout
 from .statistics import statistics_of, with_nan
 from .table import DataFile, LakeTable, NewFile
 
-_BATCH_BYTES, _MOST_BATCH_ROWS, _READ_BYTES = 4 << 20, 1 << 15, 1 << 20
+_BATCH_BYTES, _MOST_BATCH_ROWS = 4 << 20, 1 << 15
+# Each column has a buffer, and from an object store each read is a request.
+_LOCAL_READ_BYTES, _REMOTE_READ_BYTES = 64 << 10, 1 << 20
 _BUFFER_BYTES = 16 << 20
 
 
 def read_parquet(folder: Folder, path: str, wanted: pa.Schema | None = None) -> Iterator[pa.Table]:
     """A file's rows as they are stored, a few at a time. Only the columns that match `wanted`, if given."""
+    read_bytes = _LOCAL_READ_BYTES if folder.local else _REMOTE_READ_BYTES
     with folder.open(path) as file:
         try:
             reader = pq.ParquetFile(
-                file, buffer_size=_READ_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us"
+                file, buffer_size=read_bytes, pre_buffer=False, coerce_int96_timestamp_unit="us"
             )
             found, footer = reader.schema_arrow, reader.metadata
             names = wanted and [found[at].name for at in matches(found, wanted) if at is not None]

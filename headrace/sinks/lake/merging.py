@@ -22,7 +22,7 @@ from .key_index import KeyIndex, KeyRanges
 from .table import Commit, DataFile, LakeTable, NewFile
 
 # Each search builds a hash table of the stage's keys, so it is given many rows at a time.
-_SEARCH_BYTES = 8 << 20
+_SEARCH_BYTES = 2 << 20
 
 
 class Effects(msgspec.Struct):
