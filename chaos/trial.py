@@ -1,5 +1,6 @@
 """One route through its faults and its audit, in a process of its own. It adds its result to a file."""
 
+import fcntl
 import os
 import random
 import subprocess
@@ -98,6 +99,10 @@ def _play(route: Route, round: Round) -> list[str]:
 
 
 if __name__ == "__main__":
+    try:
+        fcntl.flock(os.open(sys.argv[3], os.O_DIRECTORY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        sys.exit(f"Another run uses {sys.argv[3]}. Wait for it, or give this one other --routes.")
     result = run(msgspec.json.decode(sys.argv[1], type=Trial), Path(sys.argv[3]))
     results.append(Path(sys.argv[2]), result)
     sys.exit(bool(result.problems()))
