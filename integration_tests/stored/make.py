@@ -1,28 +1,35 @@
 """Stores samples in today's format, for every later version to open. Run it once for each format version."""
 
+import io
 import json
 import shutil
+import sqlite3
 import subprocess
-import sys
 import tempfile
+from contextlib import closing, redirect_stdout
 from pathlib import Path
 
+from headrace import cli
 from headrace.testing import Kafka, Nats, Postgres, Pulsar
 from headrace_checkpoint import CheckpointDelta, Heartbeat, Sequences
 from headrace_checkpoint.metastore import layout
 from integration_tests.harness import Command
-from integration_tests.stored.records import AHEAD, STORED, record, send
+from integration_tests.stored import destinations
+from integration_tests.stored.records import AHEAD, STORED, record, send, send_changes
 from tests.support import Store
 
 VIEWS = ("checkpoint show", "dead-letters list", "decisions")
 
 
-def fill(store, work, *, kafka, nats, pulsar):
+def fill(store, work, *, kafka, nats, pulsar, changes):
     def run(source, sink, *flags):
-        Command(work, "run", source, sink, "--until-caught-up", *flags).succeeds()
+        Command(work, "run", source, sink, "--until-caught-up", "--executor=tasks", *flags).succeeds(
+            timeout_s=None
+        )
 
     run(kafka, store.sink("orders"), "--pipelines=1..2")
     run(kafka, store.sink("latest") + "&key=customer")
+    run(changes, store.sink("items"), "--format=debezium")  # Without types, all become dead letters.
     run(nats, store.sink("clicks"))
     run(pulsar, store.sink("visits"))
     Command(
@@ -42,15 +49,34 @@ def fill_lake(work, kafka):
     (work / "committed").touch()
     flags = ("--commit-interval=2s", "--executor=tasks", "--transform=tests.sinks.parquet.kills:die_at_steps")
     assert Command(work, "run", kafka, "parquet:///lake", *flags).wait() == -9
-    Store(f"sqlite:///{work}/lake/.headrace/metastore.db").execute("VACUUM")
+
+
+def fill_destinations(folder):
+    folder.mkdir()
+    for name in destinations.INGESTS:
+        arguments = destinations.arguments(name, STORED)
+        Command(folder, "run", *arguments, env=destinations.CATALOG.environment).succeeds(timeout_s=None)
+    destinations.replicate(folder, STORED)
+    for log in folder.glob("*.log"):
+        log.unlink()
+
+
+def shrink(database):
+    """Small pages, since most tables hold a row or none."""
+    with closing(sqlite3.connect(database)) as connection:
+        [(mode,)] = connection.execute("PRAGMA journal_mode")
+        connection.executescript(
+            f"PRAGMA journal_mode=DELETE; PRAGMA page_size=512; VACUUM; PRAGMA journal_mode={mode}"
+        )
 
 
 def views(url):
     """What the commands show of a metastore."""
     shown = {}
     for view in VIEWS:
-        output = subprocess.check_output([sys.executable, "-m", "headrace", *view.split(), url, "--json"])
-        shown[view] = [json.loads(line) for line in output.splitlines()]
+        with redirect_stdout(io.StringIO()) as output:
+            assert cli.main([*view.split(), url, "--json"]) == 0
+        shown[view] = [json.loads(line) for line in output.getvalue().splitlines()]
     return shown
 
 
@@ -73,6 +99,7 @@ def main():
             "kafka": send(kafka, "stored_orders", STORED),
             "nats": send(nats, "stored_clicks", STORED),
             "pulsar": send(pulsar, "stored_visits", STORED),
+            "changes": send_changes(kafka, STORED),
         }
         stores = {
             "sqlite": Store(f"sqlite:///{work}/shop.db"),
@@ -87,6 +114,10 @@ def main():
         (folder / "shop.sql").write_text(dump(stores["postgresql"]))
         stores["sqlite"].execute(f"VACUUM INTO '{folder}/shop.db'")
         shutil.copytree(work / "lake", folder / "lake")
+        fill_destinations(work / "destinations")
+        shutil.copytree(work / "destinations", folder / "destinations")
+    for database in folder.rglob("*.db"):
+        shrink(database)
 
 
 if __name__ == "__main__":
