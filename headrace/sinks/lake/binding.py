@@ -6,8 +6,9 @@ an operator accepts a change, a new id is minted, so nothing that the table says
 
 import logging
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 
 import msgspec
 
@@ -39,9 +40,11 @@ class Definition(msgspec.Struct):
 
 
 class Binding:
-    def __init__(self, table: LakeTable, context: SinkContext, label: str, name: str) -> None:
+    def __init__(
+        self, open_table: Callable[[], LakeTable], context: SinkContext, label: str, name: str
+    ) -> None:
         """`label` keys the outbox, and `name` is for messages."""
-        self.table, self.name = table, name
+        self._open_table, self.name = open_table, name
         self.definition = Definition()
         self.exists = False
         self._context, self._label = context, label
@@ -49,6 +52,11 @@ class Binding:
         self.outbox = Outbox(self._database, label)
         self._is_installed = self._has_note = self._is_unchanged = False
         self._committed = self._published = 0
+
+    @cached_property
+    def table(self) -> LakeTable:
+        """On first use: a format's library takes too long to import for the event loop, which must report."""
+        return self._open_table()
 
     def check(self) -> str | None:
         """Load the table's latest version. Raises `DestinationChanged` if the checkpoint relies on another.

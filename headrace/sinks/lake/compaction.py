@@ -14,7 +14,7 @@ from .binding import Binding
 from .data_files import read_rows, write_rows
 from .folder import FileGone
 from .layout import Layout
-from .table import Commit, DataFile, NewFile
+from .table import Commit, DataFile, LakeTable, NewFile
 
 # A partition is merged once it has so many small files, or has had no new one for so long.
 MANY_FILES, _QUIET_S = 16, 600.0
@@ -48,10 +48,14 @@ def choose(files: Sequence[DataFile], file_size: int, *, is_due: bool, is_thorou
 
 class Compactor:
     def __init__(self, binding: Binding, file_size_bytes: int, retention_s: float) -> None:
-        self._binding, self._table = binding, binding.table
+        self._binding = binding
         self._file_size_bytes, self._retention_s = file_size_bytes, retention_s
         # For each partition with several files: how many, and since when.
         self._counts: dict[Hashable, tuple[int, float]] = {}
+
+    @property
+    def _table(self) -> LakeTable:
+        return self._binding.table
 
     def run(self, run: Compaction) -> None:
         """Merge what is due. It ends once a round gains nothing, so a trickle cannot keep it going."""

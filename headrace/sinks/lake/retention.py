@@ -27,11 +27,11 @@ class _Ledger(msgspec.Struct):
 
 class Retention:
     def __init__(self, binding: Binding, retention_s: float) -> None:
-        self._binding, self._table, self._retention_s = binding, binding.table, retention_s
+        self._binding, self._retention_s = binding, retention_s
         self._looked_at = 0.0
 
     def run(self, run: Compaction) -> None:
-        table, now = self._table, time.time()
+        table, now = self._binding.table, time.time()
         retention_s = max(self._retention_s, table.retention_s())
         due_at = now if run.occasion == "request" else now - retention_s / _LOOKS_A_RETENTION
         if self._looked_at > due_at:

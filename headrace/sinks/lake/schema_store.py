@@ -23,7 +23,7 @@ from .creation import first_layout, with_first_types
 from .data_files import converted_to, read_rows, write_rows
 from .fields import as_stored, field_of, only_gains, with_gains
 from .layout import Layout
-from .table import Commit, NewFile
+from .table import Commit, LakeTable, NewFile
 
 SMALL_TABLE_BYTES, SMALL_TABLE_FILES = 32 << 20, 1000
 # The files that replace an old one, by the new schema and its path. They outlast a refused commit.
@@ -33,11 +33,15 @@ _Rewritten: TypeAlias = dict[tuple[bytes, str], list[NewFile]]
 class LakeSchemaStore(SchemaStore):
     def __init__(self, binding: Binding, options: SchemaOptions, settings: Mapping[str, Any]) -> None:
         self.options = options
-        self._binding, self._table, self._settings = binding, binding.table, settings
+        self._binding, self._settings = binding, settings
         self._levels = settings["partition_by"] or ()
         self._seen: Schema | None = None
         # The layout that `schema` was made from.
         self.layout = Layout(pa.schema([]))
+
+    @property
+    def _table(self) -> LakeTable:
+        return self._binding.table
 
     def schema(self) -> Schema:
         if self._seen is None:

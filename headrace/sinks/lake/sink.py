@@ -1,4 +1,4 @@
-"""The staged sink for a table in a lake. pyarrow and the format's library are loaded when it is opened."""
+"""The staged sink for a table in a lake. pyarrow and the format's library are loaded once it is used."""
 
 import importlib.util
 from abc import abstractmethod
@@ -61,13 +61,16 @@ class LakeSink(StagedSink):
         from .schema_store import LakeSchemaStore
         from .stages import Stages
 
-        self._table = self.open_table()
-        self._binding = Binding(self._table, context, self.label, self.table_name)
+        self._binding = Binding(self.open_table, context, self.label, self.table_name)
         options = SchemaOptions(self.settings, self.capabilities(), key=self.key)
         self.schema_store = LakeSchemaStore(self._binding, options, self.settings)
         self._stages = Stages(self._binding, self.settings["file_size"], self.settings["retention"])
         self._maintenance = Maintenance(self._binding, self._stages, self.settings)
         self._staged_after = 0  # So many widenings.
+
+    @property
+    def _table(self) -> "LakeTable":
+        return self._binding.table
 
     def check(self) -> None:
         self._binding.check()

@@ -12,7 +12,7 @@ import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 
 import msgspec
 import pyarrow.parquet as pq
@@ -29,7 +29,7 @@ from .folder import FileGone
 from .key_index import KeyRanges
 from .merging import Merge, require_rewritable
 from .statistics import statistics_of
-from .table import Commit, Marker, NewFile
+from .table import Commit, LakeTable, Marker, NewFile
 
 _MOST_FILES_A_COMMIT = 200
 
@@ -52,10 +52,17 @@ Planner = Callable[[], Commit]
 
 class Stages:
     def __init__(self, binding: Binding, file_size_bytes: int, retention_s: float) -> None:
-        self._binding, self._table = binding, binding.table
+        self._binding = binding
         self._file_size_bytes = file_size_bytes
         self._retention_s = retention_s
-        self._ranges = KeyRanges(self._table)
+
+    @property
+    def _table(self) -> LakeTable:
+        return self._binding.table
+
+    @cached_property
+    def _ranges(self) -> KeyRanges:
+        return KeyRanges(self._table)
 
     def write(self, name: str, files: Iterable[tuple[Iterable[bytes], str]]) -> dict[str, list[str | None]]:
         """Each file comes as its blocks, and its partition as the layout spells it."""
