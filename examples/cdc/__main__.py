@@ -107,7 +107,10 @@ def main() -> int:
             replica.start()
         say(f"headrace {shlex.join(replicas['SQLite'].words)}, and the same into PostgreSQL")
         disturb(shop, connect, list(replicas.values()), rounds=arguments.rounds, per_s=arguments.rate)
-        return sum(not report(name, shop, replica.store) for name, replica in replicas.items())
+        return sum(
+            not report(name, shop, replica.store, is_avro=arguments.avro)
+            for name, replica in replicas.items()
+        )
 
 
 def disturb(shop: Shop, connect: Connect, replicas: list[Replica], *, rounds: int, per_s: int) -> None:
@@ -146,13 +149,13 @@ def disturb(shop: Shop, connect: Connect, replicas: list[Replica], *, rounds: in
         replica.finish()
 
 
-def report(name: str, shop: Shop, replica: Store) -> bool:
+def report(name: str, shop: Shop, replica: Store, *, is_avro: bool) -> bool:
     causes = [cause for (cause,) in replica.execute("SELECT cause FROM headrace_dead_letters")]
     say(f"{name}: {len(causes):,} dead letters")
     for cause in causes[:5]:
         print(f"      {cause}")
     is_equal = not causes
-    for table, rows, wrong in differences(shop.url, replica.url):
+    for table, rows, wrong in differences(shop.url, replica.url, is_avro=is_avro):
         print(f"    {table}: {rows:,} rows, {f'{len(wrong):,} differences' if wrong else 'equal'}")
         for row in sorted(wrong, key=lambda row: row.partition(" ")[2])[:4]:
             print(f"      {row[:1500]}")

@@ -4,6 +4,7 @@ The source's server parses each value of the replica as the source column's type
 """
 
 import json
+import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,9 @@ _COLUMNS = """SELECT attname, format_type(atttypid, -1) FROM pg_attribute
 _COMPARED_AS = {"hstore": "jsonb", "character": "bpchar", "bit": "varbit", '"bit"': "varbit", "json": "jsonb"}
 
 
-def differences(source_url: str, replica_url: str) -> Iterator[tuple[str, int, list[str]]]:
+def differences(
+    source_url: str, replica_url: str, *, is_avro: bool = False
+) -> Iterator[tuple[str, int, list[str]]]:
     """For each table: its name, its number of rows, and the rows that only one side has."""
     with psycopg.connect(source_url) as source:
         # The last notes were written only to wait for Debezium, and may not have arrived.
@@ -31,6 +34,8 @@ def differences(source_url: str, replica_url: str) -> Iterator[tuple[str, int, l
             casts = ", ".join(f'"{name}"::{_COMPARED_AS.get(to, to)}' for name, to in types.items())
             source.execute(f"CREATE TEMP TABLE wanted AS SELECT {casts} FROM {table}".encode())
             source.execute("CREATE TEMP TABLE found (LIKE wanted)")
+            if is_avro:  # Its names have only letters, digits and underscores.
+                types = {re.sub(r"\W", "_", name): to for name, to in types.items()}
             with source.cursor().copy("COPY found FROM STDIN") as copy:
                 for row in _rows(replica_url, table, types):
                     copy.write_row(row)
