@@ -107,6 +107,9 @@ class Judge:
             key = key._replace(if_absent="reject") if item.event else key
         if stored is not None:
             if item.event:
+                if item.event.time_ms is None and () < version.order < stored.order:
+                    # It has only the broker's time, by which a repeat would pass for a later commit.
+                    version = version._replace(timestamp_ms=stored.timestamp_ms)
                 self._log.compare(version, stored)
                 if version.sent_us and stored.sent_us and _is_repeat(version, stored):
                     return

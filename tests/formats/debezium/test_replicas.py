@@ -280,6 +280,19 @@ class TestReplicas:
         feed.raw(ORDERS, ORDERS.key(id=1), None)
         assert (await feed.run(), feed.rows()) == ([], [(2, 0, "a")])
 
+    async def test_unwrapped_repeats_without_the_time_of_their_commit_take_no_row_back(self, feed, store):
+        flat = Table("orders", ID, field("n", "int16"), field("__op", "string"), field("__lsn", "int64"))
+
+        def send(op, *lsns):
+            for lsn in lsns:
+                feed.raw(flat, flat.key(id=1), flat.unwrapped({"id": 1, "n": lsn, "__op": op, "__lsn": lsn}))
+
+        for lsns in ((10, 20, 30), (20,)):
+            send("u", *lsns)
+            assert (await feed.run(), feed.rows()) == ([], [(1, 30)])
+        send("r", 5)
+        await stops(feed.url, store.url, SourceChanged, "started again", format="debezium", name="shop")
+
     async def test_without_schemas_it_needs_types(self, feed):
         feed.send(BARE, "c", {"id": 1, "day": 18263}, 1)
         [cause] = await feed.run()
