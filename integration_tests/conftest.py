@@ -16,7 +16,7 @@ from tests.support.servers.registry import SchemaRegistry
 from tests.support.servers.seaweedfs import SeaweedFS
 
 # Each broker and each store is still met by every test that takes both.
-LEFT_TO_LONG_RUNS = {("kafka", "sqlite"), ("pulsar", "postgresql")}
+LEFT_TO_LONG_RUNS = {("kafka", "sqlite"), ("pulsar", "postgresql"), ("nats", "postgresql")}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -16,9 +16,11 @@ SLICES = {
 }
 
 
-@pytest.mark.parametrize(("route", "faults"), SLICES.items(), ids=list(SLICES))
-def test_slice(route, faults, tmp_path):
-    faults = [fault for fault in ("kill a pipeline", *faults) if fault != "full disk" or namespace()]
+@pytest.mark.parametrize(
+    "route", [route if "nats" in route else pytest.param(route, marks=pytest.mark.long) for route in SLICES]
+)
+def test_slice(route, tmp_path):
+    faults = [fault for fault in ("kill a pipeline", *SLICES[route]) if fault != "full disk" or namespace()]
     flags = [f"--routes={route}", f"--faults={len(faults) + 2}", "--records=0", f"--folder={tmp_path}"]
     flags += ["--seed=1", "--rate=1200", f"--results={tmp_path / 'results'}"]
     with subprocess.Popen([sys.executable, "-m", "chaos", *flags, "--only", *faults], cwd=ROOT) as run:

@@ -10,7 +10,13 @@ import pytest
 from integration_tests.harness import ROOT
 
 
-@pytest.mark.parametrize("has_java", [True, False], ids=["on Kafka", "where no broker can start"])
+@pytest.mark.parametrize(
+    "has_java",
+    [
+        pytest.param(True, id="on Kafka"),
+        pytest.param(False, id="where no broker can start", marks=pytest.mark.long),
+    ],
+)
 def test_the_demo_is_killed_resumes_and_passes_its_audit(tmp_path, has_java):
     environment = os.environ if has_java else {**os.environ, "PATH": str(tmp_path), "JAVA_HOME": ""}
     demo = subprocess.run(

@@ -82,6 +82,7 @@ def lake(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.mark.parametrize("lake", ["folder", pytest.param("s3", marks=pytest.mark.long)], indirect=True)
 def test_a_kill_at_every_step_under_load(kafka, lake, tmp_path):
     feed = Feed(kafka)
     transform = "tests.sinks.parquet.kills:die_at_steps"

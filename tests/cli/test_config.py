@@ -84,7 +84,7 @@ def test_placeholders(written, value, monkeypatch):
 
 
 def test_any_secret_and_any_url_can_come_from_a_file(cli, config, source, store, monkeypatch):
-    monkeypatch.setattr(MemorySource, "options", (Option("token", "", secret=True),))
+    monkeypatch.setattr(MemorySource, "options", (*MemorySource.options, Option("token", "", secret=True)))
     for name, text in {"source": source, "sink": store.url, "token": "s3cret"}.items():
         Path(name).write_text(f"{text}\n")
     path = config('[ingests.a]\nsource_file = "source"\nsink_file = "sink"\ntoken_file = "token"')

@@ -40,6 +40,7 @@ def test_leaves_a_steady_noisy_load_alone_once_settled(seed, worth, counts_lag):
     assert outcome.p99_delay_s < 60
 
 
+@pytest.mark.long
 def test_resizes_at_most_a_third_as_often_as_keda():
     ours = sum(len(default_on(load).resizes) for load in CASES)
     # KEDA's count over a part of the day is no more than that over all of it, and quicker to find.

@@ -5,9 +5,8 @@ and the rest is in its `version`. A key whose slot is another's takes the next o
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
-
-import msgspec
 
 from headrace_checkpoint.versions import Origin, Version
 
@@ -17,7 +16,13 @@ _CHECK_BITS, _TIME_BITS, _HEAD_BYTES = 24, 48, 10
 _DELETE, _SNAPSHOT, _LONG = 0x80, 0x40, 0x20  # Below them: the position's length, and the probe.
 _NO_TIME, _NEUTRAL_TIME = 0, 1 << _TIME_BITS - 1
 _ALL_64, _SIGN = (1 << 64) - 1, 1 << 63
-_encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
+
+
+@cache
+def _msgpack() -> Any:
+    import msgspec  # Here, since it would slow down `headrace --help`.
+
+    return msgspec.msgpack
 
 
 def salt_of(number: int) -> int:
@@ -49,13 +54,13 @@ def pack(version: Version, digest: int, probe: int, number_of: Callable[[Origin]
             kept = each.kept
     time = _NO_TIME if time_ms is None else min(max(time_ms + _NEUTRAL_TIME, 1), 2 * _NEUTRAL_TIME - 1)
     head = ((digest & (1 << _CHECK_BITS) - 1) << _TIME_BITS | time) << 8 | flags
-    return head.to_bytes(_HEAD_BYTES) + _encode(body)
+    return head.to_bytes(_HEAD_BYTES) + bytes(_msgpack().encode(body))
 
 
 def unpack(origin: Origin, packed: bytes, origin_of: Callable[[int], Origin]) -> Version:
     flags, time = packed[_HEAD_BYTES - 1], int.from_bytes(packed[_CHECK_BITS // 8 : _HEAD_BYTES - 1])
     time_ms, is_delete = None if time == _NO_TIME else time - _NEUTRAL_TIME, flags >= _DELETE
-    body = tuple(_decode(packed[_HEAD_BYTES:]))
+    body = tuple(_msgpack().decode(packed[_HEAD_BYTES:]))
     if not flags & _LONG:
         length = flags % _LONG // PROBES
         if flags & _SNAPSHOT:
