@@ -17,7 +17,10 @@ UNWRAPPED = {"transforms": "u", "transforms.u.type": "io.debezium.transforms.Ext
 FORMS = {
     "unwrapped": UNWRAPPED,
     "rewritten": UNWRAPPED
-    | {"transforms.u.delete.tombstone.handling.mode": "rewrite", "transforms.u.add.fields": "op,lsn,table"},
+    | {
+        "transforms.u.delete.tombstone.handling.mode": "rewrite",
+        "transforms.u.add.fields": "op,lsn,table,source.ts_ms",
+    },
     "spelled": {
         "decimal.handling.mode": "string",
         "column.propagate.source.type": ".*",
