@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from headrace.contracts import Reject
 from headrace.formats.source_values import JsonText, Outlier, SourceNaN
 from headrace.formats.values import SchemaDecimal
 
@@ -89,4 +90,6 @@ def document(text: str) -> JsonText:
 
 
 def point(value: Mapping[str, Any]) -> str:
+    if value.get("srid"):
+        raise Reject("a point would lose its SRID. Send the envelope, from which it is stored as JSON")
     return f"({double(value['x'])!r},{double(value['y'])!r})"

@@ -57,6 +57,7 @@ def _in_units(name: str, kind: Kind, source_type: str, convert: Callable[..., An
 
 _TIMESTAMP, _TIME = "timestamp without time zone", "time without time zone"
 _JSON = _as(Kind.JSON, "jsonb")
+_POINT = _as(Kind.TEXT, "point", scalars.point)
 _PLAIN: Mapping[str, Reading] = {
     "boolean": _as(Kind.BOOLEAN, "boolean"),
     "int8": _as(Kind.INTEGER, "smallint"),
@@ -91,7 +92,8 @@ _BY_CONNECTOR: Mapping[tuple[str, str], Reading] = {
     # Its TIME goes from -838 to 838 hours.
     ("mysql", "io.debezium.time.MicroTime"): _NAMED["io.debezium.time.MicroDuration"],
     ("mariadb", "io.debezium.time.MicroTime"): _NAMED["io.debezium.time.MicroDuration"],
-    ("postgresql", "io.debezium.data.geometry.Point"): _as(Kind.TEXT, "point", scalars.point),
+    ("postgresql", "io.debezium.data.geometry.Point"): _POINT,
+    ("", "io.debezium.data.geometry.Point"): _POINT,  # An unwrapped row's schema names no connector.
 }
 # Types that travel as plain text. Only column.propagate.source.type tells them apart.
 _PROPAGATED: Mapping[str, Reading] = {

@@ -305,3 +305,11 @@ def test_plain_json_points_to_the_format_once(caplog):
 def test_its_options_are_for_it_alone():
     with pytest.raises(ConfigError, match="cdc means nothing to format=json"):
         decoder(format="json", cdc="history")
+
+
+def test_an_unwrapped_point_is_a_point_unless_it_has_an_srid():
+    table = Table("places", field("id", "int32"), of_data("geometry.Point", "struct"))
+    plain, placed = (table.unwrapped({"id": 1, "v": {"x": 1.0, "y": 2.5, "srid": s}}) for s in (None, 4326))
+    assert read((table.key(id=1), plain))[0][0] == [{"id": 1, "v": "(1.0,2.5)"}]
+    with pytest.raises(Reject, match="SRID"):
+        read((table.key(id=1), placed))
