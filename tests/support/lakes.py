@@ -16,7 +16,7 @@ class DeltaLake:
         self.place, self.environment = str(place), dict(environment or {})
         self.url = f"delta+{place}" if environment else f"delta:///{place}"
         self.folder = None if environment else Path(place)
-        self._storage = environment and {
+        self.storage = environment and {
             "aws_endpoint_url": environment["AWS_ENDPOINT_URL_S3"],
             "aws_region": environment["AWS_REGION"],
             "aws_access_key_id": environment["AWS_ACCESS_KEY_ID"],
@@ -31,7 +31,7 @@ class DeltaLake:
         if self.folder and not (self.folder / "_delta_log").exists():
             return None
         try:
-            return DeltaTable(self.place, version, storage_options=self._storage)
+            return DeltaTable(self.place, version, storage_options=self.storage)
         except TableNotFoundError:
             return None
 
@@ -61,7 +61,7 @@ class DeltaLake:
         from deltalake import write_deltalake
 
         rows = pa.Table.from_pylist(rows, pa.schema(self.table().schema().to_arrow()))
-        write_deltalake(self.place, rows, mode="append", storage_options=self._storage)
+        write_deltalake(self.place, rows, mode="append", storage_options=self.storage)
 
     def delete(self, where):
         self.table().delete(where)
@@ -102,6 +102,7 @@ class IcebergLake(DeltaLake):
         warehouse = settings.get("warehouse", "")
         is_local = warehouse.startswith("file://")
         self.folder = Path(warehouse.removeprefix("file://"), *table.split(".")) if is_local else None
+        self.storage = {key: value for key, value in settings.items() if key.startswith("s3.")} or None
         self._catalog = None
 
     @classmethod

@@ -24,7 +24,9 @@ AT = "2026-01-31T23:30:00.000001-02:00"
 
 def with_polars(lake):
     frame = (
-        pl.scan_delta(lake.place) if lake.name == "delta" else pl.scan_iceberg(lake.table().metadata_location)
+        pl.scan_delta(lake.place, storage_options=lake.storage)
+        if lake.name == "delta"
+        else pl.scan_iceberg(lake.table().metadata_location, storage_options=lake.storage)
     )
     return frame.sort("id").collect().to_dicts()
 
