@@ -3,10 +3,13 @@
 import json
 import signal
 
+import pytest
+
 from headrace.testing import audit
 from integration_tests.harness import Feed
 
 
+@pytest.mark.long
 def test_it_outlasts_kills(kafka, command, postgres_store, tmp_path):
     def rows():
         files = sorted(tmp_path.glob("events/*.ndjson"))

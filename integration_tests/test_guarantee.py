@@ -196,6 +196,9 @@ def test_a_pipeline_frozen_inside_its_transaction_is_killed_and_replaced(command
 
 
 @pytest.mark.parametrize("store", ["postgresql"], indirect=True)
+@pytest.mark.parametrize(
+    "broker", ["kafka", "nats", pytest.param("pulsar", marks=pytest.mark.long)], indirect=True
+)
 def test_outlasts_a_killed_database_and_a_killed_broker(command, feed, store, postgres, broker):
     runner = run(command, feed, store, fault="slow")
     feed.send(6000)

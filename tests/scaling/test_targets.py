@@ -25,6 +25,7 @@ def default_on(load):
     return by_default(CASES[load])
 
 
+@pytest.mark.long
 def test_follows_the_daily_cycle_cheaply_and_promptly():
     assert default_on("daily cycle").cost <= 1.4
     assert default_on("daily cycle").p99_delay_s < 60
