@@ -24,6 +24,7 @@ log = logging.getLogger("headrace")
 # A dead letter whose partition starts with it was on its way out, and a replay puts it back in the outbox.
 EMITTED_PREFIX = "emit:"
 _SHORTEST_POLL_S, _LONGEST_POLL_S = 0.02, 0.25
+_START_RETRIES, _START_RETRY_S = 10, 0.5
 # Well inside NATS's window for duplicates, so that a relay that was frozen for longer sends no further.
 _CALL_TIMEOUT_S = 30.0
 
@@ -91,16 +92,14 @@ class _Target:
         self.outage = Outage(f"{plan.name} relay", str(self._url))
 
     async def start(self) -> None:
-        epoch, _ = await self._write(lambda: self._records.reserve(self._name, 0))
-        for queue in await self._read(self._records.queues):
-            if (queue.epoch, queue.target) == (epoch, self._name):
-                try:
-                    await self._open(queue)
-                except _LeaseLost:
-                    pass
-                except Unavailable as error:  # The outbox is there to outlast this.
-                    await self._drop_emitter()
-                    self.outage.begin(error, Step.PUBLISH)
+        for queue in await self._own_queues():
+            try:
+                await self._open(queue)
+            except _LeaseLost:
+                pass
+            except Unavailable as error:  # The outbox is there to outlast this.
+                await self._drop_emitter()
+                self.outage.begin(error, Step.PUBLISH)
 
     async def run(self, stop: asyncio.Event) -> None:
         poll_s = _SHORTEST_POLL_S
@@ -136,6 +135,19 @@ class _Target:
                     await self._write(lambda: self._records.release(self._owner))
         finally:
             await self._thread.close()
+
+    async def _own_queues(self) -> list[Queue]:
+        """Those of this epoch. As in the rest of a start, a database that restarts is waited for."""
+
+        def find() -> list[Queue]:
+            epoch, _ = self._records.reserve(self._name, 0)
+            return [q for q in self._records.queues() if (q.epoch, q.target) == (epoch, self._name)]
+
+        for _ in range(_START_RETRIES):
+            with suppress(Unavailable):
+                return await self._write(find)
+            await asyncio.sleep(_START_RETRY_S)
+        return await self._write(find)
 
     async def _relay(self, queue: Queue) -> None:
         if queue.relayed < (sent := self._recorded.get(queue.epoch, 0)):  # A failover has lost commits.

@@ -10,6 +10,7 @@ import pytest
 import headrace
 from headrace.testing import run_handler
 from headrace.testing.memory.emitter import MemoryEmitter
+from headrace_checkpoint.metastore.emitted import EmittedRecords
 from tests.support import Store, operate, reset, send, soon
 
 
@@ -57,6 +58,19 @@ async def test_only_what_commits_is_emitted(ingest, memory, store):
     send(memory, range(5))
     await finish(ingest(handler, on_error="dead_letter"))
     assert (emitted(memory), store.count("headrace_outbox")) == ([0, 1, 3, 4], 0)
+
+
+async def test_its_start_outlasts_a_database_that_restarts(ingest, memory, monkeypatch):
+    reserve = EmittedRecords.reserve
+
+    def fail_once(*arguments):
+        monkeypatch.setattr(EmittedRecords, "reserve", reserve)
+        raise headrace.Unavailable("the server closed the connection")
+
+    monkeypatch.setattr(EmittedRecords, "reserve", fail_once)
+    send(memory, range(3))
+    await finish(ingest())
+    assert (emitted(memory), EmittedRecords.reserve) == ([0, 1, 2], reserve)
 
 
 async def test_each_named_topic_gets_its_own(ingest, memory):
