@@ -31,7 +31,7 @@ def to_arrow(changes: Changes, converter: Converter, layout: Layout, table: Lake
     rows = pa.Table.from_batches([converter.batch(changes.rows)])
     if not layout.partitions:
         return rows
-    rows, causes = _with_partitions(rows, changes, layout, table)
+    rows, causes = _with_partitions(rows, changes.numbers, layout, table)
     if not causes:
         return rows
     changes.reject(causes)
@@ -47,7 +47,7 @@ def _numbered(
     batch, numbers = converter.merged(changes)
     rows = pa.Table.from_batches([batch])
     if layout.partitions:
-        rows, causes = _with_partitions(rows, Changes(numbers=numbers), layout, table)
+        rows, causes = _with_partitions(rows, numbers, layout, table)
         if causes:
             changes.reject(causes)
             kept = [number not in causes for number in numbers]
@@ -56,13 +56,13 @@ def _numbered(
 
 
 def _with_partitions(
-    rows: pa.Table, changes: Changes, layout: Layout, table: LakeTable
+    rows: pa.Table, numbers: Sequence[int], layout: Layout, table: LakeTable
 ) -> tuple[pa.Table, dict[int, str]]:
     """With a cause for each record that no partition can hold, by its number."""
     rows, causes = layout.with_derived(cast_table(rows, layout.schema))
     if not table.partitions_by_empty_text:
         causes |= layout.empty_partitions(rows)
-    return rows, {changes.numbers[index]: cause for index, cause in causes.items()}
+    return rows, {numbers[index]: cause for index, cause in causes.items()}
 
 
 def reject_unfit(changes: Changes, layout: Layout, table: LakeTable) -> None:
@@ -71,7 +71,7 @@ def reject_unfit(changes: Changes, layout: Layout, table: LakeTable) -> None:
     if changes.rows and layout.partitions:
         rows = pa.Table.from_batches([Converter(changes.columns).batch(changes.rows)])
         sources = rows.select([name for name in rows.column_names if name in layout.sources])
-        changes.reject(_with_partitions(sources, changes, layout, table)[1])
+        changes.reject(_with_partitions(sources, changes.numbers, layout, table)[1])
 
 
 def require_accepted(held: Layout | None, now: Layout) -> None:
