@@ -2,7 +2,8 @@
 
 import importlib
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 SWITCH = "HEADRACE_KERNEL"
 
@@ -26,9 +27,24 @@ is_active = _WHY_NOT is None
 if TYPE_CHECKING or is_active:
     from . import _native as native
 
+    Sequence.register(native.Payloads)
+
+PayloadList: TypeAlias = "native.Payloads | list[bytes | None]"
+
+
+def copy_of(payloads: Sequence[bytes | None]) -> PayloadList:
+    """One that can be extended. Payloads that are no objects yet stay so."""
+    return payloads[:] if is_active and isinstance(payloads, native.Payloads) else list(payloads)
+
+
+def size_of(payloads: Sequence[bytes | None]) -> int:
+    if is_active and isinstance(payloads, native.Payloads):
+        return payloads.size_bytes()
+    return sum(map(len, filter(None, payloads)))
+
 
 def describe() -> str:
     return "native kernel" if is_active else f"pure Python, no kernel: {_WHY_NOT}"
 
 
-__all__ = ["SWITCH", "describe", "is_active", "native"]
+__all__ = ["SWITCH", "PayloadList", "copy_of", "describe", "is_active", "native", "size_of"]

@@ -171,6 +171,21 @@ async def test_a_damaged_batch_is_named_and_its_neighbours_are_stored(kafka, sto
     kafka.delete_topic(feed.topic)
 
 
+async def test_a_batch_whose_offset_is_damaged_hides_none_after_it(kafka, store):
+    feed = hundreds(kafka, 5)
+    [segment] = segments(feed)
+    with segment.open("r+b") as file:
+        file.seek(start := list(headers_in(file.read()))[1].start)
+        file.write((356).to_bytes(8))
+        file.flush()
+        await stops(feed.url(), store, headrace.HeadraceError, f"offsets of {feed.topic}-0 fall")
+        file.seek(start)
+        file.write((100).to_bytes(8))
+    await catch_up(feed.url(), store)
+    assert ids(store) == list(range(500))
+    kafka.delete_topic(feed.topic)
+
+
 async def test_a_header_whose_name_is_not_text_stops_nothing(kafka, store):
     class Raw(str):
         def encode(self, *_):

@@ -21,7 +21,7 @@ class Sequences:
     @classmethod
     def of(cls, numbers: Iterable[int]) -> "Sequences":
         blocks: dict[int, int] = {}
-        for first, last in _runs(sorted(numbers)):
+        for first, last in _runs(numbers):
             for block in range(first // BLOCK_BITS, last // BLOCK_BITS + 1):
                 base = block * BLOCK_BITS
                 low, high = max(first - base, 0), min(last - base, BLOCK_BITS - 1)
@@ -82,8 +82,11 @@ class Sequences:
             yield first, through
 
 
-def _runs(ordered: list[int]) -> Iterator[tuple[int, int]]:
-    if not ordered:
+def _runs(numbers: Iterable[int]) -> Iterator[tuple[int, int]]:
+    if isinstance(numbers, range) and numbers and numbers.step == 1:
+        yield numbers[0], numbers[-1]
+        return
+    if not (ordered := sorted(numbers)):
         return
     first = last = ordered[0]
     for number in ordered:

@@ -7,6 +7,7 @@ from typing import Any, cast
 from aiokafka import TopicPartition
 
 from headrace import RECORD_OVERHEAD_BYTES, Chunk, Envelope, Mark
+from headrace_kernel import size_of
 
 from ._client.records import Records, no_records, values_of
 from .partitions import name_of, position_before
@@ -25,9 +26,10 @@ class Taken:
         """Returns about what they weigh. For records just read, which are still in the CPU's cache."""
         payloads = values_of(records)
         self._records += records
-        self._payloads += payloads
+        if not isinstance(self._records, Records):
+            self._payloads += payloads
         beside = RECORD_OVERHEAD_BYTES + _envelope(records[0]).size_bytes() if records else 0
-        return sum(map(len, filter(None, payloads))) + len(records) * beside
+        return size_of(payloads) + len(records) * beside
 
     @property
     def records(self) -> Sequence[Any]:
@@ -48,7 +50,7 @@ class Taken:
                 if is_dense
                 else list(zip(map(_offset, records)))
             ),
-            payloads=self._payloads,
+            payloads=records.values if isinstance(records, Records) else self._payloads,
             messages=records,
             open_envelope=_envelope,
             through=position_before(reached),

@@ -65,6 +65,13 @@ def fetch_failure(code: int, partition: str, offset: int) -> HeadraceError:
     return (Unavailable if code in RETRIABLE else HeadraceError)(f"{said}. See the broker's log.")
 
 
+def out_of_order(partition: str, offset: int) -> HeadraceError:
+    return HeadraceError(
+        f"the offsets of {partition} fall somewhere after {offset}, so the broker's copy is damaged. Elect "
+        "another replica, or restore that segment."
+    )
+
+
 def unreadable(partition: str, first: int, last: int, error: Exception) -> HeadraceError:
     if remedy := _REMEDIES.get(type(error)):
         return ConfigError(f"offset {first} of {partition} cannot be read: {error}. {remedy}")

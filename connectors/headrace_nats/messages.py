@@ -6,9 +6,11 @@ A reply subject is `$JS.ACK[.domain.account].stream.durable.deliveries.sequence.
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from itertools import repeat
 from operator import itemgetter
 
-from headrace import Envelope, Position
+import headrace_kernel
+from headrace import Envelope
 
 from ._client.wire import Message
 
@@ -17,9 +19,12 @@ _SHORT_FORM = 9
 reply_of = itemgetter(1)
 
 
-def positions_of(messages: Iterable[Message]) -> list[Position]:
-    replies = (reply.split(b".") for _, reply, _ in messages)
-    return [(int(tokens[5 if len(tokens) == _SHORT_FORM else 7]),) for tokens in replies]
+def sequences_of(messages: Iterable[Message]) -> list[int]:
+    replies = list(map(reply_of, messages))
+    if headrace_kernel.is_active and (sequences := headrace_kernel.native.sequences_of(replies)):
+        return sequences
+    split = map(bytes.split, replies, repeat(b"."))
+    return [int(tokens[5 if len(tokens) == _SHORT_FORM else 7]) for tokens in split]
 
 
 def stored_of(message: Message) -> tuple[int, int, int]:

@@ -104,7 +104,10 @@ class Puller(Listener):
 
     def take(self, max_bytes: int | None = None) -> tuple[list[Message], list[bytes]]:
         count = len(self.messages)
-        if max_bytes is not None:
+        if (
+            max_bytes is not None
+            and max_bytes < sum(map(len, self._payloads)) + count * RECORD_OVERHEAD_BYTES
+        ):
             sizes = map(RECORD_OVERHEAD_BYTES.__add__, map(len, self._payloads))
             count = bisect.bisect_left(list(itertools.accumulate(sizes)), max_bytes) + 1
         taken = self.messages[:count], self._payloads[:count]

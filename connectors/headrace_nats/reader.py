@@ -10,13 +10,13 @@ import itertools
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
-from headrace import Checkpoint, Chunk, Context, HeadraceError, Reader
+from headrace import Checkpoint, Chunk, Context, HeadraceError, Position, Reader
 
 from ._client.wire import Message
 from .connection import Connection
 from .durable import ACK, IN_PROGRESS, NAK, Durable, DurableState
 from .floor import Floor
-from .messages import envelope, positions_of, reply_of, stored_of
+from .messages import envelope, reply_of, sequences_of, stored_of
 from .pulls import Puller
 from .stream import Stream
 
@@ -116,10 +116,10 @@ class NatsReader(Reader):
         if self._has_risen() and not self._puller.messages:
             self._told = self._floor.value
             through = (self._told,)
-        floor, positions = self._floor, positions_of(messages)
+        floor, sequences = self._floor, sequences_of(messages)
         if messages:
             self._held[id(messages)] = messages
-            sequence, stored_ns, _ = stored_of(messages[positions.index(max(positions))])
+            sequence, stored_ns, _ = stored_of(messages[sequences.index(max(sequences))])
             if sequence > floor.evidence.sequence:
                 floor.evidence = floor.evidence._replace(sequence=sequence, stored_ns=stored_ns)
         elif not (through or floor.has_news):
@@ -128,7 +128,7 @@ class NatsReader(Reader):
         chunk = Chunk(
             topic=self._stream.name,
             partition=self._stream.name,
-            positions=positions,
+            positions=_positions(sequences),
             payloads=payloads,
             messages=messages,
             open_envelope=envelope,
@@ -139,7 +139,7 @@ class NatsReader(Reader):
 
     def _held_sequences(self) -> set[int]:
         held = itertools.chain(self._puller.messages, *self._held.values())
-        return {position[0] for position in positions_of(held)}
+        return set(sequences_of(held))
 
     async def _keep_alive(self) -> None:
         """Nothing waits more than half of `ack_wait`, and a batch that is published soon costs nothing."""
@@ -170,6 +170,12 @@ class NatsReader(Reader):
                 # First, or our own pull would get them again.
                 await self._puller.finish()
                 await self._durable.reply(NAK, _replies([*self._held.values(), self._puller.messages]))
+
+
+def _positions(sequences: list[int]) -> Sequence[Position]:
+    if sequences and sequences == list(range(sequences[0], sequences[0] + len(sequences))):
+        return Chunk.consecutive(sequences[0], len(sequences))
+    return list(zip(sequences))
 
 
 def _replies(lists: Iterable[Sequence[Message]]) -> Iterator[bytes]:

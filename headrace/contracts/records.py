@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from headrace_checkpoint import DeadLetter, Mark, Position
 from headrace_checkpoint.metastore.dead_letters import WriterSchema
+from headrace_kernel import size_of
 
 T = TypeVar("T")
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ class Chunk:
 
     def payload_bytes(self) -> int:
         if (size := self._payload_bytes) is None:
-            size = sum(map(len, filter(None, self.payloads)))
+            size = size_of(self.payloads)
             object.__setattr__(self, "_payload_bytes", size)
         return size
 

@@ -86,7 +86,8 @@ def _admit_shared(received: Sequence[Chunk], checkpoint: Checkpoint) -> tuple[li
 
 
 def _unseen(chunk: Chunk, checkpoint: Checkpoint, held: Sequences) -> tuple[Chunk, Sequences]:
-    numbers = list(map(itemgetter(0), chunk.positions))
+    positions = chunk.positions
+    numbers = positions.numbers if isinstance(positions, Consecutive) else list(map(itemgetter(0), positions))
     sequences = Sequences.of(numbers)
     is_new = checkpoint.accepts(
         CheckpointDelta(epoch=checkpoint.epoch, sequences={chunk.partition: sequences})

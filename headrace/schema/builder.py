@@ -168,14 +168,14 @@ class RowBuilder:
         layout: Layout,
         records: Records,
         start: int,
-        payloads: list[bytes | None],
+        payloads: Sequence[bytes | None],
         unplaced: list[Mapping[str, Any]],
         transformed: dict[int, Any],
         only: Sequence[int] | None = None,
     ) -> Changes:
         """The rows of all payloads, or `only` of those with these indexes."""
         if only is None:
-            quick, doubts = self._take_fast_path(layout, payloads, most_bytes=records.payload_bytes)
+            quick, doubts = self._take_fast_path(layout, list(payloads), most_bytes=records.payload_bytes)
         else:
             quick, doubts = [], only
         if not doubts:

@@ -43,7 +43,9 @@ class SliceEncoder:
             min(self._decoder.max_record_bytes, 2**31),
         )
 
-    def encode(self, start: int, payloads: list[bytes | None]) -> tuple[Encoded, dict[int, int]] | None:
+    def encode(
+        self, start: int, payloads: headrace_kernel.PayloadList
+    ) -> tuple[Encoded, dict[int, int]] | None:
         """The rows, and by its index the place among them of each payload in doubt. None if many are."""
         data, doubts = self._encoder.encode(payloads)
         if doubts and self._fast_path.add_writers(

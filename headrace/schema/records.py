@@ -6,6 +6,7 @@ from itertools import accumulate
 
 from headrace.contracts import Chunk
 from headrace_checkpoint import DeadLetter
+from headrace_kernel import PayloadList, copy_of
 
 # Few enough to stay in the processor's cache, and enough to outweigh Arrow's cost for each column of a slice.
 _SLICE_RECORDS, _SLICE_BYTES = 1024, 1 << 20
@@ -22,15 +23,18 @@ class Records:
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def slices(self, most: int = _SLICE_RECORDS) -> Iterator[tuple[int, list[bytes | None]]]:
+    def slices(self, most: int = _SLICE_RECORDS) -> Iterator[tuple[int, PayloadList]]:
         """The payloads, a few at a time, with the number of the first."""
         most = min(_SLICE_BYTES * len(self) // max(self.payload_bytes, 1) + 1, most)
         first = 0
-        some: list[bytes | None] = []
+        some: PayloadList = []
         for chunk in self._chunks:
             done = 0
             while more := chunk.payloads[done : done + most - len(some)]:
-                some += more
+                if some:
+                    some.extend(more)
+                else:
+                    some = copy_of(more)
                 done += len(more)
                 if len(some) == most:
                     yield first, some

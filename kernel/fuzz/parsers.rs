@@ -11,6 +11,7 @@ use headrace_kernel::columns::{Kind, Member, Object, Read, Scalar, Source, Type}
 use headrace_kernel::copy::CopyRows;
 use headrace_kernel::encoder::Encoder;
 use headrace_kernel::kafka::{Batch, Records};
+use headrace_kernel::nats;
 
 /// Of the output for one record: so much, and so much more for each of its bytes.
 const FREE_BYTES: usize = 512 << 10;
@@ -136,7 +137,7 @@ fn encode(case: &Case, payload: &[u8]) {
 
 fn split(data: &[u8]) {
     let mut records = Records::default();
-    assert!(records.add_plain(data, usize::MAX) <= data.len());
+    assert!(records.add_plain(data) <= data.len());
     // A fuzzer seldom finds a checksum, so these go without.
     let mut rest = data;
     while let Some(batch) = Batch::at(rest) {
@@ -149,8 +150,17 @@ fn split(data: &[u8]) {
     assert!(records.envelopes.get(offsets.len()).is_none());
 }
 
+fn cut(mut data: &[u8]) {
+    while let Some((message, size)) = nats::message(data) {
+        assert!(message.headers.len() + message.payload.len() < size);
+        nats::sequence(message.reply);
+        data = &data[size..];
+    }
+}
+
 libfuzzer_sys::fuzz_target!(|input: &[u8]| match input {
     [b'K', data @ ..] => split(data),
+    [b'N', data @ ..] => cut(data),
     [parser, case, body @ ..] =>
         encode(&CASES[usize::from(*case) % CASES.len()], &[&[*parser], body].concat()),
     _ => {}

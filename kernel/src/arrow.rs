@@ -142,11 +142,16 @@ impl Arrays {
 impl Output for Arrays {
     const TARGET: Target = Target::Arrow;
 
-    fn reserve(&mut self, rows: usize, _: usize) {
+    fn reserve(&mut self, rows: usize, payload_bytes: usize) {
+        let variable = self.columns.iter().filter(|array| array.layout == Layout::Variable).count();
         for array in &mut self.columns {
             match array.layout {
                 Layout::Bytes8 => array.values.reserve(8 * rows),
-                Layout::Variable | Layout::List => array.offsets.reserve(4 * rows),
+                Layout::List => array.offsets.reserve(4 * rows),
+                Layout::Variable => {
+                    array.offsets.reserve(4 * rows);
+                    array.values.reserve(payload_bytes / variable);
+                }
                 _ => {}
             }
         }

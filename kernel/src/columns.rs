@@ -76,27 +76,55 @@ pub struct Member {
     pub takes_objects: bool,
 }
 
+/// A member's name as JSON has it, with its quotes and the colon.
+pub struct Label {
+    text: Vec<u8>,
+    /// Its first bytes, each with the mask of those that it has.
+    words: [(u64, u64); 3],
+}
+
+impl Label {
+    fn new(name: &str) -> Self {
+        let mut text = Vec::new();
+        crate::json::write_string(name.as_bytes(), &mut text);
+        text.push(b':');
+        let mut words = [(0, 0); 3];
+        for (at, &byte) in text.iter().enumerate().take(24) {
+            words[at / 8].0 |= u64::from(byte) << (at % 8 * 8);
+            words[at / 8].1 |= 0xff << (at % 8 * 8);
+        }
+        Self { text, words }
+    }
+
+    /// Its length, if `text` starts with it.
+    #[inline(always)]
+    pub fn starting(&self, text: &[u8]) -> Option<usize> {
+        let is_there = match text.first_chunk::<24>() {
+            Some(start) if self.text.len() <= 24 => {
+                let theirs = |at: usize| u64::from_le_bytes(std::array::from_fn(|byte| start[8 * at + byte]));
+                (0..3).fold(0, |any, at| any | (theirs(at) ^ self.words[at].0) & self.words[at].1) == 0
+            }
+            _ => text.starts_with(&self.text),
+        };
+        is_there.then_some(self.text.len())
+    }
+}
+
 pub struct Object {
     pub members: Vec<Member>,
     weight: usize,
     by_name: HashMap<Vec<u8>, usize>,
-    /// Each name as JSON has it, with its quotes.
-    quoted: Vec<Vec<u8>>,
+    labels: Vec<Label>,
     /// Which member came first last time, and which after each. Writers mostly keep to one order.
     successors: Vec<AtomicUsize>,
 }
 
 impl Object {
     pub fn new(members: Vec<Member>) -> Self {
-        let quote = |member: &Member| {
-            let mut quoted = Vec::new();
-            crate::json::write_string(member.name.as_bytes(), &mut quoted);
-            quoted
-        };
         Self {
             weight: members.iter().map(|member| member.to.weight()).sum(),
             by_name: members.iter().zip(0..).map(|(member, at)| (member.name.clone().into(), at)).collect(),
-            quoted: members.iter().map(quote).collect(),
+            labels: members.iter().map(|member| Label::new(&member.name)).collect(),
             successors: (0..=members.len()).map(AtomicUsize::new).collect(),
             members,
         }
@@ -106,11 +134,11 @@ impl Object {
         self.by_name.get(name).copied()
     }
 
-    /// The member that is likely to come next, and its quoted name. `after` is 0, or one more than a member.
+    /// The member that is likely to come next, and its label. `after` is 0, or one more than a member.
     #[inline]
-    pub fn expected(&self, after: usize) -> Option<(usize, &[u8])> {
+    pub fn expected(&self, after: usize) -> Option<(usize, &Label)> {
         let index = self.successors[after].load(Relaxed);
-        Some((index, self.quoted.get(index)?))
+        Some((index, self.labels.get(index)?))
     }
 
     pub fn expect(&self, after: usize, index: usize) {

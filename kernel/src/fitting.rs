@@ -20,10 +20,16 @@ impl Scalar {
         }
     }
 
+    /// For a column of integers.
+    #[inline(always)]
+    pub fn fitting_integer<'a>(&self, value: i64) -> Option<Cell<'a>> {
+        matches!(value >> (self.bits - 1), 0 | -1).then_some(Cell::Integer(value))
+    }
+
     #[inline]
     pub fn integer<'a>(&self, value: i64, row: &mut Row<'a>) -> Option<Cell<'a>> {
         match self.kind {
-            Kind::Integer => matches!(value >> (self.bits - 1), 0 | -1).then_some(Cell::Integer(value)),
+            Kind::Integer => self.fitting_integer(value),
             Kind::Float => {
                 let most = if self.bits == 64 { 1 << 53 } else { 1 << 24 };
                 (value.unsigned_abs() <= most).then_some(Cell::Float(value as f64))

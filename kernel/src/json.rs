@@ -1,11 +1,9 @@
 //! One JSON object to a row. It is strict, and doubts a repeated name at any depth.
 
 use crate::columns::{Kind, Object, Type};
-use crate::numbers::Number;
+use crate::numbers::{Number, ONES, short_integer};
 use crate::require;
 use crate::row::{Cell, Row};
-
-const ONES: u64 = u64::MAX / 255;
 
 /// Fill the row from a payload. `depth` is how many objects and arrays may lie one inside the other.
 pub fn read<'a>(payload: &'a [u8], root: &Object, depth: usize, row: &mut Row<'a>) -> Option<()> {
@@ -76,18 +74,25 @@ impl<'a> Parser<'a, '_> {
         Some(number)
     }
 
+    /// Pass the string whose quote is next, unless it has an escape.
+    #[inline(always)]
+    fn plain_string(&mut self) -> Option<&'a [u8]> {
+        let rest = &self.text[self.at + 1..];
+        let length = plain_length(rest);
+        require(*rest.get(length)? == b'"')?;
+        self.at += length + 2;
+        Some(&rest[..length])
+    }
+
     #[inline(always)]
     fn string(&mut self) -> Option<Cell<'a>> {
-        self.pass(b'"')?;
-        let rest = &self.text[self.at..];
-        let length = plain_length(rest);
-        if *rest.get(length)? == b'"' {
-            self.at += length + 1;
-            return Some(Cell::Borrowed(&rest[..length]));
+        require(self.peek()? == b'"')?;
+        if let Some(text) = self.plain_string() {
+            return Some(Cell::Borrowed(text));
         }
         self.is_compact = false;
         let start = self.row.scratch.len();
-        self.at += unescape(rest, &mut self.row.scratch)?;
+        self.at += 1 + unescape(&self.text[self.at + 1..], &mut self.row.scratch)?;
         Some(Cell::Made(start, self.row.scratch.len()))
     }
 
@@ -97,19 +102,16 @@ impl<'a> Parser<'a, '_> {
         let (mut goes_on, mut after) = (self.open(b'}')?, 0);
         while goes_on {
             self.peek()?;
-            let index = match object.expected(after) {
-                Some((index, quoted)) if self.word(quoted).is_some() => Some(index),
-                _ => {
-                    let name = self.string()?;
-                    let found = object.find(self.row.bytes(name));
-                    match found {
-                        Some(index) => object.expect(after, index),
-                        None => self.row.note_name(name)?,
-                    }
-                    found
+            let rest = &self.text[self.at..];
+            let expected =
+                object.expected(after).and_then(|(index, label)| Some((index, label.starting(rest)?)));
+            let index = match expected {
+                Some((index, length)) => {
+                    self.at += length;
+                    Some(index)
                 }
+                None => self.unexpected_name(object, after)?,
             };
-            self.pass(b':')?;
             let byte = self.peek()?;
             if let Some(index) = index {
                 let member = &object.members[index];
@@ -126,9 +128,43 @@ impl<'a> Parser<'a, '_> {
         self.row.close_names(names)
     }
 
+    /// Pass a name and its colon, and say which member it is.
+    #[inline(never)]
+    fn unexpected_name(&mut self, object: &Object, after: usize) -> Option<Option<usize>> {
+        let name = self.string()?;
+        let found = object.find(self.row.bytes(name));
+        match found {
+            Some(index) => object.expect(after, index),
+            None => self.row.note_name(name)?,
+        }
+        self.pass(b':').map(|()| found)
+    }
+
     /// Fill one cell from the value that starts with `byte`.
     #[inline(always)]
     fn value(&mut self, byte: u8, to: &Type, cell: usize, depth: usize) -> Option<()> {
+        // The two commonest cases come first, and stay in registers.
+        match to {
+            Type::Scalar(to) if to.kind == Kind::Integer => {
+                if let Some((integer, length)) = short_integer(&self.text[self.at..]) {
+                    self.at += length;
+                    self.row.cells[cell] = to.fitting_integer(integer)?;
+                    return Some(());
+                }
+            }
+            Type::Scalar(to) if to.kind == Kind::Text && to.length.is_none() && byte == b'"' => {
+                if let Some(text) = self.plain_string() {
+                    self.row.cells[cell] = Cell::Borrowed(text);
+                    return Some(());
+                }
+            }
+            _ => {}
+        }
+        self.any_value(byte, to, cell, depth)
+    }
+
+    #[inline(never)]
+    fn any_value(&mut self, byte: u8, to: &Type, cell: usize, depth: usize) -> Option<()> {
         self.row.cells[cell] = match (to, byte) {
             (Type::Parts(object), b'{') => self.object(object, 0, false, depth).map(|()| Cell::Null)?,
             (Type::Parts(_), _) => return None,
@@ -182,7 +218,13 @@ impl<'a> Parser<'a, '_> {
             b'n' => self.word(b"null"),
             b't' => self.word(b"true"),
             b'f' => self.word(b"false"),
-            _ => self.number().map(drop),
+            _ => match short_integer(&self.text[self.at..]) {
+                Some((_, length)) => {
+                    self.at += length;
+                    Some(())
+                }
+                None => self.number().map(drop),
+            },
         }
     }
 

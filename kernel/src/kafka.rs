@@ -85,7 +85,7 @@ pub struct Envelope<'a> {
     pub headers: Vec<Header<'a>>,
 }
 
-/// All but the values of some records. It is a copy, so that it does not keep a whole answer in memory.
+/// All but the values of some records.
 #[derive(Default)]
 pub struct Envelopes {
     places: Vec<Place>,
@@ -124,15 +124,14 @@ pub struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    /// Add the plain batches that `data` starts with, until `most_bytes` are passed. Returns their size.
-    pub fn add_plain(&mut self, data: &'a [u8], most_bytes: usize) -> usize {
+    /// Add the plain batches that `data` starts with. Returns their size.
+    pub fn add_plain(&mut self, data: &'a [u8]) -> usize {
         let mut size = 0;
-        while size < most_bytes {
-            let batch = Batch::at(&data[size..]).filter(|batch| batch.is_plain() && batch.is_intact());
-            match batch.and_then(|batch| self.add(&batch, batch.body()).map(|()| batch.size())) {
-                Some(added) => size += added,
-                None => break,
+        while let Some(batch) = Batch::at(&data[size..]) {
+            if !(batch.is_plain() && batch.is_intact()) || self.add(&batch, batch.body()).is_none() {
+                break;
             }
+            size += batch.size();
         }
         size
     }

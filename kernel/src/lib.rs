@@ -1,4 +1,4 @@
-//! Headrace's loops over bytes: Kafka batches to records, and JSON or Avro to binary COPY or Arrow buffers.
+//! Headrace's loops over bytes: what brokers send to records, and JSON or Avro to binary COPY or Arrow.
 //!
 //! The kernel judges no record. `None` from any function means "in doubt": the record or the batch then goes
 //! to the Python path, which is the definition. So doubting too much only costs time, and vouching for
@@ -12,7 +12,10 @@ pub mod encoder;
 mod fitting;
 mod json;
 pub mod kafka;
+pub mod nats;
 mod numbers;
+#[cfg(feature = "python")]
+mod payloads;
 #[cfg(feature = "python")]
 mod python;
 pub mod row;

@@ -3,6 +3,7 @@
 use crate::columns::Scalar;
 use crate::require;
 
+pub const ONES: u64 = u64::MAX / 255;
 const MOST_DIGITS: usize = 100;
 const MOST_EXPONENT_DIGITS: usize = 3;
 /// A double tells any two numbers of this many digits apart, and a single any two of that many.
@@ -22,6 +23,26 @@ pub struct Number<'a> {
 #[inline]
 pub fn leading_digits(text: &[u8]) -> &[u8] {
     &text[..text.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len())]
+}
+
+/// The integer of up to seven digits that `text` starts with, and its length. No branch depends on the digits.
+#[inline(always)]
+pub fn short_integer(text: &[u8]) -> Option<(i64, usize)> {
+    let sign = usize::from(*text.first()? == b'-');
+    let word = u64::from_le_bytes(*text[sign..].first_chunk()?);
+    let digits = word ^ (ONES * u64::from(b'0'));
+    // The lowest bit that is set is in the first byte that is no digit.
+    let count = ((digits.wrapping_add(ONES * 0x76) | digits) & (ONES * 0x80)).trailing_zeros() / 8;
+    require((1..8).contains(&count))?;
+    let next = (word >> (8 * count)) as u8;
+    let has_leading_zero = (digits as u8 == 0) & (count as usize + sign > 1);
+    require(!(has_leading_zero | (next == b'.') | (next | 0x20 == b'e')))?;
+    // Neighbours are joined into numbers of two digits, then four, then eight.
+    let ones = digits << (64 - 8 * count);
+    let twos = (ones * 10 + (ones >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (twos * 100 + (twos >> 16)) & 0x0000_ffff_0000_ffff;
+    let size = i64::from((fours * 10_000 + (fours >> 32)) as u32);
+    Some((if sign == 1 { -size } else { size }, sign + count as usize))
 }
 
 impl<'a> Number<'a> {

@@ -10,6 +10,8 @@ use crate::columns::{Kind, Member, Object, Read, Scalar, Source, Type};
 use crate::copy::CopyRows;
 use crate::encoder::{self, Doubt};
 use crate::kafka::{self, Batch, Records};
+use crate::nats;
+use crate::payloads::Payloads;
 
 /// For less, getting the lock back would take longer than the work.
 const FEWEST_BYTES_UNLOCKED: usize = 16 << 10;
@@ -166,12 +168,17 @@ impl Encoder {
         self.encoder.has_writer(prefix)
     }
 
-    fn encode<'py>(&self, payloads: &Bound<'py, PyList>) -> PyResult<(Bound<'py, PyAny>, Vec<Doubt>)> {
+    fn encode<'py>(&self, payloads: &Bound<'py, PyAny>) -> PyResult<(Bound<'py, PyAny>, Vec<Doubt>)> {
         let py = payloads.py();
-        // The tuple keeps the payloads alive, whatever another thread does to the list.
-        let kept = payloads.to_tuple();
-        let payloads: Vec<&[u8]> =
-            kept.iter_borrowed().map(|each| each.extract().unwrap_or_default()).collect();
+        // Either keeps the payloads alive, whatever another thread does.
+        let (borrowed, copied);
+        let payloads: Vec<&[u8]> = if let Ok(payloads) = payloads.cast::<Payloads>() {
+            borrowed = payloads.try_borrow()?;
+            borrowed.values(py).map(Option::unwrap_or_default).collect()
+        } else {
+            copied = payloads.cast::<PyList>()?.to_tuple();
+            copied.iter_borrowed().map(|each| each.extract().unwrap_or_default()).collect()
+        };
         let bytes = payloads.iter().map(|payload| payload.len()).sum();
         match &self.blank {
             Blank::Copy(blank) => {
@@ -203,28 +210,59 @@ impl Envelopes {
     }
 }
 
-type Split<'py> = Option<(Bound<'py, PyList>, Envelopes, i64, usize)>;
+type Split = Option<(Payloads, Envelopes, i64, usize)>;
 
-fn split_to_python<'py>(py: Python<'py>, records: Records, size: usize) -> PyResult<Split<'py>> {
-    if size == 0 {
+#[pyfunction]
+fn split_plain(answer: Bound<PyBytes>, start: usize) -> PyResult<Split> {
+    let (py, whole) = (answer.py(), answer.as_bytes());
+    let (data, mut records) = (whole.get(start..).unwrap_or_default(), Records::default());
+    let size = unlocked(py, data.len(), || records.add_plain(data));
+    let payloads = match size {
+        0 => return Ok(None),
+        // Or a few records among aborted ones would each keep a whole answer in memory.
+        _ if size < whole.len() / 2 => {
+            Payloads::within(PyBytes::new(py, &data[..size]), data, &records.values)?
+        }
+        _ => Payloads::within(answer.clone(), whole, &records.values)?,
+    };
+    Ok(Some((payloads, Envelopes(records.envelopes), records.next_offset, size)))
+}
+
+#[pyfunction]
+fn split_batch(whole: Bound<PyBytes>, body: Option<Bound<PyBytes>>) -> PyResult<Split> {
+    let Some(batch) = Batch::at(whole.as_bytes()) else { return Ok(None) };
+    let (buffer, mut records) = (body.as_ref().unwrap_or(&whole), Records::default());
+    let body = body.as_ref().map_or(batch.body(), |body| body.as_bytes());
+    if unlocked(whole.py(), body.len(), || records.add(&batch, body)).is_none() {
         return Ok(None);
     }
-    Ok(Some((PyList::new(py, records.values)?, Envelopes(records.envelopes), records.next_offset, size)))
+    let payloads = Payloads::within(buffer.clone(), buffer.as_bytes(), &records.values)?;
+    Ok(Some((payloads, Envelopes(records.envelopes), records.next_offset, batch.size())))
 }
 
 #[pyfunction]
-fn split_plain<'py>(py: Python<'py>, data: &[u8], start: usize, most_bytes: usize) -> PyResult<Split<'py>> {
-    let (data, mut records) = (data.get(start..).unwrap_or_default(), Records::default());
-    let size = unlocked(py, data.len(), || records.add_plain(data, most_bytes));
-    split_to_python(py, records, size)
+fn cut_messages(
+    data: &[u8],
+    start: usize,
+    messages: Bound<PyList>,
+    payloads: Bound<PyList>,
+) -> PyResult<usize> {
+    let (py, mut at) = (messages.py(), start.min(data.len()));
+    let mut subject = PyBytes::new(py, b"");
+    while let Some((message, size)) = nats::message(&data[at..]) {
+        if subject.as_bytes() != message.subject {
+            subject = PyBytes::new(py, message.subject);
+        }
+        messages.append((&subject, message.reply, message.headers))?;
+        payloads.append(message.payload)?;
+        at += size;
+    }
+    Ok(at)
 }
 
 #[pyfunction]
-fn split_batch<'py>(py: Python<'py>, batch: &[u8], body: Option<&[u8]>) -> PyResult<Split<'py>> {
-    let Some(batch) = Batch::at(batch) else { return Ok(None) };
-    let (body, mut records) = (body.unwrap_or(batch.body()), Records::default());
-    let added = unlocked(py, body.len(), || records.add(&batch, body));
-    split_to_python(py, records, added.map_or(0, |()| batch.size()))
+fn sequences_of(replies: Vec<Bound<PyBytes>>) -> Option<Vec<u64>> {
+    replies.iter().map(|reply| nats::sequence(reply.as_bytes())).collect()
 }
 
 #[pyfunction]
@@ -235,5 +273,7 @@ fn is_intact(batch: &[u8]) -> bool {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Encoder, Envelopes, is_intact, split_batch, split_plain};
+    use super::{
+        Encoder, Envelopes, Payloads, cut_messages, is_intact, sequences_of, split_batch, split_plain,
+    };
 }

@@ -100,14 +100,9 @@ impl<'a> Row<'a> {
     }
 
     /// Note a name of the innermost open object.
-    #[inline]
+    #[inline(always)]
     pub fn note_name(&mut self, name: Cell<'a>) -> Option<()> {
-        let name = self.bytes(name);
-        let mix = |hash: u64, part: &[u8]| {
-            let word = part.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
-            (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-        };
-        self.names.push(name.chunks(8).fold(0, mix) ^ name.len() as u64);
+        self.names.push(hash(self.bytes(name)));
         require(self.names.len() <= MOST_CELLS)
     }
 
@@ -124,4 +119,19 @@ impl<'a> Row<'a> {
         self.names.truncate(first);
         require(!repeats)
     }
+}
+
+/// Every byte counts, and some count twice: words that overlap need no loop over the last few.
+#[inline(always)]
+fn hash(name: &[u8]) -> u64 {
+    let mix = |hash: u64, word: u64| (hash.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let last = if let Some(&last) = name.last_chunk() {
+        let words = name.chunks_exact(8).filter_map(|word| word.first_chunk());
+        words.fold(u64::from_le_bytes(last), |hash, &word| mix(mix(0, hash), u64::from_le_bytes(word)))
+    } else if let (Some(&first), Some(&last)) = (name.first_chunk(), name.last_chunk()) {
+        u64::from(u32::from_le_bytes(first)) << 32 | u64::from(u32::from_le_bytes(last))
+    } else {
+        name.iter().fold(0, |word, &byte| word << 8 | u64::from(byte))
+    };
+    mix(mix(0, name.len() as u64), last)
 }

@@ -173,3 +173,22 @@ def test_tiny_items_of_a_wide_type_are_left_to_python():
     wide = Type(kind=Kind.STRUCT, fields=tuple((f"f{n}", INTEGER) for n in range(100)))
     sent = [json.dumps({"v": [None] * count}).encode() for count in (10, 1000)]
     assert vouched_for([column("v", Type(kind=Kind.ARRAY, item=wide))], sent) == sent[:1]
+
+
+def test_integers_and_names_of_each_length_wherever_they_lie():
+    """Short ones are read a word at a time, if the payload goes on for that long."""
+    numbers = [
+        f"{sign}{digits[:count]}"
+        for sign in ("", "-")
+        for digits in ("987654321", "100000000", "09")
+        for count in range(1, 10)
+    ]
+    values = [number + tail for number in numbers for tail in ("", ".0", "e1", "E1", ":", "/", "é")]
+    for length in range(1, 26):
+        name, other = "n" * length, "n" * (length - 1) + "m"
+        columns = [column(name, INTEGER), column(other, JSON), column("t", TEXT)]
+        pairs = [f'"{name}":{value}' for value in (values if length == 1 else values[:1])]
+        pairs += [pair.replace(name, other, 1) for pair in pairs] + [f'"{other}":{{"{name}":1,"{name}":1}}']
+        pairs += [f'"{other}":{{"{name}":1,"{other}":1}}']
+        sent = [f"{{{pair}{rest}}}".encode() for pair in pairs for rest in ("", f',"t":"{"x" * 30}"')]
+        assert {sent[0], sent[1], sent[-1]} <= set(vouched_for(columns, sent))

@@ -2,6 +2,8 @@
 
 import random
 import struct
+import sys
+from itertools import pairwise
 
 import pytest
 from aiokafka import TopicPartition
@@ -12,7 +14,7 @@ from aiokafka.record.util import calc_crc32c
 
 import headrace_kernel
 from headrace_kafka._client import unpacking
-from headrace_kafka._client.batches import Record
+from headrace_kafka._client.batches import Record, headers_in
 from headrace_kafka.chunks import Taken
 from tests.kernel.differential import SEED, needs_kernel
 
@@ -96,16 +98,46 @@ def read(data, aborted, start, step):
     )
 
 
-@pytest.mark.parametrize("split_bytes", [1, 1 << 20])
-def test_any_answer(monkeypatch, split_bytes):
-    monkeypatch.setattr(unpacking, "_SPLIT_BYTES", split_bytes)
+def test_any_answer(monkeypatch):
     chance, by_the_kernel = random.Random(SEED), 0
-    for turn in range(150):
+    for turn in range(300):
         case = (*answer(chance), chance.randrange(100, 130), chance.choice([1, 7, 512]))
+        if any(one.last >= other.first for one, other in pairwise(headers_in(case[0]))):
+            continue  # Such an answer is refused before it is read.
         *outcome, ours = read(*case)
         with monkeypatch.context() as patch:
             patch.setattr(headrace_kernel, "is_active", False)
             *expected, without = read(*case)
         assert outcome == expected, (SEED, turn)
         by_the_kernel += ours - without
-    assert by_the_kernel > 2000
+    assert by_the_kernel > 4000
+
+
+def test_a_few_records_among_others_do_not_keep_their_answer_in_memory():
+    few, many = (
+        batch(at, [(0, 0, None, bytes(size), [])], producer=by) for at, size, by in [(0, 9, -1), (1, 999, 7)]
+    )
+    for answer, is_kept in [(few + many, False), (few + many[:20], True)]:
+        before = sys.getrefcount(answer)
+        payloads, *_ = headrace_kernel.native.split_plain(answer, 0)
+        assert list(payloads) == [bytes(9)]
+        assert (sys.getrefcount(answer) > before) == is_kept
+        del payloads
+
+
+def test_payloads_are_sliced_and_extended_as_a_list_is():
+    chance, ours, theirs = random.Random(SEED), headrace_kernel.native.Payloads(), []
+    for _ in range(500):
+        more = chance.choices([None, b"", chance.randbytes(5)], k=chance.randrange(1, 6))
+        data = batch(0, [(at, 0, None, value, []) for at, value in enumerate(more)])
+        ours.extend(chance.choice([more, headrace_kernel.native.split_plain(data, 0)[0]]))
+        theirs += more
+        index = chance.randrange(-len(theirs), len(theirs))
+        assert (ours[index], ours[::-2]) == (theirs[index], theirs[::-2])
+        for beyond in (len(theirs), -len(theirs) - 1):
+            with pytest.raises(IndexError):
+                ours[beyond]
+        part = slice(chance.choice([0, 0, 1, -9, 99]), chance.choice([None, None, None, -1, 20]))
+        ours, theirs = ours[part], theirs[part]
+        assert list(ours) == theirs
+        assert ours.size_bytes() == len(b"".join(filter(None, theirs)))

@@ -1,4 +1,4 @@
-"""Records that the kernel has split. Only their values are objects until someone asks for more."""
+"""Records that the kernel has split. None is an object until someone asks for it."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -15,8 +15,9 @@ _value = attrgetter("value")
 class Records(Sequence[Any]):
     """Sliced and extended as a list is. Each run has the kernel's `Envelopes`, or aiokafka's records."""
 
-    def __init__(self, values: list[bytes | None] | None = None, source: Any = None) -> None:
-        self.values = values or []
+    def __init__(self, values: Sequence[bytes | None] = (), source: Any = None) -> None:
+        self.values = headrace_kernel.native.Payloads()
+        self.values.extend(values)
         # For each run: its first index here, and its source with the index here of the source's first.
         self.starts = [0] if values else []
         self.sources = [(source, 0)] if values else []
@@ -41,7 +42,7 @@ class Records(Sequence[Any]):
         shift = len(self.values)
         self.starts += [start + shift for start in other.starts]
         self.sources += [(source, first + shift) for source, first in other.sources]
-        self.values += other.values
+        self.values.extend(other.values)
         return self
 
     def header_names(self) -> frozenset[str] | None:
@@ -62,7 +63,7 @@ class Records(Sequence[Any]):
         return part
 
 
-def values_of(records: Sequence[Any]) -> list[bytes | None]:
+def values_of(records: Sequence[Any]) -> Sequence[bytes | None]:
     return records.values if isinstance(records, Records) else list(map(_value, records))
 
 

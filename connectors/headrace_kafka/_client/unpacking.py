@@ -25,7 +25,7 @@ from aiokafka.record.memory_records import MemoryRecords
 import headrace_kernel
 from headrace import HeadraceError
 from headrace_kafka.clock import now_ms
-from headrace_kafka.errors import RETRIABLE, fetch_failure, unreadable
+from headrace_kafka.errors import RETRIABLE, fetch_failure, out_of_order, unreadable
 from headrace_kafka.partitions import name_of
 
 from .batches import body_of, end_of_batch, headers_in, records_in
@@ -36,8 +36,6 @@ _offset = attrgetter("offset")
 _RAISED = (errors.OffsetOutOfRangeError.errno, errors.TopicAuthorizationFailedError.errno)
 _DAMAGED = errors.CorruptRecordException.errno
 _EPOCHS_KEPT = 64
-# The kernel copies the values of about so much at a time.
-_SPLIT_BYTES = 512 << 10
 
 
 class LogEnd(NamedTuple):
@@ -83,7 +81,10 @@ class Answers(dict[Any, Any]):
     def __setitem__(self, partition: Any, answer: Any) -> None:
         records, data = getattr(answer, "_partition_records", None), self._fetched.pop(partition, b"")
         if type(records) is PartitionRecords and hasattr(records, "_consumer_record"):
-            self._note_headers(partition, data)
+            if not self._note_headers(partition, data):
+                offset = records.next_fetch_offset
+                self.failures[partition] = offset, out_of_order(name_of(partition), offset)
+                return
             if self.notes_skipped:
                 headers = filter(attrgetter("may_be_skipped"), headers_in(data))
                 self._skipped[partition] |= {h.first: range(h.first, h.last + 1) for h in headers}
@@ -109,15 +110,20 @@ class Answers(dict[Any, Any]):
                         self.failures[partition] = offset, fetch_failure(code, name_of(partition), offset)
         return response
 
-    def _note_headers(self, partition: TopicPartition, data: bytes) -> None:
-        epochs = self._epochs.setdefault(partition, [])
+    def _note_headers(self, partition: TopicPartition, data: bytes) -> bool:
+        """Returns whether the offsets rise. A batch's checksum does not cover them."""
+        epochs, reached = self._epochs.setdefault(partition, []), -1
         for header in headers_in(data):
+            if header.first <= reached:
+                return False
+            reached = header.last
             self.has_met_compression |= header.is_compressed
             while epochs and epochs[-1][0] >= header.first:
                 epochs.pop()
             if not epochs or epochs[-1][1] != header.epoch:
                 epochs.append((header.first, header.epoch))
         del epochs[:-_EPOCHS_KEPT]
+        return True
 
     def _fail(self, partition: TopicPartition, offset: int, last: int, error: Exception) -> None:
         self.failures[partition] = offset, unreadable(name_of(partition), offset, last, error)
@@ -198,7 +204,7 @@ class _SplitBatches:
         return end_of_batch(self._data, self._at) <= len(self._data)
 
     def next_batch(self) -> Any:
-        if split := headrace_kernel.native.split_plain(self._data, self._at, _SPLIT_BYTES):
+        if split := headrace_kernel.native.split_plain(self._data, self._at):
             values, envelopes, next_offset, size = split
             self._at += size
             return _PlainBatches(Records(values, envelopes), next_offset)

@@ -11,6 +11,8 @@ from typing import Any, TypeAlias, cast
 from nats.aio.client import Client
 from nats.errors import ProtocolError
 
+import headrace_kernel
+
 # A subject, a reply subject and raw headers. Only a stream's message has a reply subject.
 Message: TypeAlias = tuple[bytes, bytes, bytes]
 Receive: TypeAlias = Callable[[list[Message], list[bytes]], None]
@@ -50,7 +52,11 @@ class Parser:
         lines: list[bytes] = []
         at, size, find = 0, len(data), data.find
         self._missing = 0
-        while (line_end := find(_CRLF, at)) >= 0:
+        while True:
+            if headrace_kernel.is_active:
+                at = headrace_kernel.native.cut_messages(data, at, messages, payloads)
+            if (line_end := find(_CRLF, at)) < 0:
+                break
             words = data[at:line_end].split(b" ")
             start = line_end + 2
             if words[0] == b"MSG":

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import headrace
 from headrace.testing.rig import open_source
 from headrace_nats._client.wire import Parser
-from headrace_nats.messages import envelope, positions_of
+from headrace_nats.messages import envelope, sequences_of
 from headrace_nats.subjects import overlap
 
 FIELDS = b"NATS/1.0\r\nStatus: 404\r\nA: 1\r\nA: b:c\r\n\r\n"
@@ -52,7 +52,7 @@ def test_the_parser_finds_the_same_messages_however_the_bytes_are_cut(sent, step
 )
 def test_reads_each_form_of_reply_subject(reply):
     message = (b"orders.paid", reply, FIELDS)
-    assert positions_of([message]) == [(77,)]
+    assert sequences_of([message]) == [77]
     headers = [("Status", b"404"), ("A", b"1"), ("A", b"b:c")]
     assert envelope(message) == headrace.Envelope(b"orders.paid", 1700000000123, headers)
 
