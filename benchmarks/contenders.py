@@ -80,6 +80,7 @@ class Rival:
     needs_durable: bool = False
     # Whether it is known to alter rows. They are then reported, where another's would void the run.
     alters: bool = False
+    stores: bool = True
 
     def python(self) -> Path:
         pins = ROOT / "benchmarks" / "rivals" / "requirements" / f"{self.environment}.txt"
@@ -96,7 +97,7 @@ class Rival:
             broker=job.broker.scheme,
             address=job.broker.address,
             topic=job.topic,
-            place=job.target.place,
+            place=job.target.place if self.stores else "",
             name=job.name,
             columns=job.workload.columns,
             records=0 if for_ever else job.workload.count,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks import live
+from benchmarks.clients import client_alone
 from benchmarks.contenders import HEADRACE, LOOP, MQ_BRIDGE, PURE, ROUTES, Contender, Headrace
 from benchmarks.kills import after_kills
 from benchmarks.results import Result
@@ -15,8 +16,9 @@ from benchmarks.workload import AVRO, HUGE, LARGE, NESTED, SMALL, Shape, Workloa
 
 _SINKS = ("postgres", "parquet")
 MANY_PARTITIONS = 256
+_FEW_RECORDS, _LEAST_STARTS = 1000, 3
 # How the names start of the parts that the speed targets need.
-BRIEF = ("race", "latency", "shape")
+BRIEF = ("start", "race", "latency", "shape")
 
 Outcomes = Iterator[Result | Failed]
 
@@ -34,9 +36,26 @@ class Plan:
         return in_turns(self.stage, entries, self.runs, self.cut_off_s)
 
 
+def _starts(plan: Plan) -> Outcomes:
+    entries = [
+        Entry(contender, broker, sink, Workload(_FEW_RECORDS))
+        for (broker, sink), (near, _) in ROUTES.items()
+        for contender in list[Contender]([HEADRACE, *near])
+    ]
+    return in_turns(plan.stage, entries, max(plan.runs, _LEAST_STARTS), plan.cut_off_s)
+
+
+def _warm_up(plan: Plan, broker: str, workload: Workload) -> Outcomes:
+    """Or whoever goes first would pay for a cold JVM and a cold page cache."""
+    if LOOP in ROUTES[broker, "postgres"][0]:
+        client_alone(plan.stage, broker, workload)
+        yield client_alone(plan.stage, broker, workload)
+
+
 def _race(broker: str, sink: str, plan: Plan) -> Outcomes:
     field: list[Contender] = [HEADRACE, PURE, *ROUTES[broker, sink][0]]
-    return plan.turns([Entry(contender, broker, sink, Workload(plan.records)) for contender in field])
+    yield from _warm_up(plan, broker, workload := Workload(plan.records))
+    yield from plan.turns([Entry(contender, broker, sink, workload) for contender in field])
 
 
 def _others(broker: str, sink: str, plan: Plan) -> Outcomes:
@@ -48,7 +67,9 @@ def _others(broker: str, sink: str, plan: Plan) -> Outcomes:
 def _shape(shape: Shape, share: int, plan: Plan) -> Outcomes:
     workload = Workload(max(plan.records // share, PARTITIONS), shape)
     field: list[Contender] = [HEADRACE, PURE, *([] if shape.is_avro else [MQ_BRIDGE]), LOOP]
-    return plan.turns([Entry(contender, "kafka", sink, workload) for sink in _SINKS for contender in field])
+    for sink in _SINKS:
+        yield from _warm_up(plan, "kafka", workload)
+        yield from plan.turns([Entry(contender, "kafka", sink, workload) for contender in field])
 
 
 def _huge(plan: Plan) -> Outcomes:
@@ -100,6 +121,7 @@ def _attempt(measure: Callable[[], Result]) -> Result | Failed:
 
 
 PARTS: dict[str, Callable[[Plan], Outcomes]] = {
+    "start": _starts,
     **{f"race-{broker}-{sink}": partial(_race, broker, sink) for broker, sink in ROUTES},
     "latency": partial(_each_broker, lambda plan, broker: live.latency(plan.stage, broker, plan.watch_s)),
     "idle": partial(_each_broker, lambda plan, broker: live.idle(plan.stage, broker, plan.watch_s)),

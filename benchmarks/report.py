@@ -2,13 +2,13 @@
 
 import argparse
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from benchmarks import results
 from benchmarks.contenders import ROUTES
 from benchmarks.markdown import NAMES, RATES, grouped, label, megabytes, ranked, rates, route, spread, table
-from benchmarks.results import Idle, Kills, Latency, Restart, Run, Saved, Spread
+from benchmarks.results import ClientAlone, Idle, Kills, Latency, Restart, Run, Saved, Spread
 from benchmarks.running import ROOT
 from benchmarks.targets import Lead, found, on_route, speeds, verdicts
 
@@ -30,6 +30,7 @@ def text(saved: Mapping[str, Saved], chart: str | None = None) -> str:
         "Targets": _targets,
         "Throughput": _throughput,
         "Other shapes": _shapes,
+        "Floors": _floors,
         "Latency": _latency,
         "After ten kill -9": _kills,
         "More pipelines, records and partitions": _scale,
@@ -51,13 +52,15 @@ def _targets(saved: Mapping[str, Saved]) -> Iterator[str]:
             one.subject,
             f"{one.least:g}",
             judged(one.cpu, one.least),
-            "" if one.pure is None else f"{one.pure:.2f}",
+            *("" if ratio is None else f"{ratio:.2f}" for ratio in (one.started, one.pure)),
             judged(one.wall, 1),
         ]
         for one in speeds(saved)
     ]
     yield "Headrace's rate over that of the fastest rival. By the wall second the target is 1 on every route."
-    yield table(["", "target", "a CPU second", "without the kernel", "a wall second"], rows, left=5)
+    yield table(
+        ["", "target", "a CPU second", "after start-up", "without the kernel", "a wall second"], rows, left=6
+    )
     measured = [one for one in verdicts(saved) if one.met is not None]
     if rows := [[*one[:3], "met" if one.met else "**missed**"] for one in measured]:
         yield table(["", "target", "measured", ""], rows, left=4)
@@ -128,6 +131,29 @@ def _scale(saved: Mapping[str, Saved]) -> Iterator[str]:
     if rows:
         yield f"Headrace alone, from Kafka. {_UNITS}"
         yield table(["", "into", "records", "partitions", *RATES, "MB a pipeline", "runs"], rows, left=2)
+
+
+def _floors(saved: Mapping[str, Saved]) -> Iterator[str]:
+    def seconds(own: Iterable[Run | ClientAlone]) -> str:
+        return spread(Spread.of(one.cpu_s for one in own), "{:.2f}".format)
+
+    rows = []
+    for key, runs in grouped(starts := found(saved, Run, "start"), lambda r: (r.broker, r.sink)).items():
+        rows += _block([route(*key)], [[name, seconds(own)] for name, own in ranked(runs).items()])
+    if rows:
+        yield f"Start-up, as the cost of a backlog of {starts[0].backlog:,} flights."
+        yield table(["route", "contender", "CPU seconds"], rows, left=2)
+    alone = found(saved, ClientAlone, "race", "shape")
+    if rows := [
+        [
+            f"{NAMES[broker]}, {shape}",
+            f"{records:,}",
+            seconds(one for one in alone if (one.broker, one.shape) == (broker, shape)),
+        ]
+        for broker, shape, records in dict.fromkeys((one.broker, one.shape, one.records) for one in alone)
+    ]:
+        yield "The hand-written loop's client alone, with every payload thrown away."
+        yield table(["backlog", "records", "CPU seconds"], rows, left=1)
 
 
 def _latency(saved: Mapping[str, Saved]) -> Iterator[str]:

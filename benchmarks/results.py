@@ -71,7 +71,14 @@ class Restart(msgspec.Struct, tag=True, kw_only=True):
     pipeline_s: list[float]
 
 
-Result = Run | Kills | Latency | Idle | Restart
+class ClientAlone(msgspec.Struct, tag=True, kw_only=True):
+    broker: str
+    shape: str
+    records: int
+    cpu_s: float
+
+
+Result = Run | Kills | Latency | Idle | Restart | ClientAlone
 
 
 class Saved(msgspec.Struct, kw_only=True):

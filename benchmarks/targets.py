@@ -1,6 +1,7 @@
 """The project's targets, each judged from saved results."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import median
 from typing import NamedTuple, TypeVar
 
 from benchmarks.markdown import HEADRACE, NAMES, PURE, grouped, per_cpu_s, per_wall_s, ranked, route
@@ -40,13 +41,17 @@ class Lead(NamedTuple):
 
 
 class Speed(NamedTuple):
-    """A race, with None for what was not measured. `pure` is the ratio a CPU second without the kernel."""
+    """A race, with None for what was not measured.
+
+    `pure` is the ratio a CPU second without the kernel, and `started` that less each one's start-up.
+    """
 
     subject: str
     least: float
     cpu: Lead | None
     wall: Lead | None
     pure: float | None
+    started: float | None
 
 
 def found(saved: Mapping[str, Saved], kind: type[R], *starts: str) -> list[R]:
@@ -79,7 +84,7 @@ def speeds(saved: Mapping[str, Saved]) -> Iterator[Speed]:
         rivals = [name for name in field if name not in (HEADRACE, PURE)]
         cpu, wall = ({name: rate(runs).median for name, runs in field.items()} for rate in _RATES)
         if HEADRACE not in field or not rivals:
-            yield Speed(subject, least, None, None, None)
+            yield Speed(subject, least, None, None, None, None)
             continue
         by_cpu, by_wall = (max(rivals, key=rates.__getitem__) for rates in (cpu, wall))
         yield Speed(
@@ -88,7 +93,22 @@ def speeds(saved: Mapping[str, Saved]) -> Iterator[Speed]:
             Lead(cpu[HEADRACE] / cpu[by_cpu], by_cpu),
             Lead(wall[HEADRACE] / wall[by_wall], by_wall),
             cpu[PURE] / cpu[by_cpu] if PURE in cpu else None,
+            _after_start(found(saved, Run, "start"), field, rivals),
         )
+
+
+def _after_start(
+    starts: Sequence[Run], field: Mapping[str, Sequence[Run]], rivals: Sequence[str]
+) -> float | None:
+    rates = {}
+    for name in (HEADRACE, *rivals):
+        first = field[name][0]
+        if own := [
+            r.cpu_s for r in starts if (r.broker, r.sink, r.contender) == (first.broker, first.sink, name)
+        ]:
+            rates[name] = median(run.stored / (run.cpu_s - median(own)) for run in field[name])
+    ours = rates.pop(HEADRACE, None)
+    return ours / max(rates.values()) if ours and rates else None
 
 
 def verdicts(saved: Mapping[str, Saved]) -> Iterator[Verdict]:

@@ -100,7 +100,9 @@ def test_a_ratio_is_of_medians_and_to_the_fastest_rival_of_any_part():
     race.results.append(run("Headrace, no kernel", 1.1))
     saved = {"race-kafka-postgres": race}
     near = Lead(pytest.approx(3), "near")
-    assert next(speeds(saved)) == ("Kafka to PostgreSQL", 3, near, near, pytest.approx(3 / 1.1))
+    assert next(speeds(saved)) == ("Kafka to PostgreSQL", 3, near, near, pytest.approx(3 / 1.1), None)
+    starts = {"start": part(run("Headrace", 0.75), run("near", 0.5))}
+    assert next(speeds(saved | starts)).started == pytest.approx(10)
     saved["others-kafka-postgres"] = part(run("far", 1.2))
     assert "| Kafka to PostgreSQL | 3 | 1.20 (far), **missed** | 1.09 | 1.20 (far) |" in report.text(saved)
 

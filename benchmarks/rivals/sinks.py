@@ -12,7 +12,17 @@ class Sink(Protocol):
     def close(self) -> None: ...
 
 
+class _Nowhere:
+    def store(self, payloads: Iterable[bytes]) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
 def open_sink(task: Task) -> Sink:
+    if not task.place:
+        return _Nowhere()
     read = None
     if task.registry:
         from benchmarks.rivals.avro import Reader

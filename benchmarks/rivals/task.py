@@ -9,7 +9,7 @@ class Task(NamedTuple):
     broker: str
     address: str
     topic: str
-    # A database's URL, or a folder for Parquet.
+    # A database's URL, or a folder for Parquet. If it is empty, nothing is stored.
     place: str
     # Of the table or the folder inside `place`, and of the group, subscription or durable.
     name: str

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from pkgutil import resolve_name
 from typing import Any
 
 from headrace.contracts import Chunk, Option, Reject
@@ -9,24 +10,28 @@ from headrace.contracts.columns import Type
 from headrace.contracts.options import choice, count, size, text
 from headrace_checkpoint import Checkpoint, ConfigError
 
-from .avro.codec import avro
 from .base import Format
-from .debezium.format import DEBEZIUM_OPTIONS, Debezium
+from .debezium.options import DEBEZIUM_OPTIONS
 from .debezium.recognition import ADVICE, is_change_event
 from .json.framed import json
 from .plain import Bytes, Text
-from .protobuf.format import protobuf
 from .registry.client import registry_url
 from .schema_file import SchemaFile
 from .shaping import SHAPING_OPTIONS, Shape
 from .transforms import Transform
 from .values import show
 
+
+def _on_first_use(name: str) -> Callable[[Mapping[str, Any]], Format]:
+    """Every pipeline's start would otherwise pay for the imports of every format."""
+    return lambda settings: resolve_name(f"{__package__}.{name}")(settings)
+
+
 FORMATS: Mapping[str, Callable[[Mapping[str, Any]], Format]] = {
     "json": json,
-    "avro": avro,
-    "protobuf": protobuf,
-    "debezium": Debezium,
+    "avro": _on_first_use("avro.codec:avro"),
+    "protobuf": _on_first_use("protobuf.format:protobuf"),
+    "debezium": _on_first_use("debezium.format:Debezium"),
     "text": Text,
     "bytes": Bytes,
 }

@@ -10,7 +10,6 @@ from headrace_checkpoint import ConfigError
 from .avsc.schema import SchemaDocument
 from .avsc.siblings import needed_siblings
 from .codec import BadSchema, require_extra
-from .protoc import compile_file
 
 _MOST_BYTES = 64 << 20
 
@@ -44,6 +43,8 @@ class SchemaFile:
             if path.suffix.lower() != ".proto":
                 return file._with_siblings()
             require_extra("protobuf", "grpc_tools", "google.type")
+            from .protoc import compile_file
+
             return cls(path, compile_file(path, file.text()))
         except BadSchema as error:
             raise ConfigError(f"the schema_file {path} is {error}") from None

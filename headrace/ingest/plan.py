@@ -23,7 +23,7 @@ from headrace.contracts.options import function, read_options
 from headrace.contracts.records import LARGEST_BATCH_BYTES
 from headrace.formats import FORMAT_OPTIONS, Decoder
 from headrace.formats.base import Format
-from headrace.formats.debezium.format import choose_cdc
+from headrace.formats.debezium.options import choose_cdc
 from headrace.integrations.layers import find_layer, plain_url
 from headrace.routing.destinations import Routing
 from headrace.routing.routes import Routes

@@ -82,7 +82,7 @@ class Answers(dict[Any, Any]):
         records, data = getattr(answer, "_partition_records", None), self._fetched.pop(partition, b"")
         if type(records) is PartitionRecords and hasattr(records, "_consumer_record"):
             if not self._note_headers(partition, data):
-                offset = records.next_fetch_offset
+                offset = answer._partition_records.next_fetch_offset
                 self.failures[partition] = offset, out_of_order(name_of(partition), offset)
                 return
             if self.notes_skipped:

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from headrace.contracts import Chunk, Option, Reject
+from headrace.contracts import Chunk, Reject
 from headrace.contracts.columns import KEEP, Kind, Type
-from headrace.contracts.options import choice, text
 from headrace.formats import logical
 from headrace.formats.base import FastPath, Format, Read
 from headrace.formats.errors import Malformed
@@ -16,7 +15,6 @@ from headrace.formats.json.parser import parse_exactly
 from headrace.formats.routing import PROVISIONAL, ROUTE_DEFAULTS, FormatRouting
 from headrace.formats.source_values import JsonText, SourceArray
 from headrace.formats.values import show
-from headrace_checkpoint import ConfigError
 
 from .change_ids import ChangeIds
 from .changes import Change, ChangeReader
@@ -25,26 +23,6 @@ from .schemas import RowSchema
 from .sources import is_metadata
 from .untyped import Untyped
 
-
-def _placeholder(value: object) -> str:
-    if (given := text(value)).startswith("hex:"):
-        bytes.fromhex(given[4:])
-    return given
-
-
-DEBEZIUM_OPTIONS: Sequence[Option] = (
-    Option(
-        "cdc",
-        "What becomes of Debezium's changes: replica applies them by key, and history keeps each as a row. "
-        "By default replica. A handler gets the history.",
-        choice("replica", "history"),
-    ),
-    Option(
-        "unavailable_value_placeholder",
-        "The connector's setting of this name, if it has been changed.",
-        _placeholder,
-    ),
-)
 _OPS = {"r": "snapshot", "c": "insert", "u": "update", "d": "delete", "t": "truncate", "": "upsert"}
 _TEXT = Type(kind=Kind.TEXT, source_type="text")
 _HISTORY_TYPES = {
@@ -279,21 +257,6 @@ class Debezium(Format):
             "_unchanged": unchanged or None,
             CHANGE_ID: self._router.ids.of(change, chunk, index),
         }
-
-
-def choose_cdc(settings: Mapping[str, Any], *, has_handler: bool, has_keys: bool, into: str) -> str | None:
-    """The setting `cdc` for an ingest's sink. Raises `ConfigError` if that cannot hold a replica."""
-    cdc: str | None = settings["cdc"]
-    if settings["format"] != "debezium" or cdc == "history":
-        return cdc
-    if has_handler and cdc is None:
-        return "history"
-    if has_handler or not has_keys:
-        raise ConfigError(
-            f"{into} cannot update or delete a row, so it cannot be a replica. Set cdc=history to keep "
-            "every change as a row."
-        )
-    return cdc
 
 
 def _moment(milliseconds: int | None) -> datetime | str | None:
