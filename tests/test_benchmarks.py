@@ -104,7 +104,7 @@ def test_a_ratio_is_of_medians_and_to_the_fastest_rival_of_any_part():
     starts = {"start": part(run("Headrace", 0.75), run("near", 0.5))}
     assert next(speeds(saved | starts)).started == pytest.approx(10)
     saved["others-kafka-postgres"] = part(run("far", 1.2))
-    assert "| Kafka to PostgreSQL | 3 | 1.20 (far), **missed** | 1.09 | 1.20 (far) |" in report.text(saved)
+    assert "| Kafka to PostgreSQL | 3 | 1.20 (far), **missed** |  | 1.09 | 1.20 (far) |" in report.text(saved)
 
 
 def test_a_target_is_not_met_by_a_rival_that_failed_or_a_part_that_did_not_run():
