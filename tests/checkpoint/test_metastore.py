@@ -19,6 +19,9 @@ from headrace_checkpoint import (
     Span,
     client_name,
 )
+from headrace_checkpoint.metastore.emitted import EmittedRecords
+from headrace_checkpoint.metastore.leases import CompactionLease
+from headrace_checkpoint.metastore.outbox import Outbox
 
 SPANS = {
     "follows the stored position": ((10,), (20,), True),
@@ -206,6 +209,29 @@ class TestMetastore:
         store.execute("UPDATE headrace_heartbeats SET at = at - 11 WHERE runner = 'a'")
         metastore.heartbeats.leave("i", "b")
         assert metastore.heartbeats.fresh("i") == beats[2:]
+
+    @pytest.mark.parametrize(("ahead_s", "counts"), [(0, True), (600, False), (-600, False)])
+    def test_what_the_dead_have_left_lapses_though_the_clock_was_put_back(
+        self, metastore, store, ahead_s, counts
+    ):
+        database = metastore.database
+        emitted, stages = EmittedRecords(database, "i"), Outbox(database, "d")
+        metastore.heartbeats.beat("i", Heartbeat(runner="dead", protocol=1))
+        stages.record("stage", ingest="i", owner="dead")
+        assert CompactionLease(database, "d", "dead").take()
+        with database.transaction():
+            emitted.reserve("topic", 1)
+            [queue] = emitted.queues()
+            assert emitted.claim(queue, "dead")
+        times = {"heartbeats": "at", "staged_files": "at", "schemas": "compacting_at", "relays": "owned_at"}
+        for table, at in times.items():
+            store.execute(f"UPDATE headrace_{table} SET {at} = {at} + {ahead_s}")
+
+        assert bool(metastore.heartbeats.fresh("i")) == counts
+        assert stages.orphans(stages.read()) == ([] if counts else ["stage"])
+        assert CompactionLease(database, "d", "next").take() != counts
+        with database.transaction():
+            assert emitted.claim(queue, "next") != counts
 
     def test_a_new_runner_forgets_those_killed_long_ago(self, metastore, store):
         for runner in "ab":

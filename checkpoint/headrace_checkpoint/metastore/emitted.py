@@ -83,7 +83,7 @@ class EmittedRecords:
     def claim(self, queue: Queue, owner: str) -> bool:
         """Take the lease. It only saves work: the broker is what keeps two relays from repeating."""
         query = f"""UPDATE headrace_relays SET owner = ?, owned_at = {{now}}
-            {_OF_QUEUE} AND (owner = ? OR owned_at < {{now}} - ?)"""
+            {_OF_QUEUE} AND (owner = ? OR abs({{now}} - owned_at) > ?)"""
         return bool(self._database.run(query, (owner, *self._key(queue), owner, STALE_AFTER_S)))
 
     def renew(self, queue: Queue, owner: str, mark: str | None = None) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from headrace_checkpoint.databases.base import Database
 
 HEARTBEAT_INTERVAL_S = 2.0
+# In either direction: after a clock is put back, what the dead have left lies in the future.
 STALE_AFTER_S = 10.0
 _FORGET_AFTER_S = 3600.0
 
@@ -42,7 +43,7 @@ class Heartbeats:
                 (ingest, heartbeat.runner, *row),
             )
             if not self._has_swept:
-                query = "DELETE FROM headrace_heartbeats WHERE ingest = ? AND at < {now} - ?"
+                query = "DELETE FROM headrace_heartbeats WHERE ingest = ? AND abs({now} - at) > ?"
                 self._database.run(query, (ingest, _FORGET_AFTER_S))
         self._has_swept = True
 
@@ -56,7 +57,7 @@ class Heartbeats:
         with self._database.transaction(read_only=True):
             rows = self._database.rows(
                 """SELECT runner, protocol, pipelines, figures FROM headrace_heartbeats
-                WHERE ingest = ? AND at > {now} - ? ORDER BY runner""",
+                WHERE ingest = ? AND abs({now} - at) < ? ORDER BY runner""",
                 (ingest, STALE_AFTER_S),
             )
         return [
@@ -66,9 +67,7 @@ class Heartbeats:
 
     def last(self, ingest: str) -> tuple[float, Mapping[str, Any]] | None:
         """The age and the figures of the latest one, fresh or not."""
-        query = (
-            "SELECT {now} - at, figures FROM headrace_heartbeats WHERE ingest = ? ORDER BY at DESC LIMIT 1"
-        )
+        query = "SELECT abs({now} - at), figures FROM headrace_heartbeats WHERE ingest = ? ORDER BY 1 LIMIT 1"
         with self._database.transaction(read_only=True):
             rows = self._database.rows(query, (ingest,))
         return (rows[0][0], json.loads(rows[0][1])) if rows else None

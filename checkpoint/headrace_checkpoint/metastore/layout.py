@@ -172,7 +172,7 @@ def _clear_old_runners(database: Database) -> None:
         if stored_version(database) == VERSION:
             return
         check_migratable(database)
-        query = "SELECT DISTINCT ingest FROM headrace_heartbeats WHERE at > {now} - ? ORDER BY 1"
+        query = "SELECT DISTINCT ingest FROM headrace_heartbeats WHERE abs({now} - at) < ? ORDER BY 1"
         running = [name for (name,) in database.rows(query, (STALE_AFTER_S,))]
         ingests = [name for (name,) in database.rows("SELECT ingest FROM headrace_ingests")]
     if running:

@@ -17,7 +17,7 @@ class CompactionLease:
             VALUES (?, '', ?, {now}) ON CONFLICT (destination) DO UPDATE
             SET compactor = excluded.compactor, compacting_at = excluded.compacting_at
             WHERE coalesce(headrace_schemas.compactor, excluded.compactor) = excluded.compactor
-                OR headrace_schemas.compacting_at < {now} - ?"""
+                OR abs({now} - headrace_schemas.compacting_at) > ?"""
         with self._database.transaction():
             return bool(self._database.run(query, (self._destination, self._owner, STALE_AFTER_S)))
 

@@ -115,7 +115,7 @@ class Outbox:
 
     def read(self) -> list[OutboxRow]:
         """By number."""
-        query = """SELECT name, target, coalesce(number, 0), state, ingest, owner, {now} - at
+        query = """SELECT name, target, coalesce(number, 0), state, ingest, owner, abs({now} - at)
             FROM headrace_staged_files WHERE destination = ? ORDER BY 3"""
         with self._database.transaction(read_only=True):
             return [OutboxRow(*row) for row in self._database.rows(query, (self._destination,))]
