@@ -81,6 +81,8 @@ class ConnectionFactory:
             except _FAILURES:
                 continue
             else:
+                if not metadata.brokers:  # A broker that has been fenced leaves itself out.
+                    continue
                 client.cluster.update_metadata(metadata)
                 client._sync_task = client._sync_task or asyncio.create_task(client._md_synchronizer())
                 return
