@@ -2,8 +2,12 @@
 
 import pytest
 from aiokafka import errors
+from aiokafka.protocol.metadata import MetadataResponse_v1
 
 from headrace import ConfigError, HeadraceError, Unavailable
+from headrace.testing.rig import open_source
+from headrace_kafka._client.connections import ConnectionFactory
+from headrace_kafka._client.consumer import start_consumer
 from headrace_kafka.errors import check, fetch_failure, translated
 
 CODES = {
@@ -37,3 +41,13 @@ def test_an_error_of_the_client(error, kind):
     with pytest.raises(HeadraceError) as caught, translated("broker:9092"):
         raise error
     assert type(caught.value) is kind
+
+
+async def test_a_broker_that_names_no_brokers_is_an_outage(monkeypatch):
+    async def answer(*_):
+        return MetadataResponse_v1([], -1, [])
+
+    monkeypatch.setattr(ConnectionFactory, "_first_metadata", answer)
+    connection = open_source("kafka://127.0.0.1:9/orders")._cluster._connection
+    with pytest.raises(Unavailable), translated("broker:9092"):
+        await start_consumer(**connection, group_id="group")
