@@ -211,7 +211,8 @@ class ParquetStore(Store):
         return self._ids.issuperset(ids)
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        for name in sorted(self._names()):
+        # Not by name, which has the time of a runner's clock, and that may be skewed.
+        for name in sorted(self._names(), key=lambda name: ((self._folder / name).stat().st_mtime_ns, name)):
             yield from pq.ParquetFile(self._folder / name).read().to_pylist()
 
     def _names(self) -> set[str]:

@@ -13,9 +13,9 @@ from aiokafka import TopicPartition, errors
 
 from headrace import ConfigError, Emitted, Emitter, Reject, Unavailable, Url
 
-from ._client.producer import abandon_producer, make_producer
+from ._client.producer import abandon_producer, failure_of, make_producer
 from .cluster import Cluster
-from .errors import translated
+from .errors import translated, unwrapped
 from .login import Login
 from .source import KafkaSource
 
@@ -112,13 +112,15 @@ class KafkaEmitter(Emitter):
         with translated(self._cluster.address):
             try:
                 yield
-            except _TAKEN_OVER as error:
-                raise Unavailable(
-                    f"Kafka has ended this relay's transaction ({type(error).__name__})"
-                ) from error
-            except _FORBIDDEN as error:
-                raise ConfigError(
-                    f"Kafka refused to emit with {type(error).__name__}. Grant this user Write and Read on "
-                    f"{self._topic}, Write on the transactional ids and Read on the groups that start "
-                    "with headrace-."
-                ) from error
+            except errors.KafkaError as raised:
+                error = unwrapped((self._producer and failure_of(self._producer)) or raised)
+                name = type(error).__name__
+                if isinstance(error, _TAKEN_OVER):
+                    raise Unavailable(f"Kafka has ended this relay's transaction ({name})") from error
+                if isinstance(error, _FORBIDDEN):
+                    raise ConfigError(
+                        f"Kafka refused to emit with {name}. Grant this user Write and Read on "
+                        f"{self._topic}, Write on the transactional ids and Read on the groups that start "
+                        "with headrace-."
+                    ) from error
+                raise error from error.__cause__

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from aiokafka import errors
 
@@ -34,11 +35,19 @@ _REMEDIES = {
 }
 
 
+def unwrapped(error: Any) -> Any:
+    """aiokafka's background tasks wrap whatever ends them, even a lost connection, in a bare `KafkaError`."""
+    while type(error) is errors.KafkaError and isinstance(error.__cause__, errors.KafkaError | OSError):
+        error = error.__cause__
+    return error
+
+
 @contextmanager
 def translated(address: str) -> Iterator[None]:
     try:
         yield
-    except (errors.KafkaError, TimeoutError, OSError) as error:
+    except (errors.KafkaError, TimeoutError, OSError) as raised:
+        error = unwrapped(raised)
         name = type(error).__name__
         if remedy := _REMEDIES.get(type(error)):
             raise ConfigError(f"Kafka at {address} refused us with {name}. {remedy}") from error

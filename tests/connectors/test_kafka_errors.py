@@ -51,3 +51,10 @@ async def test_a_broker_that_names_no_brokers_is_an_outage(monkeypatch):
     connection = open_source("kafka://127.0.0.1:9/orders")._cluster._connection
     with pytest.raises(Unavailable), translated("broker:9092"):
         await start_consumer(**connection, group_id="group")
+
+
+def test_an_outage_that_the_client_has_wrapped_is_one():
+    wrapper = errors.KafkaError("Unexpected error during coordination")
+    wrapper.__cause__ = errors.KafkaConnectionError()
+    with pytest.raises(Unavailable), translated("broker:9092"):
+        raise wrapper

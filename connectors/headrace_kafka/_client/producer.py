@@ -25,3 +25,9 @@ async def abandon_producer(producer: AIOKafkaProducer) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.wait([asyncio.gather(*tasks, producer.client.close(), return_exceptions=True)], timeout=1)
+
+
+def failure_of(producer: AIOKafkaProducer) -> BaseException | None:
+    """What has ended its sending. Those who wait for a record get only a copy, which lacks the cause."""
+    task: asyncio.Task[None] | None = producer._sender.sender_task
+    return task.exception() if task and task.done() and not task.cancelled() else None
