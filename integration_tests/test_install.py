@@ -103,7 +103,8 @@ def test_a_wheel_that_is_built_with_cargo_has_the_kernel(fresh, tmp_path):
 @pytest.mark.parametrize("has_cargo", [pytest.param(True, marks=needs_cargo), False])
 @pytest.mark.parametrize("origin", ["sdist", "git"])
 def test_other_origins(origin, has_cargo, dist, kafka, postgres_store, tmp_path):
-    fresh = Environment(tmp_path, has_cargo=has_cargo)
+    # Or pip would install the wheel that it built for the other case.
+    fresh = Environment(tmp_path, has_cargo=has_cargo, PIP_CACHE_DIR=str(tmp_path / "cache"))
     # The pip that comes with Python 3.11 refuses a git URL that has no host.
     url = dist[".gz"].as_uri() if origin == "sdist" else f"git+file://localhost{ROOT}"
     fresh.install(f"headrace[kafka,postgres] @ {url}")
