@@ -59,7 +59,7 @@ def test_stages_that_wait_share_a_commit_and_a_longer_one_that_loses_adds_only_t
     assert (numbers, rig.lake.ids(), rig.on_disk("*.staged")) == ([3], [0, 1, 2, 3], [])
 
 
-def test_nothing_more_is_published_while_a_slow_commit_keeps_many_waiting(rig):
+def test_nothing_more_is_published_while_a_slow_commit_keeps_many_waiting(rig, monkeypatch):
     slow, other = rig.pipeline(), rig.pipeline()
     other.trickle([0])
     for number in range(1, 6):
@@ -67,7 +67,8 @@ def test_nothing_more_is_published_while_a_slow_commit_keeps_many_waiting(rig):
 
     def meanwhile():
         # As if the commit had only just begun, however long the test takes.
-        rig.store.execute("UPDATE headrace_staged_files SET at = at + iif(state = 'published', -60, 600)")
+        monkeypatch.setattr("headrace.writing.staging.STALE_AFTER_S", 600)
+        rig.store.execute("UPDATE headrace_staged_files SET at = at - 60 WHERE state = 'published'")
         with pytest.raises(Unavailable, match="behind with committing"):
             other.trickle([6])
 
