@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from benchmarks.contenders import LOOP
 from benchmarks.results import ClientAlone
-from benchmarks.stage import PARTITIONS, Stage
+from benchmarks.stage import Stage
 from benchmarks.throughput import watch
 from benchmarks.workload import Workload
 
@@ -14,7 +14,7 @@ _DISCARDING = replace(LOOP, stores=False)
 
 def client_alone(stage: Stage, broker: str, workload: Workload) -> ClientAlone:
     """The hand-written loop, with every payload thrown away."""
-    topic = stage.backlog(broker, workload, PARTITIONS)
+    topic = stage.backlog(broker, workload)
     with (
         stage.job(_DISCARDING, broker, topic, workload, "postgres") as job,
         _DISCARDING.start(job) as running,

@@ -6,6 +6,7 @@ from typing import TypeVar
 from benchmarks.results import Run, Spread
 
 K = TypeVar("K", bound=Hashable)
+R = TypeVar("R")
 HEADRACE, PURE = "Headrace", "Headrace, no kernel"
 NAMES = {"kafka": "Kafka", "pulsar": "Pulsar", "nats": "NATS", "postgres": "PostgreSQL", "parquet": "Parquet"}
 
@@ -17,10 +18,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, left: int) ->
     return "\n".join([head, rule, *body])
 
 
-def grouped(runs: Iterable[Run], key: Callable[[Run], K]) -> dict[K, list[Run]]:
-    groups: dict[K, list[Run]] = {}
-    for run in runs:
-        groups.setdefault(key(run), []).append(run)
+def grouped(results: Iterable[R], key: Callable[[R], K]) -> dict[K, list[R]]:
+    groups: dict[K, list[R]] = {}
+    for result in results:
+        groups.setdefault(key(result), []).append(result)
     return groups
 
 

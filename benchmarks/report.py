@@ -143,14 +143,10 @@ def _floors(saved: Mapping[str, Saved]) -> Iterator[str]:
     if rows:
         yield f"Start-up, as the cost of a backlog of {starts[0].backlog:,} flights."
         yield table(["route", "contender", "CPU seconds"], rows, left=2)
-    alone = found(saved, ClientAlone, "race", "shape")
+    alone = grouped(found(saved, ClientAlone, "race", "shape"), lambda c: (c.broker, c.shape, c.records))
     if rows := [
-        [
-            f"{NAMES[broker]}, {shape}",
-            f"{records:,}",
-            seconds(one for one in alone if (one.broker, one.shape) == (broker, shape)),
-        ]
-        for broker, shape, records in dict.fromkeys((one.broker, one.shape, one.records) for one in alone)
+        [f"{NAMES[broker]}, {shape}", f"{records:,}", seconds(own)]
+        for (broker, shape, records), own in alone.items()
     ]:
         yield "The hand-written loop's client alone, with every payload thrown away."
         yield table(["backlog", "records", "CPU seconds"], rows, left=1)

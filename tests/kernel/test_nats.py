@@ -10,6 +10,7 @@ from tests.kernel.differential import SEED, needs_kernel
 
 pytestmark = needs_kernel
 REPLIES = [b"", b"$JS.ACK.S.D.2.77.90.17.5", b"$JS.ACK._.hash.S.D.2.18446744073709551616.90.17.5.more"]
+REPLIES += [b"$JS.ACK.hub.hash.S.D.2.78.90.17.5"]
 
 
 def outcome(data):
