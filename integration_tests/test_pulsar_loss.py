@@ -9,6 +9,7 @@ import pytest
 import headrace
 from headrace.testing.rig import Rig
 from headrace_pulsar import losses
+from headrace_pulsar._client import binding
 from headrace_pulsar._client.binding import Consumer
 from integration_tests.harness import Feed, create_table, losses_in, record, running
 from tests.support import catch_up, eventually, ids, operate, resolve, soon, stops
@@ -76,6 +77,7 @@ async def test_unread_records_that_expired_are_loud(pulsar, store, admin, reload
 
 async def test_expiry_just_ahead_of_records_that_are_yet_to_be_published_is_loud(pulsar, monkeypatch):
     monkeypatch.setattr(losses, "WATCHED_FOR_S", 0)
+    monkeypatch.setattr(binding, "_TAKE_BYTES", 1)  # Or a quick broker's records all come in the first read.
     feed = Unretained(pulsar)
     async with Rig.on(feed.url(prefetch=1)) as rig, rig.pipeline() as pipeline:
         await asyncio.to_thread(feed.send, 200, batching_enabled=False)
