@@ -171,17 +171,24 @@ async def test_a_damaged_batch_is_named_and_its_neighbours_are_stored(kafka, sto
     kafka.delete_topic(feed.topic)
 
 
-async def test_a_batch_whose_offset_is_damaged_hides_none_after_it(kafka, store):
+@pytest.mark.parametrize(
+    ("offset", "batches_fetched"),
+    [(356, 9), (356, 2.5), (356, 1.5), (0, 1.5)],
+    ids=["inside an answer", "at its end", "alone in one", "too low"],
+)
+async def test_a_batch_whose_offset_is_damaged_hides_no_record(kafka, store, offset, batches_fetched):
     feed = hundreds(kafka, 5)
     [segment] = segments(feed)
     with segment.open("r+b") as file:
-        file.seek(start := list(headers_in(file.read()))[1].start)
-        file.write((356).to_bytes(8))
+        start = list(headers_in(file.read()))[1].start
+        url = feed.url(client_options=f"max_partition_fetch_bytes={int(start * batches_fetched)}")
+        file.seek(start)
+        file.write(offset.to_bytes(8))
         file.flush()
-        await stops(feed.url(), store, headrace.HeadraceError, f"offsets of {feed.topic}-0 fall")
+        await stops(url, store, headrace.HeadraceError, f"offsets of {feed.topic}-0 fall")
         file.seek(start)
         file.write((100).to_bytes(8))
-    await catch_up(feed.url(), store)
+    await catch_up(url, store)
     assert ids(store) == list(range(500))
     kafka.delete_topic(feed.topic)
 

@@ -13,7 +13,7 @@ from aiokafka.record.util import decode_varint
 # distance from the first, and the number of records.
 _HEADER = struct.Struct(">qiib4xhi30xi")
 _COMPRESSION, _TRANSACTIONAL, _CONTROL = 0x07, 0x10, 0x20
-_BEFORE_THE_REST = 12
+_OFFSET_BYTES, _BEFORE_THE_REST = 8, 12
 _FORMAT = 2
 _COMPRESSION_AT, _BODY_AT = 22, 61
 _DECOMPRESS = {1: codec.gzip_decode, 2: codec.snappy_decode, 3: codec.lz4_decode, 4: codec.zstd_decode}
@@ -60,9 +60,15 @@ def headers_in(data: bytes) -> Iterator[Header]:
         at = stop
 
 
+def falls_after(data: bytes, header: Header) -> bool:
+    """Whether the next batch starts no later than this one ends. It need not be whole."""
+    first = data[header.stop : header.stop + _OFFSET_BYTES]
+    return len(first) == _OFFSET_BYTES and int.from_bytes(first, signed=True) <= header.last
+
+
 def end_of_batch(data: bytes, start: int) -> int:
     """Beyond `data` if the batch is cut short."""
-    length = int.from_bytes(data[start + 8 : start + _BEFORE_THE_REST], signed=True)
+    length = int.from_bytes(data[start + _OFFSET_BYTES : start + _BEFORE_THE_REST], signed=True)
     return start + _BEFORE_THE_REST + max(length, 0)
 
 

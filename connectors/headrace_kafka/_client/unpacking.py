@@ -28,7 +28,7 @@ from headrace_kafka.clock import now_ms
 from headrace_kafka.errors import RETRIABLE, fetch_failure, out_of_order, unreadable
 from headrace_kafka.partitions import name_of
 
-from .batches import body_of, end_of_batch, headers_in, records_in
+from .batches import body_of, end_of_batch, falls_after, headers_in, records_in
 from .records import Records, no_records
 
 _offset = attrgetter("offset")
@@ -112,11 +112,10 @@ class Answers(dict[Any, Any]):
 
     def _note_headers(self, partition: TopicPartition, data: bytes) -> bool:
         """Returns whether the offsets rise. A batch's checksum does not cover them."""
-        epochs, reached = self._epochs.setdefault(partition, []), -1
+        epochs = self._epochs.setdefault(partition, [])
         for header in headers_in(data):
-            if header.first <= reached:
+            if falls_after(data, header):
                 return False
-            reached = header.last
             self.has_met_compression |= header.is_compressed
             while epochs and epochs[-1][0] >= header.first:
                 epochs.pop()
