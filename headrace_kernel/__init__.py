@@ -14,7 +14,10 @@ def _why_not() -> str | None:
     try:
         importlib.import_module("._native", __name__)
     except ModuleNotFoundError:
-        return "it was installed without; to build it, install again where cargo is on the PATH"
+        return (
+            "it was installed without; to build it, put cargo on the PATH and install again with "
+            "--force-reinstall --no-cache-dir"
+        )
     except ImportError as error:
         return f"it cannot be loaded: {error}"
     return None

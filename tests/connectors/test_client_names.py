@@ -4,6 +4,7 @@ import ast
 import importlib.util
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -45,3 +46,16 @@ def test_the_pulsar_binding_has_all_that_the_connector_calls():
     theirs = {*dir(_pulsar), *(name for each in classes for name in dir(each))}
     used = set(re.findall(r"\b(?:_pulsar|_native|settings)\.(\w+)", text))
     assert len(used) > 20 and used - theirs == set()
+
+
+def test_every_result_of_the_pulsar_client_has_a_name():
+    import _pulsar
+
+    from headrace import HeadraceError
+    from headrace_pulsar._client.binding import Client
+
+    client = Client(SimpleNamespace(address="broker:6650", timeout_s=1))
+    for number in range(1, 47):
+        with pytest.raises(HeadraceError, match=r"^[^?]*$") as raised:
+            client.check("orders", _pulsar.Result(number))
+    assert "(Disconnected)" in str(raised.value)

@@ -23,6 +23,8 @@ from headrace_pulsar.positions import last_whole_entry, position_of
 
 _TAKE_BYTES = 1 << 20
 _TAKE_WAIT_MS = 1
+# The binding has no name for it.
+_DISCONNECTED = _pulsar.Result(46)
 _UNREADABLE = "headrace-properties-incomplete"
 
 
@@ -129,7 +131,7 @@ class Client:
 
     def check(self, subject: str, result: Any, value: Any = None) -> Any:
         if result != _pulsar.Result.Ok:
-            raise failure(result.name, self.address, subject)
+            raise failure("Disconnected" if result == _DISCONNECTED else result.name, self.address, subject)
         return value
 
     @property
