@@ -77,12 +77,12 @@ def _second_runner(route: Route) -> Iterator[None]:
 @contextmanager
 def _rollover(route: Route) -> Iterator[None]:
     mark = route.log.mark()
-    route.runners.reload(pipeline_lifetime="5s")
+    # No lifetime is used twice: earlier settings may be running still, and would then log no start.
+    route.runners.reload(pipeline_lifetime=f"5.{mark:012}s")
     try:
         _await_log(route, "reached pipeline_lifetime", mark)
         yield
     finally:
-        # Not back to earlier settings, which may be running still and would then log no start.
         route.runners.reload(pipeline_lifetime=f"{86_400 + mark}s")
 
 
