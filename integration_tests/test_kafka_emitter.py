@@ -1,11 +1,15 @@
-"""Whatever ends aiokafka's sending task reaches the relay as what it was."""
+"""The time that emitted records carry, and how what ends aiokafka's sending task reaches the relay."""
 
+import asyncio
 import gc
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from aiokafka import errors
 
+import headrace
 from headrace import Emitted, Unavailable, Url
+from headrace_checkpoint.databases.sqlite import Sqlite
 from headrace_kafka.emitter import KafkaEmitter
 
 
@@ -30,3 +34,40 @@ async def test_a_failure_while_it_looks_for_its_coordinator_is_retried(kafka, er
             await emitter.send([(1, Emitted("", b"{}"))])
     finally:
         await emitter.close()
+
+
+@pytest.fixture
+def relayed(kafka, tmp_path, monkeypatch):
+    """Forwards one record, with the metastore's clock off by `skew`, and returns what the topic then has."""
+    source, out, now = kafka.create_topic(), kafka.create_topic(), Sqlite.fragments["now"]
+    kafka.produce(source, [b'{"id": 1}'])
+    options = {"metastore": f"sqlite:///{tmp_path}/shop.db", "until_caught_up": True}
+
+    def forward(batch, connection):
+        for record in batch:
+            batch.emit(record.value)
+
+    async def relayed(skew):
+        monkeypatch.setitem(Sqlite.fragments, "now", f"({now} + {skew.total_seconds()})")
+        await headrace.consume(kafka.url(source), forward, name="news", emit=kafka.url(out), **options)
+        found = []
+        async with asyncio.timeout(60):
+            while (
+                not found
+            ):  # Kafka confirms a commit before it has written the marker that readers wait for.
+                await headrace.consume(kafka.url(out), lambda b, _: found.extend(b), name="reader", **options)
+        return found
+
+    return relayed
+
+
+async def test_a_record_has_the_time_of_the_metastore_and_not_of_its_runner(relayed):
+    skew, began = timedelta(days=-1), datetime.now(UTC).replace(microsecond=0)
+    [record] = await relayed(skew)
+    assert began <= record.timestamp - skew <= datetime.now(UTC)
+
+
+async def test_a_time_that_kafka_refuses_is_named_and_the_record_waits(relayed):
+    with pytest.raises(headrace.ConfigError, match=r"its clock and that of the metastore's machine disagree"):
+        await relayed(timedelta(days=1))
+    assert [record.value for record in await relayed(timedelta())] == [{"id": 1}]

@@ -25,7 +25,7 @@ class Unavailable(HeadraceError):
 
 
 class ThirdPartyUnavailable(Unavailable):
-    """`party`, which is neither the broker nor the database, cannot be used just now."""
+    """`party`, such as a schema registry, cannot be used just now. The log names it as what is down."""
 
     def __init__(self, party: str, cause: str) -> None:
         super().__init__(party, cause)

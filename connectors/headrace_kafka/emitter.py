@@ -85,7 +85,12 @@ class KafkaEmitter(Emitter):
                     if record.value is None and record.key is None:
                         raise Reject("it has neither a value nor a key", len(confirmations))
                     sending = producer.send(
-                        self._topic, record.value, record.key, headers=list(record.headers)
+                        self._topic,
+                        record.value,
+                        record.key,
+                        # Kafka expires records by it, and refuses one that is far from its own time.
+                        timestamp_ms=record.timestamp_ms,
+                        headers=list(record.headers),
                     )
                     confirmations.append(await sending)
                 await asyncio.gather(*confirmations)
@@ -122,5 +127,11 @@ class KafkaEmitter(Emitter):
                         f"Kafka refused to emit with {name}. Grant this user Write and Read on "
                         f"{self._topic}, Write on the transactional ids and Read on the groups that start "
                         "with headrace-."
+                    ) from error
+                if isinstance(error, errors.InvalidTimestampError):
+                    raise ConfigError(
+                        f"Kafka refused the time of a record for {self._topic}, so its clock and that of the "
+                        "metastore's machine disagree. Set the wrong one right, and start again. Nothing is "
+                        "lost: the records wait in the outbox."
                     ) from error
                 raise error from error.__cause__

@@ -13,7 +13,14 @@ from typing import TypeVar
 
 from headrace.contracts import DrainFailed, Emitted, Emitter, Reject
 from headrace.ingest import Plan
-from headrace_checkpoint import HEARTBEAT_INTERVAL_S, Busy, DeadLetter, HeadraceError, Unavailable
+from headrace_checkpoint import (
+    HEARTBEAT_INTERVAL_S,
+    Busy,
+    DeadLetter,
+    HeadraceError,
+    ThirdPartyUnavailable,
+    Unavailable,
+)
 from headrace_checkpoint.metastore.emitted import EmittedRecords, Queue
 
 from .retry import Outage, Step
@@ -247,10 +254,16 @@ class _Target:
             await emitter.close()
 
     async def _read(self, call: Callable[[], T]) -> T:
-        return await self._thread.call(self._transact, call, read_only=True)
+        return await self._call(call, read_only=True)
 
     async def _write(self, call: Callable[[], T]) -> T:
-        return await self._thread.call(self._transact, call, read_only=False)
+        return await self._call(call, read_only=False)
+
+    async def _call(self, call: Callable[[], T], *, read_only: bool) -> T:
+        try:
+            return await self._thread.call(self._transact, call, read_only=read_only)
+        except Unavailable as error:
+            raise ThirdPartyUnavailable("the database", str(error)) from error
 
     def _transact(self, call: Callable[[], T], *, read_only: bool) -> T:
         metastore = self._thread.metastore

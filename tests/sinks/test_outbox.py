@@ -73,6 +73,20 @@ async def test_its_start_outlasts_a_database_that_restarts(ingest, memory, monke
     assert (emitted(memory), EmittedRecords.reserve) == ([0, 1, 2], reserve)
 
 
+async def test_an_outage_of_the_database_is_not_blamed_on_the_broker(ingest, memory, monkeypatch, caplog):
+    page = EmittedRecords.page
+
+    def fail_once(*arguments):
+        monkeypatch.setattr(EmittedRecords, "page", page)
+        raise headrace.Unavailable("the server closed the connection")
+
+    monkeypatch.setattr(EmittedRecords, "page", fail_once)
+    send(memory, range(3))
+    await finish(ingest())
+    assert "events relay: retrying until the database is back: the server closed" in caplog.text
+    assert emitted(memory) == [0, 1, 2]
+
+
 async def test_each_named_topic_gets_its_own(ingest, memory):
     def handler(batch, connection):
         for record in batch:

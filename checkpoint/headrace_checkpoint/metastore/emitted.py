@@ -23,12 +23,16 @@ _OF_QUEUE = "WHERE ingest = ? AND epoch = ? AND target = ?"
 
 
 class Emitted(NamedTuple):
-    """A record for the topic that the option `emit` names `target`."""
+    """A record for the topic that the option `emit` names `target`.
+
+    An `Emitter` gets it with `timestamp_ms`, the time of sending by the metastore's clock.
+    """
 
     target: str
     value: bytes | None
     key: bytes | None = None
     headers: Sequence[tuple[str, bytes]] = ()
+    timestamp_ms: int | None = None
 
 
 class Queue(NamedTuple):
@@ -104,11 +108,11 @@ class EmittedRecords:
         for number, size in self._database.rows(sizes, (*self._key(queue), queue.relayed)):
             if room > 0:
                 last, room = number, room - size
-        query = f"""SELECT number, payload, key, headers FROM headrace_outbox {_OF_QUEUE}
+        query = f"""SELECT number, payload, key, headers, {{now}} FROM headrace_outbox {_OF_QUEUE}
             AND number > ? AND number <= ? ORDER BY number"""
         return [
-            (number, Emitted(queue.target, payload, key, _unpack(headers)))
-            for number, payload, key, headers in self._database.rows(
+            (number, Emitted(queue.target, payload, key, _unpack(headers), round(now_s * 1000)))
+            for number, payload, key, headers, now_s in self._database.rows(
                 query, (*self._key(queue), queue.relayed, last)
             )
         ]
