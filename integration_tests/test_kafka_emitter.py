@@ -52,9 +52,8 @@ def relayed(kafka, tmp_path, monkeypatch):
         await headrace.consume(kafka.url(source), forward, name="news", emit=kafka.url(out), **options)
         found = []
         async with asyncio.timeout(60):
-            while (
-                not found
-            ):  # Kafka confirms a commit before it has written the marker that readers wait for.
+            # Kafka confirms a commit before it has written the marker that readers wait for.
+            while not found:
                 await headrace.consume(kafka.url(out), lambda b, _: found.extend(b), name="reader", **options)
         return found
 

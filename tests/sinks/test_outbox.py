@@ -49,6 +49,18 @@ def emitted(memory, topic="out"):
     return [json.loads(record.payload)["id"] for record in memory.stored[topic].logs[0].records]
 
 
+def fail_once(monkeypatch, name):
+    """The database is down for the next call of that method of the outbox. Returns the method."""
+    method = getattr(EmittedRecords, name)
+
+    def fail(*arguments):
+        monkeypatch.setattr(EmittedRecords, name, method)
+        raise headrace.Unavailable("the server closed the connection")
+
+    monkeypatch.setattr(EmittedRecords, name, fail)
+    return method
+
+
 async def test_only_what_commits_is_emitted(ingest, memory, store):
     def handler(batch, connection):
         for record in batch:
@@ -61,26 +73,14 @@ async def test_only_what_commits_is_emitted(ingest, memory, store):
 
 
 async def test_its_start_outlasts_a_database_that_restarts(ingest, memory, monkeypatch):
-    reserve = EmittedRecords.reserve
-
-    def fail_once(*arguments):
-        monkeypatch.setattr(EmittedRecords, "reserve", reserve)
-        raise headrace.Unavailable("the server closed the connection")
-
-    monkeypatch.setattr(EmittedRecords, "reserve", fail_once)
+    reserve = fail_once(monkeypatch, "reserve")
     send(memory, range(3))
     await finish(ingest())
     assert (emitted(memory), EmittedRecords.reserve) == ([0, 1, 2], reserve)
 
 
 async def test_an_outage_of_the_database_is_not_blamed_on_the_broker(ingest, memory, monkeypatch, caplog):
-    page = EmittedRecords.page
-
-    def fail_once(*arguments):
-        monkeypatch.setattr(EmittedRecords, "page", page)
-        raise headrace.Unavailable("the server closed the connection")
-
-    monkeypatch.setattr(EmittedRecords, "page", fail_once)
+    fail_once(monkeypatch, "page")
     send(memory, range(3))
     await finish(ingest())
     assert "events relay: retrying until the database is back: the server closed" in caplog.text
